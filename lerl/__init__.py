@@ -1,0 +1,1 @@
+"""LERL: populations of Dopamine agents that learn, and evolve by score and lineage."""

@@ -1,0 +1,1 @@
+"""What running an experiment needs, whichever system it trains."""

@@ -1,0 +1,61 @@
+"""One look for every figure, and the three files that each is saved as."""
+
+import contextlib
+import io
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+from lerl.experiment import files
+
+# Okabe and Ito's colours, which readers with colour blindness can tell apart.
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
+
+_STYLE: dict[Any, Any] = {
+    "axes.prop_cycle": mpl.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "figure.constrained_layout.use": True,
+    "figure.figsize": (8, 4),
+    "savefig.dpi": 150,
+    "font.size": 10,
+    "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
+    "text.parse_math": False,  # A dollar sign in a run's name is text.
+}
+
+
+@contextlib.contextmanager
+def figure_style() -> Iterator[None]:
+    """Draw and save inside this. Make figures with `Figure()`, which needs no display."""
+    with mpl.rc_context(_STYLE):
+        yield
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+def png_bytes(figure: Figure, **options: Any) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", **options)
+    return image.getvalue()
+
+
+def save_figure(
+    figure: Figure, folder: Path, name: str, numbers: Sequence[Mapping[str, Any]]
+) -> bytes:
+    """Writes `figures/<name>` under `folder` as PDF, PNG and CSV, and returns the PNG."""
+    image = png_bytes(figure)
+    with files.replacing(folder / "figures" / f"{name}.png") as file:
+        file.write(image)
+    with files.replacing(folder / "figures" / f"{name}.pdf") as file:
+        figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+    files.write_csv(folder / "figures" / f"{name}.csv", numbers)
+    return image

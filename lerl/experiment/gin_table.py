@@ -1,0 +1,177 @@
+"""Fills settings from bindings, and writes settings back as Gin.
+
+table = GinTable(read_gin(files, bindings))
+schedule = table.fill(Schedule, gin_names(Schedule, "Runner"))
+table.refuse_unused()
+text = format_gin(gin_values(schedule, gin_names(Schedule, "Runner")))
+"""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import gin
+
+from lerl.experiment.errors import InputError, suggestion
+from lerl.experiment.gin_files import Binding, GinText, Reference
+from lerl.experiment.settings import SettingError
+
+T = TypeVar("T")
+
+
+def gin_names(settings: type, selector: str, without: Iterable[str] = ()) -> dict[str, str]:
+    """Each field's Gin name, `selector.field`."""
+    names = (field.name for field in dataclasses.fields(settings))
+    return {name: f"{selector}.{name}" for name in names if name not in without}
+
+
+def gin_values(settings: Any, names: Mapping[str, str]) -> dict[str, Any]:
+    """The values in force, by Gin name."""
+    return {name: getattr(settings, field) for field, name in names.items()}
+
+
+class GinTable:
+    """Bindings by name, where the later one wins. It tracks which of them took effect.
+
+    `parts` are the functions and classes that `@name` finds without an `import` line.
+    """
+
+    def __init__(self, text: GinText, parts: Mapping[str, Callable[..., Any]] | None = None):
+        self._bindings = {binding.name: binding for binding in text.bindings}
+        self._order = {binding.name: place for place, binding in enumerate(text.bindings)}
+        self._modules = text.modules
+        self._parts = parts or {}
+        self._asked: set[str] = set()
+        self._resolving: list[str] = []
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._bindings
+
+    def latest(self, *names: str) -> str:
+        """Of several names for one setting, the one bound last, or else the first."""
+        self._asked.update(names)
+        return max(names, key=lambda name: self._order.get(name, -1))
+
+    def written(self, name: str, default: Any = None) -> Any:
+        """The value bound to `name`, with references left as they were written."""
+        self._asked.add(name)
+        return self._bindings[name].value if name in self else default
+
+    def take(self, name: str, default: Any = None) -> Any:
+        """The value bound to `name`. A reference becomes a callable with its own bindings."""
+        value = self.written(name, default)
+        return self._resolve(value, name) if name in self else value
+
+    def fill(self, settings: type[T], names: Mapping[str, str], **given: Any) -> T:
+        """Builds `settings` from the bindings that `names` lists by field, over `given`."""
+        self._asked.update(names.values())
+        values = given | {field: self.take(name) for field, name in names.items() if name in self}
+        for field in dataclasses.fields(settings):  # type: ignore[arg-type]
+            has_no_default = field.default is field.default_factory is dataclasses.MISSING
+            if has_no_default and field.name not in values:
+                raise InputError(f"{names[field.name]} must be given a value.")
+        try:
+            return settings(**values)
+        except SettingError as error:
+            if error.field not in names:
+                raise
+            raise self.error(names[error.field], error.problem) from None
+
+    def configure(self, part: Callable[..., Any]) -> Callable[..., Any]:
+        """`part`, with the arguments that are bound as `<its name>.argument`."""
+        parameters = inspect.signature(part).parameters.values()
+        names = {p.name: f"{part.__name__}.{p.name}" for p in parameters}
+        self._asked.update(names.values())
+        bound = {key: _frozen(self.take(name)) for key, name in names.items() if name in self}
+        return functools.partial(part, **bound) if bound else part
+
+    def error(self, name: str, problem: str) -> InputError:
+        """An error about `name`, with the place where it was bound."""
+        place = f"{self._bindings[name].origin}: " if name in self else ""
+        return InputError(f"{place}{name} {problem}")
+
+    def unused(self) -> list[Binding]:
+        return [binding for name, binding in self._bindings.items() if name not in self._asked]
+
+    def refuse_unused(self, harmless: Iterable[str] = ()) -> None:
+        """Refuses the first binding that nothing took, unless it is among `harmless`."""
+        known = self._asked | set(harmless)
+        for binding in self.unused():
+            if binding.name not in known:
+                hint = suggestion(binding.name, sorted(known))
+                raise self.error(binding.name, f"is not a known Gin name.{hint}")
+
+    def _resolve(self, value: Any, name: str) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(self._resolve(item, name) for item in value)
+        if isinstance(value, dict):
+            return {key: self._resolve(item, name) for key, item in value.items()}
+        if not isinstance(value, Reference):
+            return value
+        if name in self._resolving:
+            raise self.error(name, f"refers to itself through {value}.")
+        self._resolving.append(name)
+        part = self.configure(self._find(value, name))
+        self._resolving.pop()
+        return part() if value.called else part
+
+    def _find(self, reference: Reference, name: str) -> Callable[..., Any]:
+        qualifier, _, short_name = reference.name.rpartition(".")
+        for module in self._modules:
+            is_meant = not qualifier or f".{module.__name__}".endswith(f".{qualifier}")
+            if is_meant and callable(getattr(module, short_name, None)):
+                return getattr(module, short_name)
+        if short_name in self._parts:
+            return self._parts[short_name]
+        try:
+            part = gin.get_configurable(reference.name)
+            if any(part.__module__.startswith(m.__name__.partition(".")[0]) for m in self._modules):
+                return part
+        except (KeyError, ValueError):
+            pass
+        hint = suggestion(short_name, self._parts) or " Is an `import` line missing?"
+        raise self.error(name, f"refers to {reference}, which is not known.{hint}")
+
+
+def format_gin(values: Mapping[str, Any]) -> str:
+    """Gin text that binds `values`, with the imports and arguments of any callables among them."""
+    imports: set[str] = set()
+    lines: dict[str, str] = {}
+
+    def write(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            items = ", ".join(map(write, value))
+            return (
+                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+            )
+        if isinstance(value, dict):
+            return "{" + ", ".join(f"{key!r}: {write(item)}" for key, item in value.items()) + "}"
+        if not callable(value):
+            return repr(value)
+        part, arguments = unbind(value)
+        part_name = getattr(part, "__name__", type(part).__name__)
+        imports.add(part.__module__)
+        for key, argument in arguments.items():
+            lines[f"{part_name}.{key}"] = write(argument)
+        return f"@{part.__module__}.{part_name}"
+
+    for name, value in values.items():
+        lines[name] = write(value)
+    groups: dict[str, list[str]] = {"": [f"import {module}" for module in sorted(imports)]}
+    for name, text in lines.items():
+        groups.setdefault(name.rpartition(".")[0], []).append(f"{name} = {text}")
+    return "\n\n".join("\n".join(group) for group in groups.values() if group) + "\n"
+
+
+def unbind(part: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function or class behind a `functools.partial`, and its bound arguments."""
+    if isinstance(part, functools.partial):
+        return part.func, dict(part.keywords)
+    return part, {}
+
+
+def _frozen(value: Any) -> Any:
+    """Lists become tuples, since JAX hashes a network to find its compiled code."""
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value

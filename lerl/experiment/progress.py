@@ -1,0 +1,66 @@
+"""Progress as a bar on a terminal, and as plain lines everywhere else."""
+
+import datetime
+import sys
+import time
+from pathlib import Path
+from typing import Self
+
+import rich.console
+import rich.progress
+
+from lerl.experiment import files
+
+SECONDS_BETWEEN_PLAIN_LINES = 30
+
+
+class Progress:
+    """Counts steps toward `total`. Every line also goes to `log_file`, with its time."""
+
+    def __init__(self, total: int, log_file: Path | None = None, unit: str = "steps") -> None:
+        self._total, self._log_file, self._unit = max(total, 1), log_file, unit
+        self._done = 0
+        self._started = self._last_line = time.monotonic()
+        self._bar = rich.progress.Progress(
+            rich.progress.BarColumn(),
+            rich.progress.TextColumn("{task.description}", markup=False),
+            console=rich.console.Console(stderr=True),
+            transient=True,
+            refresh_per_second=2,
+        )
+        self._task = self._bar.add_task("starting", total=self._total)
+        self._on_terminal = sys.stderr.isatty()
+
+    def __enter__(self) -> Self:
+        if self._on_terminal:
+            self._bar.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._on_terminal:
+            self._bar.stop()
+
+    def update(self, done: int) -> None:
+        """Sets the number of steps done so far."""
+        self._done = done
+        self._bar.update(self._task, completed=done, description=self.pace())
+        is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_PLAIN_LINES
+        if is_due and not self._on_terminal:
+            self.say(self.pace())
+
+    def pace(self) -> str:
+        """Such as `40%, 9,120 steps/s, 0:01:05 left`."""
+        if self._done == 0:
+            return "starting"
+        rate = self._done / max(time.monotonic() - self._started, 1e-9)
+        left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+        return f"{min(self._done / self._total, 1):.0%}, {rate:,.0f} {self._unit}/s, {left} left"
+
+    def say(self, line: str) -> None:
+        self._last_line = time.monotonic()
+        if self._on_terminal:
+            self._bar.console.print(line, markup=False, highlight=False, emoji=False)
+        else:
+            print(line, file=sys.stderr, flush=True)
+        if self._log_file is not None:
+            files.append_text(self._log_file, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")

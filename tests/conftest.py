@@ -1,0 +1,48 @@
+import shutil
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def shared_data():
+    """Other people's data, which the repository does not hold."""
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("../shared/data is absent")
+    return folder
+
+
+@pytest.fixture
+def open_page():
+    """Opens a file in Chromium. A console error or a network request fails the test."""
+    from playwright.sync_api import sync_playwright
+
+    names = ("chromium", "chromium-browser", "google-chrome")
+    chromium = next(filter(None, map(shutil.which, names)), None)
+    if chromium is None:
+        pytest.skip("Chromium is not on the PATH")
+    faults = []
+
+    def note_request(request):
+        if not request.url.startswith(("file:", "data:", "blob:")):
+            faults.append(request.url)
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium)
+
+        def open_file(path):
+            page = browser.new_page(offline=True)
+            page.on("pageerror", faults.append)
+            page.on("console", lambda line: line.type == "error" and faults.append(line.text))
+            page.on("request", note_request)
+            page.goto(Path(path).resolve().as_uri())
+            return page
+
+        yield open_file
+        browser.close()
+    assert faults == []
