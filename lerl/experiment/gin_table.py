@@ -119,6 +119,8 @@ class GinTable:
 
     def _find(self, reference: Reference, name: str) -> Callable[..., Any]:
         qualifier, _, short_name = reference.name.rpartition(".")
+        if not qualifier and short_name in self._parts:
+            return self._parts[short_name]
         for module in self._modules:
             is_meant = not qualifier or f".{module.__name__}".endswith(f".{qualifier}")
             if is_meant and callable(getattr(module, short_name, None)):
@@ -135,8 +137,13 @@ class GinTable:
         raise self.error(name, f"refers to {reference}, which is not known.{hint}")
 
 
-def format_gin(values: Mapping[str, Any]) -> str:
-    """Gin text that binds `values`, with the imports and arguments of any callables among them."""
+def format_gin(
+    values: Mapping[str, Any], parts: Mapping[str, Callable[..., Any]] | None = None
+) -> str:
+    """Gin text that binds `values`, with the imports and arguments of any callables among them.
+
+    `parts` are written by their bare names, so stored files do not depend on our module layout.
+    """
     imports: set[str] = set()
     lines: dict[str, str] = {}
 
@@ -152,9 +159,11 @@ def format_gin(values: Mapping[str, Any]) -> str:
             return repr(value)
         part, arguments = unbind(value)
         part_name = getattr(part, "__name__", type(part).__name__)
-        imports.add(part.__module__)
         for key, argument in arguments.items():
             lines[f"{part_name}.{key}"] = write(argument)
+        if (parts or {}).get(part_name) is part:
+            return f"@{part_name}"
+        imports.add(part.__module__)
         return f"@{part.__module__}.{part_name}"
 
     for name, value in values.items():

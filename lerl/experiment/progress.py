@@ -20,6 +20,7 @@ class Progress:
     def __init__(self, total: int, log_file: Path | None = None, unit: str = "steps") -> None:
         self._total, self._log_file, self._unit = max(total, 1), log_file, unit
         self._done = 0
+        self._first: tuple[float, int] | None = None  # When the first steps came, and how many.
         self._started = self._last_line = time.monotonic()
         self._bar = rich.progress.Progress(
             rich.progress.BarColumn(),
@@ -43,6 +44,8 @@ class Progress:
     def update(self, done: int) -> None:
         """Sets the number of steps done so far."""
         self._done = done
+        if done and self._first is None:
+            self._first = time.monotonic(), done
         self._bar.update(self._task, completed=done, description=self.pace())
         is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_PLAIN_LINES
         if is_due and not self._on_terminal:
@@ -50,9 +53,13 @@ class Progress:
 
     def pace(self) -> str:
         """Such as `40%, 9,120 steps/s, 0:01:05 left`."""
-        if self._done == 0:
+        if self._first is None:
             return "starting"
-        rate = self._done / max(time.monotonic() - self._started, 1e-9)
+        now, (since, before) = time.monotonic(), self._first
+        # The first steps waited for compilation. Leave them out once enough has followed.
+        if self._done <= before or now - since < (since - self._started) / 10:
+            since, before = self._started, 0
+        rate = (self._done - before) / max(now - since, 1e-9)
         left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
         return f"{min(self._done / self._total, 1):.0%}, {rate:,.0f} {self._unit}/s, {left} left"
 

@@ -1,0 +1,45 @@
+"""Dopamine's `JaxDQNAgent`."""
+
+import dataclasses
+from typing import ClassVar, Literal
+
+import jax
+import optax
+
+from lerl.agents.agent import Agent, Network, Update, train_arguments
+from lerl.agents.dopamine import dqn_agent, minatar_env, networks
+from lerl.population import Member
+from lerl.replay import Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class DQN(Agent):
+    """Deep Q-learning (Mnih and others, 2015)."""
+
+    loss_type: Literal["mse", "huber"] = "mse"
+
+    default_networks: ClassVar = {
+        "atari": networks.NatureDQNNetwork,
+        "minatar": minatar_env.MinatarDQNNetwork,
+        "vector": networks.ClassicControlDQNNetwork,
+    }
+    loss_tag: ClassVar[str] = "HuberLoss"
+
+    @property
+    def label(self) -> str:
+        return "DQN"
+
+    def update(
+        self,
+        network: Network,
+        optimizer: optax.GradientTransformation,
+        member: Member,
+        batch: Batch,
+        key: jax.Array,
+    ) -> Update:
+        optimizer_state, online, loss = dqn_agent.train(
+            *train_arguments(network, optimizer, member, batch),
+            self.cumulative_gamma,
+            self.loss_type,
+        )
+        return Update(online, optimizer_state, loss)

@@ -1,0 +1,76 @@
+"""Dopamine's `JaxFullRainbowAgent`."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import optax
+
+from lerl.agents.agent import Network, Update, train_arguments
+from lerl.agents.dopamine import full_rainbow_agent, networks
+from lerl.agents.rainbow import Rainbow
+from lerl.experiment.settings import Count
+from lerl.population import Member, Params
+from lerl.replay import Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class FullRainbow(Rainbow):
+    """Rainbow with all six of its parts (Hessel and others, 2018)."""
+
+    noisy: bool = True
+    dueling: bool = True
+    double_dqn: bool = True
+    distributional: bool = True
+    mse_loss: bool = False
+    num_updates_per_train_step: Count = 1
+
+    default_networks: ClassVar = {
+        "atari": networks.FullRainbowNetwork,
+    }
+    network_fields: ClassVar[tuple[str, ...]] = ("num_atoms", "noisy", "dueling", "distributional")
+
+    @property
+    def label(self) -> str:
+        return "Full Rainbow"
+
+    @property
+    def updates_per_period(self) -> int:
+        return self.num_updates_per_train_step
+
+    @property
+    def exploration(self) -> Callable[..., Any]:
+        return full_rainbow_agent.zero_epsilon if self.noisy else self.epsilon_fn
+
+    def init_params(self, network: Network, key: jax.Array, state: jax.Array) -> Params:
+        # Without a key, Dopamine's network seeds its noise from the clock.
+        return network.init(key, state, support=self.support, key=key)
+
+    def update(
+        self,
+        network: Network,
+        optimizer: optax.GradientTransformation,
+        member: Member,
+        batch: Batch,
+        key: jax.Array,
+    ) -> Update:
+        optimizer_state, online, losses, loss, _ = full_rainbow_agent.train(
+            *train_arguments(network, optimizer, member, batch),
+            batch.weights,
+            self.support,
+            self.cumulative_gamma,
+            self.double_dqn,
+            self.distributional,
+            self.mse_loss,
+            key,
+        )
+        return Update(online, optimizer_state, loss, losses)
+
+    def select_action(
+        self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
+    ) -> tuple[jax.Array, jax.Array]:
+        choice = self._choice(member, num_actions, eval_mode)
+        return full_rainbow_agent.select_action(
+            network, member.online, state, member.key, *choice, self.support
+        )

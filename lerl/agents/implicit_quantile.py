@@ -1,0 +1,69 @@
+"""Dopamine's `JaxImplicitQuantileAgent`."""
+
+import dataclasses
+from typing import ClassVar
+
+import jax
+import optax
+
+from lerl.agents import quantile_networks
+from lerl.agents.agent import Agent, Network, Update, train_arguments
+from lerl.agents.dopamine import implicit_quantile_agent, networks
+from lerl.experiment.settings import Count, Positive
+from lerl.population import Member, Params
+from lerl.replay import Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class ImplicitQuantile(Agent):
+    """IQN (Dabney and others, 2018)."""
+
+    kappa: Positive = 1.0
+    num_tau_samples: Count = 32
+    num_tau_prime_samples: Count = 32
+    num_quantile_samples: Count = 32
+    quantile_embedding_dim: Count = 64
+    double_dqn: bool = False
+
+    default_networks: ClassVar = {
+        "atari": networks.ImplicitQuantileNetwork,
+        "minatar": quantile_networks.MinatarImplicitQuantileNetwork,
+        "vector": quantile_networks.ClassicControlImplicitQuantileNetwork,
+    }
+    network_fields: ClassVar[tuple[str, ...]] = ("quantile_embedding_dim",)
+    loss_tag: ClassVar[str] = "QuantileLoss"
+
+    @property
+    def label(self) -> str:
+        return "IQN"
+
+    def init_params(self, network: Network, key: jax.Array, state: jax.Array) -> Params:
+        return network.init(key, state, num_quantiles=self.num_tau_samples, rng=key)
+
+    def update(
+        self,
+        network: Network,
+        optimizer: optax.GradientTransformation,
+        member: Member,
+        batch: Batch,
+        key: jax.Array,
+    ) -> Update:
+        _, optimizer_state, online, loss = implicit_quantile_agent.train(
+            *train_arguments(network, optimizer, member, batch),
+            self.num_tau_samples,
+            self.num_tau_prime_samples,
+            self.num_quantile_samples,
+            self.cumulative_gamma,
+            self.double_dqn,
+            self.kappa,
+            key,
+        )
+        return Update(online, optimizer_state, loss)
+
+    def select_action(
+        self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
+    ) -> tuple[jax.Array, jax.Array]:
+        choice = self._choice(member, num_actions, eval_mode)
+        return implicit_quantile_agent.select_action(
+            network, member.online, state, member.key, self.num_quantile_samples, *choice
+        )

@@ -1,0 +1,46 @@
+"""An agent fitted to an environment: its network and optimiser, built."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from lerl.agents.agent import Agent, Network, Update
+from lerl.agents.split import perception_layers
+from lerl.population import Member
+from lerl.replay import Batch
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """Pure functions of one member. Callers add `vmap`."""
+
+    agent: Agent
+    network: Network
+    optimizer: optax.GradientTransformation
+    num_actions: int
+    state_shape: tuple[int, ...]  # The observation's shape, then the stack.
+    state_dtype: np.dtype
+
+    def blank_state(self) -> jax.Array:
+        return jnp.zeros(self.state_shape, self.state_dtype)
+
+    def init(self, key: jax.Array) -> Member:
+        key, init_key = jax.random.split(key)
+        online = self.agent.init_params(self.network, init_key, self.blank_state())
+        optimizer_state = self.agent.init_optimizer(self.optimizer, online)
+        return Member(online, online, optimizer_state, key, jnp.zeros((), jnp.int32))
+
+    def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
+        return self.agent.update(self.network, self.optimizer, member, batch, key)
+
+    def select_action(
+        self, member: Member, state: jax.Array, eval_mode: bool
+    ) -> tuple[jax.Array, jax.Array]:
+        return self.agent.select_action(self.network, member, state, self.num_actions, eval_mode)
+
+    def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
+        return perception_layers(lambda: self.init(jax.random.PRNGKey(0)).online, names)

@@ -1,0 +1,1 @@
+"""Reads run directories, finished or not: reports, evaluation and comparisons."""

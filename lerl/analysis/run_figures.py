@@ -1,0 +1,110 @@
+"""The figures of one run. Each function returns a figure and the numbers that it shows."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from lerl.experiment.figures import COLOURS, colour
+from lerl.records import Run
+
+Drawing = tuple[Figure, list[dict[str, Any]]]
+
+_ROLE_STYLES = {
+    "elite": ("*", COLOURS[1], 130),
+    "general": ("o", COLOURS[7], 30),
+    "mutant": ("D", COLOURS[0], 40),
+    "crossover": ("X", COLOURS[3], 65),
+}
+
+
+def member_curves(run: Run, column: str, label: str) -> Drawing:
+    """One of the metrics for every member, with a line wherever an evolution came."""
+    figure = Figure()
+    axes = figure.subplots()
+    values = run.metrics[column]
+    is_crowded = run.num_members > len(COLOURS)
+    for member, curve in enumerate(values.T):
+        axes.plot(
+            curve,
+            color=colour(0 if is_crowded else member),
+            alpha=0.3 if is_crowded else 0.9,
+            linewidth=1.3,
+            marker="." if run.num_iterations < 15 else "",
+            drawstyle="steps-mid" if column == "lineage" else "default",
+            label=f"member {member}",
+        )
+    if len(run.evolutions) <= 40:
+        for number, evolution in enumerate(run.evolutions):
+            name = None if number else "evolution"
+            axes.axvline(
+                evolution["iteration"] + 0.5, color="0.6", linestyle=":", linewidth=1, label=name
+            )
+    axes.set_ylabel(label)
+    axes.grid(axis="x", visible=False)
+    _label_iterations(axes, run)
+    if not is_crowded:
+        figure.legend(loc="outside right upper")
+    numbers = [
+        {"iteration": iteration, "member": member, column: value}
+        for (iteration, member), value in np.ndenumerate(values)
+    ]
+    return figure, numbers
+
+
+def descent(run: Run) -> Drawing:
+    """A row for each member. A line that ends was replaced, and a slanted one is a birth."""
+    size, last = run.num_members, run.num_iterations - 1
+    figure = Figure(figsize=(8, min(2.2 + 0.3 * size, 12)))
+    axes = figure.subplots()
+    gap = 0.35 * (run.description["cycle"] or 1)
+    born = np.full(size, -0.5)
+    lives, numbers = [], []
+    births: dict[str, list[Any]] = {"mutation": [], "perception": [], "thinking": []}
+    marks: dict[str, list[tuple[float, int]]] = {role: [] for role in _ROLE_STYLES}
+    for evolution in run.evolutions:
+        moment = evolution["iteration"] + 0.5
+        for member, role in enumerate(evolution["roles"]):
+            parents = evolution["parents"][member]
+            gifts = (
+                ["mutation"] if len(parents) == 1 else ["perception", "thinking"][: len(parents)]
+            )
+            for gift, parent in zip(gifts, parents, strict=True):
+                births[gift].append([(moment, parent), (moment + gap, member)])
+            if parents:
+                lives.append([(born[member], member), (moment, member)])
+                born[member] = moment + gap
+            marks[role].append((born[member] if parents else moment, member))
+            row = {"iteration": evolution["iteration"], "member": member, "role": role}
+            numbers.append(row | {"parents": " ".join(map(str, parents))})
+    lives += [[(start, row), (max(start, last + 0.5), row)] for row, start in enumerate(born)]
+
+    scale = min(1, 12 / max(len(run.evolutions), size))
+    axes.add_collection(LineCollection(lives, colors="0.75", linewidths=1 + 2 * scale))
+    for gift, style, role in (
+        ("mutation", "-", "mutant"),
+        ("perception", "--", "crossover"),
+        ("thinking", "-", "crossover"),
+    ):
+        if births[gift]:
+            lines = LineCollection(births[gift], linestyles=style, linewidths=1, label=gift)
+            lines.set_color(_ROLE_STYLES[role][1])
+            axes.add_collection(lines)
+    for role, (marker, shade, area) in _ROLE_STYLES.items():
+        if marks[role]:
+            x, y = zip(*marks[role], strict=True)
+            axes.scatter(x, y, s=area * scale, marker=marker, color=shade, label=role, zorder=3)
+    axes.set(ylabel="Member", ylim=(size - 0.5, -0.5))
+    axes.yaxis.set_major_locator(MaxNLocator(nbins=20, integer=True))
+    axes.grid(visible=False)
+    _label_iterations(axes, run)
+    figure.legend(loc="outside right upper")
+    return figure, numbers
+
+
+def _label_iterations(axes: Axes, run: Run) -> None:
+    axes.set(xlabel="Iteration", xlim=(-0.5, run.num_iterations - 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))

@@ -1,0 +1,6 @@
+"""Dopamine's Gin names, mapped to our settings and back."""
+
+from lerl.config.reading import Loaded, load_gin
+from lerl.config.writing import to_gin
+
+__all__ = ["Loaded", "load_gin", "to_gin"]

@@ -1,0 +1,158 @@
+"""From Gin files and bindings to an `Experiment`. No binding is dropped without a word."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from lerl import envs
+from lerl.agents import Agent, Optimizer
+from lerl.agents.dopamine import networks
+from lerl.config import table
+from lerl.envs.gym import SUCCESSORS
+from lerl.evolution import Evolution
+from lerl.experiment.errors import InputError, suggestion
+from lerl.experiment.gin_files import read_gin
+from lerl.experiment.gin_table import GinTable, unbind
+from lerl.play import fit_agent
+from lerl.replay import Replay
+from lerl.settings import Experiment, Runner
+
+
+@dataclasses.dataclass(frozen=True)
+class Loaded:
+    experiment: Experiment
+    notes: tuple[str, ...]  # One for each binding that has no meaning here, or a changed one.
+
+
+def load_gin(
+    files: Sequence[str | Path], bindings: Sequence[str] = (), seed: int | None = None
+) -> Loaded:
+    """Reads `files`, then `bindings`. A `seed` given here wins over the agent's `seed` binding."""
+    text = read_gin(files, bindings, constants=table.CONSTANTS, answered_imports=("dopamine",))
+    gin = GinTable(text, table.PARTS)
+    _refuse_what_cannot_work(gin)
+
+    entry = _agent_entry(gin)
+    agent = gin.fill(entry.settings, entry.names)
+    settings = {
+        "optimizer": gin.fill(Optimizer, table.OPTIMIZER),
+        "replay": gin.fill(Replay, _replay_names(gin, agent)),
+        "runner": gin.fill(Runner, table.RUNNER),
+        "evolution": gin.fill(Evolution, table.EVOLUTION),
+    }
+    create_environment = _environment(gin)
+    # A misspelt name is the likely cause of any later error, so it is reported first.
+    seed_name = f"{entry.selector}.seed"
+    gin.refuse_unused(harmless=[*table.IGNORED, *table.FIXED, *_names_of_every_part()])
+    _require_arguments(gin, create_environment)
+    agent = _with_network(gin, agent, envs.open_environment(create_environment).spec)
+
+    seed_is_bound = gin.written(seed_name) is not None
+    experiment = gin.fill(
+        Experiment,
+        {"seed": seed_name} if seed_is_bound and seed is None else {},
+        create_environment=create_environment,
+        agent=agent,
+        seed=seed or 0,
+        **settings,
+    )
+    return Loaded(experiment, tuple(_notes(gin, experiment)))
+
+
+def _refuse_what_cannot_work(gin: GinTable) -> None:
+    for binding in gin.unused():
+        selector = binding.name.partition(".")[0]
+        if selector in table.REFUSED_SELECTORS:
+            raise gin.error(binding.name, f"is refused: {table.REFUSED_SELECTORS[selector]}.")
+    for name, (default, reason) in table.FIXED.items():
+        if gin.written(name, default) != default:
+            raise gin.error(name, f"can only be {default}: {reason}.")
+
+
+def _agent_entry(gin: GinTable) -> table.AgentEntry:
+    name = gin.written(table.AGENT_NAME)
+    choices = ", ".join(map(repr, table.AGENTS))
+    if name is None:
+        gin.refuse_unused(harmless=_every_name())
+        raise InputError(
+            f"{table.AGENT_NAME} must be bound to one of {choices}. "
+            "`lerl configs` lists Gin files to start from."
+        )
+    if not isinstance(name, str) or name not in table.AGENTS:
+        hint = suggestion(str(name), table.AGENTS)
+        raise gin.error(table.AGENT_NAME, f"must be one of {choices}, not {name!r}.{hint}")
+    return table.AGENTS[name]
+
+
+def _replay_names(gin: GinTable, agent: Agent) -> dict[str, str]:
+    """Where both retired replays are bound, the one that this agent used to build counts."""
+    retired = table.RETIRED_REPLAYS[:: -1 if hasattr(agent, "replay_scheme") else 1]
+    names = {}
+    for field, old_name in table.RETIRED_REPLAY_NAMES.items():
+        bound = [name for replay in retired if (name := f"{replay}.{old_name}") in gin]
+        names[field] = gin.latest(table.REPLAY[field], *bound[:1])
+    return names
+
+
+def _environment(gin: GinTable) -> Callable[..., Any]:
+    name = gin.latest(*table.ENVIRONMENT)
+    if name not in gin:
+        return gin.configure(envs.create_atari_environment)
+    create = gin.take(name)
+    if not callable(create):
+        raise gin.error(name, f"must be a function, as in @create_gym_environment, not {create!r}.")
+    return create
+
+
+def _require_arguments(gin: GinTable, create: Callable[..., Any]) -> None:
+    for parameter in inspect.signature(create).parameters.values():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not is_variadic:
+            raise gin.error(f"{unbind(create)[0].__name__}.{parameter.name}", "must be bound.")
+
+
+def _with_network(gin: GinTable, agent: Agent, spec: envs.Spec) -> Agent:
+    fitted = fit_agent(agent, spec)
+    assert fitted.network is not None
+    network = agent.network or gin.configure(fitted.network)
+    part, arguments = unbind(network)
+    for field in ("num_actions", *agent.network_fields):
+        if field in arguments:
+            raise gin.error(f"{part.__name__}.{field}", "cannot be bound: the agent sets it.")
+    if part is networks.JaxFourierDQNNetwork and arguments.get("min_vals") is None:
+        raise InputError("JaxFourierDQNNetwork.min_vals must be bound, to the lowest observation.")
+    return dataclasses.replace(fitted, network=network)
+
+
+def _names_of_every_part() -> list[str]:
+    """The names of all agents, networks and environments, whether or not this run uses them."""
+    names = [f"{entry.selector}.seed" for entry in table.AGENTS.values()]
+    names += [name for entry in table.AGENTS.values() for name in entry.names.values()]
+    for name, part in table.PARTS.items():
+        names += [f"{name}.{parameter}" for parameter in inspect.signature(part).parameters]
+    for replay in table.RETIRED_REPLAYS:
+        names += [f"{replay}.{name}" for name in table.RETIRED_REPLAY_NAMES.values()]
+    return names
+
+
+def _every_name() -> list[str]:
+    sections = (table.OPTIMIZER, table.RUNNER, table.EVOLUTION, table.REPLAY)
+    names = [name for section in sections for name in section.values()]
+    return [*names, *table.ENVIRONMENT, *table.IGNORED, *_names_of_every_part()]
+
+
+def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
+    by_reason: dict[str, list[str]] = {}
+    for binding in gin.unused():
+        selector = binding.name.partition(".")[0]
+        reason = table.IGNORED.get(binding.name, f"this run does not use {selector}")
+        by_reason.setdefault(reason, []).append(binding.name)
+    for reason, names in by_reason.items():
+        yield f"No meaning here, since {reason}: {', '.join(names)}."
+
+    create, arguments = unbind(experiment.create_environment)
+    asked = f"{arguments.get('environment_name')}-{arguments.get('version')}"
+    if create is envs.create_gym_environment and asked in SUCCESSORS:
+        yield f"Gymnasium has retired {asked}, so this run uses {SUCCESSORS[asked]}."

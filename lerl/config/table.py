@@ -1,0 +1,175 @@
+"""The one table of Dopamine's Gin names: those that are used, ignored or refused."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from lerl import agents, envs
+from lerl.agents import quantile_networks
+from lerl.agents.dopamine import dqn_agent, full_rainbow_agent, minatar_env, networks
+from lerl.evolution import Evolution
+from lerl.experiment.gin_table import gin_names
+from lerl.replay import Replay
+from lerl.settings import Runner
+
+# Used.
+
+
+@dataclasses.dataclass(frozen=True)
+class AgentEntry:
+    settings: type[agents.Agent]
+    selector: str
+
+    @property
+    def names(self) -> dict[str, str]:
+        """Each field's Gin name.
+
+        Dopamine's full Rainbow leaves the common settings to its base class, so they are bound on
+        `JaxDQNAgent`. The other subclasses pass their own values, which hides those bindings.
+        """
+        names = gin_names(self.settings, self.selector)
+        if self.settings is agents.FullRainbow:
+            names |= gin_names(agents.Agent, "JaxDQNAgent", without=("network", "epsilon_fn"))
+        return names
+
+
+AGENTS = {
+    "jax_dqn": AgentEntry(agents.DQN, "JaxDQNAgent"),
+    "jax_rainbow": AgentEntry(agents.Rainbow, "JaxRainbowAgent"),
+    "jax_quantile": AgentEntry(agents.Quantile, "JaxQuantileAgent"),
+    "jax_implicit_quantile": AgentEntry(agents.ImplicitQuantile, "JaxImplicitQuantileAgent"),
+    "full_rainbow": AgentEntry(agents.FullRainbow, "JaxFullRainbowAgent"),
+}
+AGENT_NAME = "create_agent.agent_name"
+ENVIRONMENT = ("Runner.create_environment_fn", "TrainRunner.create_environment_fn")
+OPTIMIZER = gin_names(agents.Optimizer, "create_optimizer")
+RUNNER = gin_names(Runner, "Runner") | {"schedule": "create_runner.schedule"}
+EVOLUTION = gin_names(Evolution, "Evolution")
+REPLAY = gin_names(Replay, "ReplayBuffer")
+# Dopamine's MinAtar files still use the names of its retired replays.
+RETIRED_REPLAYS = ("OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")
+RETIRED_REPLAY_NAMES = {"max_capacity": "replay_capacity", "batch_size": "batch_size"}
+
+# What `@name` finds without an `import` line.
+PARTS: dict[str, Callable[..., Any]] = {
+    part.__name__: part
+    for part in (
+        envs.create_atari_environment,
+        envs.create_gym_environment,
+        envs.create_gymnax_environment,
+        envs.create_minatar_env,
+        dqn_agent.identity_epsilon,
+        dqn_agent.linearly_decaying_epsilon,
+        full_rainbow_agent.zero_epsilon,
+        networks.ClassicControlDQNNetwork,
+        networks.ClassicControlRainbowNetwork,
+        networks.FullRainbowNetwork,
+        networks.ImpalaDQNNetwork,
+        networks.ImplicitQuantileNetwork,
+        networks.JaxFourierDQNNetwork,
+        networks.NatureDQNNetwork,
+        networks.QuantileNetwork,
+        networks.RainbowNetwork,
+        minatar_env.MinatarDQNNetwork,
+        minatar_env.MinatarQuantileNetwork,
+        minatar_env.MinatarRainbowNetwork,
+        quantile_networks.ClassicControlImplicitQuantileNetwork,
+        quantile_networks.MinatarImplicitQuantileNetwork,
+    )
+}
+
+_CLASSIC_SIZES = {"CARTPOLE": 4, "ACROBOT": 6, "LUNAR": 8, "MOUNTAINCAR": 2}
+_MINATAR_CHANNELS = {"ASTERIX": 4, "BREAKOUT": 4, "FREEWAY": 7, "SEAQUEST": 10, "SPACE_INVADERS": 6}
+CONSTANTS: dict[str, Any] = {
+    **{f"gym_lib.{name}_OBSERVATION_SHAPE": (size, 1) for name, size in _CLASSIC_SIZES.items()},
+    **{f"gym_lib.{name}_STACK_SIZE": 1 for name in _CLASSIC_SIZES},
+    **{f"gym_lib.{name}_OBSERVATION_DTYPE": "float64" for name in _CLASSIC_SIZES},
+    **{f"jax_networks.{name}_OBSERVATION_DTYPE": "float64" for name in _CLASSIC_SIZES},
+    **{f"minatar_env.{name}_SHAPE": (10, 10, size) for name, size in _MINATAR_CHANNELS.items()},
+    "minatar_env.DTYPE": "float64",
+    "jax_networks.CARTPOLE_MIN_VALS": (-2.4, -5.0, -math.pi / 12, -math.pi * 2),
+    "jax_networks.CARTPOLE_MAX_VALS": (2.4, 5.0, math.pi / 12, math.pi * 2),
+    "jax_networks.ACROBOT_MIN_VALS": (-1.0, -1.0, -1.0, -1.0, -5.0, -5.0),
+    "jax_networks.ACROBOT_MAX_VALS": (1.0, 1.0, 1.0, 1.0, 5.0, 5.0),
+    "jax_networks.MOUNTAINCAR_MIN_VALS": (-1.2, -0.07),
+    "jax_networks.MOUNTAINCAR_MAX_VALS": (0.6, 0.07),
+}
+
+# Ignored: they cannot change what is learned. Each is named once, with its reason.
+
+
+def _for_every_agent(parameters: Mapping[str, str]) -> dict[str, str]:
+    return {
+        f"{entry.selector}.{parameter}": reason
+        for entry in AGENTS.values()
+        for parameter, reason in parameters.items()
+    }
+
+
+_LOGGING = "every iteration is logged, under fixed names"
+_OWN_REPLAY = "lerl has a replay of its own"
+IGNORED: dict[str, str] = {
+    **_for_every_agent(
+        {
+            "observation_dtype": "frames keep the environment's type",
+            "summary_writing_frequency": _LOGGING,
+            "collector_allowlist": _LOGGING,
+            "allow_partial_reload": "Dopamine's checkpoints are not read",
+            "use_new_replay_buffer": "Dopamine has dropped it",
+        }
+    ),
+    "JaxImplicitQuantileAgent.replay_scheme": "Dopamine's IQN always samples uniformly",
+    "create_optimizer.name": "the agent's `optimizer` chooses it, as in Dopamine",
+    "create_agent.debug_mode": "TensorBoard events are always written",
+    "Runner.checkpoint_file_prefix": "Dopamine's checkpoints are not written",
+    "Runner.logging_file_prefix": _LOGGING,
+    "Runner.log_every_n": _LOGGING,
+    "Runner.use_legacy_logger": _LOGGING,
+    "Runner.fine_grained_print_to_console": _LOGGING,
+    "Logger.logs_duration": _LOGGING,
+    "CollectorDispatcher.collectors": _LOGGING,
+    "ReplayBuffer.compress": _OWN_REPLAY,
+    "ReplayBuffer.checkpoint_duration": _OWN_REPLAY,
+    "PrioritizedSamplingDistribution.max_capacity": "ReplayBuffer.max_capacity sets it",
+    "create_gym_environment.use_legacy_gym": "Gymnasium serves every name",
+    "create_minatar_env.action_repeat_probability": "it needs sticky_actions",
+    "create_minatar_env.seed": "the run's seed decides",
+}
+
+# Refused, unless they are bound to Dopamine's default: (that default, the reason).
+
+_PREPROCESSING = "Atari frames always get Dopamine's standard preprocessing"
+FIXED: dict[str, tuple[Any, str]] = {
+    "JaxDQNAgent.eval_mode": (False, "set create_runner.schedule to evaluate"),
+    "JaxDQNAgent.preprocess_fn": (None, "do it inside the network"),
+    "JaxFullRainbowAgent.preprocess_fn": (None, "do it inside the network"),
+    "PrioritizedSamplingDistribution.priority_exponent": (
+        1.0,
+        "priority is the loss's square root",
+    ),
+    "AtariPreprocessing.frame_skip": (4, _PREPROCESSING),
+    "AtariPreprocessing.screen_size": (84, _PREPROCESSING),
+    "AtariPreprocessing.terminal_on_life_loss": (False, _PREPROCESSING),
+    "create_atari_environment.use_ppo_preprocessing": (False, _PREPROCESSING),
+    "create_atari_environment.use_legacy_gym": (False, "games come from ale-py"),
+    "create_atari_environment.continuous_action_threshold": (None, "actions must be discrete"),
+    "create_gym_environment.use_ppo_preprocessing": (False, "there is no PPO agent"),
+    "create_minatar_env.sticky_actions": (False, "MinAtar already repeats one action in ten"),
+}
+
+_ATARI_100K = (
+    "the Atari 100k agents (DER, DrQ, OTRainbow, SPR) need other agents and another runner"
+)
+_NOT_Q_LEARNING = "members must be Dopamine's JAX agents of the DQN family"
+REFUSED_SELECTORS: dict[str, str] = {
+    "Atari100kRainbowAgent": _ATARI_100K,
+    "SPRAgent": _ATARI_100K,
+    "MaxEpisodeEvalRunner": _ATARI_100K,
+    "DataEfficientAtariRunner": _ATARI_100K,
+    "DQNAgent": "it is a TensorFlow agent; use JaxDQNAgent",
+    "RainbowAgent": "it is a TensorFlow agent; use JaxRainbowAgent",
+    "ImplicitQuantileAgent": "it is a TensorFlow agent; use JaxImplicitQuantileAgent",
+    "PPOAgent": _NOT_Q_LEARNING,
+    "SACAgent": _NOT_Q_LEARNING,
+}

@@ -1,0 +1,43 @@
+"""From an `Experiment` to `config.gin`. It starts from the settings, so it shows what was used."""
+
+import functools
+import inspect
+from collections.abc import Callable, Collection
+from typing import Any
+
+from lerl.config import table
+from lerl.experiment.gin_table import format_gin, gin_values, unbind
+from lerl.settings import Experiment
+
+
+def to_gin(experiment: Experiment) -> str:
+    agent = experiment.agent
+    name, entry = next(
+        (name, entry)
+        for kind in type(agent).__mro__
+        for name, entry in table.AGENTS.items()
+        if entry.settings is kind
+    )
+    values = {table.AGENT_NAME: name, f"{entry.selector}.seed": experiment.seed}
+    values |= gin_values(agent, entry.names)
+    if agent.network is not None:
+        not_for_gin = ("parent", "name", *agent.network_fields)
+        values[entry.names["network"]] = _with_defaults(agent.network, not_for_gin)
+    values |= gin_values(experiment.optimizer, table.OPTIMIZER)
+    values |= gin_values(experiment.replay, table.REPLAY)
+    values |= gin_values(experiment.runner, table.RUNNER)
+    values[table.ENVIRONMENT[0]] = _with_defaults(experiment.create_environment, ())
+    values |= gin_values(experiment.evolution, table.EVOLUTION)
+    return format_gin(values, table.PARTS)
+
+
+def _with_defaults(part: Callable[..., Any], without: Collection[str]) -> Callable[..., Any]:
+    """`part`, with those of its defaults spelt out that Gin can spell."""
+    target, arguments = unbind(part)
+    plain = (bool, int, float, str, type(None))
+    defaults = {
+        name: parameter.default
+        for name, parameter in inspect.signature(part).parameters.items()
+        if isinstance(parameter.default, plain) and name not in without
+    }
+    return functools.partial(target, *getattr(part, "args", ()), **(defaults | arguments))

@@ -1,0 +1,30 @@
+"""Accepts whichever kind of environment a user's function returns."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium
+from gymnax.environments.environment import Environment as GymnaxEnvironment
+
+from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.gym import GymnasiumEnvironment
+from lerl.envs.interface import HostEnvironment
+from lerl.experiment.errors import InputError
+
+
+def open_environment(create: Callable[[], Any]) -> CompiledEnvironment | HostEnvironment:
+    """Calls `create`, which may return a Gymnasium or gymnax environment, or gymnax's pair."""
+    match create():
+        case CompiledEnvironment() | HostEnvironment() as environment:
+            return environment
+        case gymnasium.Env() as environment:
+            return GymnasiumEnvironment(environment)
+        case GymnaxEnvironment() as environment:
+            return CompiledEnvironment.of(environment)
+        case (GymnaxEnvironment() as environment, params):
+            return CompiledEnvironment.of(environment, params)
+        case other:
+            raise InputError(
+                "The function that creates the environment must return a Gymnasium or gymnax "
+                f"environment, not {type(other).__name__}."
+            )

@@ -1,0 +1,94 @@
+"""gymnax environments, which run inside the compiled loop."""
+
+import dataclasses
+from typing import Any, Literal, NamedTuple
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnax.environments import spaces
+
+from lerl.envs.interface import Outcome, Spec, match_name
+from lerl.experiment.errors import InputError
+
+
+class World(NamedTuple):
+    """One member's environment, with its own random stream."""
+
+    state: Any
+    key: jax.Array
+    last_action: jax.Array
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class CompiledEnvironment:
+    """Pure functions of one member's `World`."""
+
+    environment: Any
+    params: Any
+    spec: Spec
+    # What gymnax's own time limit does to an episode.
+    time_limit: Literal["cuts", "terminates", "ignored"] = "cuts"
+    repeat_probability: float = 0.0
+
+    @classmethod
+    def of(cls, environment: Any, params: Any = None, **options: Any) -> "CompiledEnvironment":
+        params = environment.default_params if params is None else params
+        actions = environment.action_space(params)
+        if not isinstance(actions, spaces.Discrete):
+            raise InputError(f"{environment.name} does not have discrete actions, as LERL needs.")
+        frame, _ = jax.eval_shape(environment.reset_env, jax.random.PRNGKey(0), params)
+        is_minatar = environment.name.endswith("-MinAtar")
+        spec = Spec(
+            name=environment.name,
+            kind="minatar" if is_minatar else "vector",
+            frame_shape=frame.shape or (1,),
+            frame_dtype=np.dtype(np.uint8 if is_minatar else np.float32),
+            num_actions=int(actions.n),
+        )
+        return cls(environment, params, spec, **options)
+
+    def start(self, seed: jax.Array) -> tuple[World, jax.Array]:
+        """A new world, and the first frame of its first episode."""
+        return self.restart(World(None, jax.random.PRNGKey(seed), jnp.zeros((), jnp.int32)))
+
+    def restart(self, world: World) -> tuple[World, jax.Array]:
+        key, reset_key = jax.random.split(world.key)
+        frame, state = self.environment.reset_env(reset_key, self.params)
+        # gymnax starts from Python numbers, whose types would change after a step.
+        like = jax.eval_shape(self.environment.step_env, key, state, 0, self.params)[1]
+        return World(_typed(state, like), key, world.last_action), self._stored(frame)
+
+    def step(self, world: World, action: jax.Array) -> tuple[World, Outcome]:
+        key, repeat_key, step_key = jax.random.split(world.key, 3)
+        if self.repeat_probability:
+            repeats = jax.random.bernoulli(repeat_key, self.repeat_probability)
+            action = jnp.where(repeats, world.last_action, action)
+        frame, state, reward, terminal, _ = self.environment.step_env(
+            step_key, world.state, action, self.params
+        )
+        is_late = jnp.asarray(self.environment.is_truncated(state, self.params), bool)
+        outcome = Outcome(
+            frame=self._stored(frame),
+            reward=jnp.asarray(reward, jnp.float32).reshape(()),
+            terminal=jnp.asarray(terminal, bool) | (is_late & (self.time_limit == "terminates")),
+            cut=is_late & (self.time_limit == "cuts"),
+        )
+        return World(_typed(state, world.state), key, action), outcome
+
+    def _stored(self, frame: jax.Array) -> jax.Array:
+        return jnp.asarray(frame).astype(self.spec.frame_dtype).reshape(self.spec.frame_shape)
+
+
+def create_gymnax_environment(environment_name: str) -> CompiledEnvironment:
+    """Any environment that gymnax has registered, with gymnax's own defaults and time limit."""
+    setting = "create_gymnax_environment.environment_name"
+    name = match_name(environment_name, gymnax.registered_envs, setting)
+    return CompiledEnvironment.of(*gymnax.make(name))
+
+
+def _typed(state: Any, like: Any) -> Any:
+    return jax.tree.map(
+        lambda leaf, model: jnp.asarray(leaf).astype(model.dtype).reshape(model.shape), state, like
+    )

@@ -1,0 +1,96 @@
+"""One evolution (Algorithm 2)."""
+
+import functools
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+
+from lerl.evolution import evaluation, selection
+from lerl.evolution.crossover import cross
+from lerl.evolution.mutation import amplitude, mutate
+from lerl.evolution.settings import Evolution
+from lerl.population import Member, Population, has_finite_weights, take
+
+NO_PARENT = -1
+
+
+class Record(NamedTuple):
+    """What happened, by member. A diverged member has the value NaN."""
+
+    scores: jax.Array
+    lineage_before: jax.Array
+    lineage_after: jax.Array
+    value: jax.Array
+    roles: jax.Array
+    parents: jax.Array  # [member, 2], padded with NO_PARENT
+    v_range: jax.Array
+
+
+@functools.partial(jax.jit, static_argnames=("settings", "perception"))
+def evolve(
+    key: jax.Array,
+    population: Population,
+    scores: jax.Array,
+    settings: Evolution,
+    perception: frozenset[str],
+) -> tuple[Population, Record]:
+    """Replaces the members of least value by children of the elite.
+
+    `perception` names the layers that a crossover takes from its first parent. At least one member
+    must have a finite score and finite weights.
+    """
+    chex.assert_shape([scores, population.lineage], (settings.population_size,))
+    members = population.members
+    mutant_key, crossover_key, noise_key = jax.random.split(key, 3)
+
+    is_sound = jnp.isfinite(scores) & has_finite_weights(members.online)
+    sound_scores = jnp.where(is_sound, scores, jnp.nan)
+    value = evaluation.comprehensive_value(
+        sound_scores, population.lineage, settings.performance_weight, settings.lineage_weight
+    )
+    lineage = _updated_lineage(sound_scores, population.lineage, settings)
+
+    order = selection.order_by_value(value)
+    mutants, crossovers = jnp.split(order[settings.num_survivors :], [settings.num_mutants])
+    num_eligible = jnp.minimum(settings.num_elite, is_sound.sum())
+    originals = order[selection.draw_mutant_parents(mutant_key, num_eligible, len(mutants))]
+    couples = order[selection.draw_crossover_parents(crossover_key, num_eligible, len(crossovers))]
+
+    v_range = amplitude(
+        population.evolutions, settings.v_range, settings.v_range_decay, settings.v_range_min
+    )
+    copies = take(members, originals)
+    mutated = jax.vmap(mutate, in_axes=(0, 0, None, None))(
+        jax.random.split(noise_key, len(mutants)), copies.online, settings.v_part, v_range
+    )
+    crossed = cross(take(members, couples[:, 0]), take(members, couples[:, 1]), perception)
+    members = _replace(members, mutants, copies._replace(online=mutated))
+    members = _replace(members, crossovers, crossed)
+
+    inherited = lineage.at[mutants].set(settings.zeta_m * lineage[originals])
+    inherited = inherited.at[crossovers].set(settings.zeta_c * lineage[couples].mean(axis=1))
+
+    roles = jnp.zeros_like(order).at[order].set(selection.roles_in_order(settings))
+    parents = jnp.full((len(order), 2), NO_PARENT)
+    parents = parents.at[mutants, 0].set(originals).at[crossovers].set(couples)
+    record = Record(scores, population.lineage, inherited, value, roles, parents, v_range)
+    return Population(members, inherited, population.evolutions + 1), record
+
+
+def _updated_lineage(scores: jax.Array, lineage: jax.Array, settings: Evolution) -> jax.Array:
+    """Equation 4, with the user's potential if there is one. A diverged member gets 0."""
+    if settings.potential is None:
+        potential = evaluation.lineage_potential(scores, lineage, settings.zeta_o)
+    else:
+        potential = settings.potential(scores, lineage)
+        chex.assert_equal_shape([potential, lineage])
+    return jnp.nan_to_num(evaluation.normalise(jnp.where(jnp.isnan(scores), jnp.nan, potential)))
+
+
+def _replace(members: Member, places: jax.Array, children: Member) -> Member:
+    """A child brings its weights and moments. The place keeps its key and its step count."""
+    place = take(members, places)
+    children = children._replace(target=children.online, key=place.key, steps=place.steps)
+    return jax.tree.map(lambda old, new: old.at[places].set(new), members, children)

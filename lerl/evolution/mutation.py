@@ -1,0 +1,34 @@
+"""Mutation (section 4.4)."""
+
+import jax
+import jax.numpy as jnp
+
+from lerl.population import Params, layer_names, layer_of
+
+
+def amplitude(evolutions: jax.Array, start: float, decay: float, floor: float) -> jax.Array:
+    """v_range (Equation 7). The paper prints `min`, but its text describes a floor."""
+    return jnp.maximum(start - evolutions * decay, floor)
+
+
+def mutate(key: jax.Array, params: Params, v_part: float, v_range: jax.Array) -> Params:
+    """Equations 5 and 6, for one network.
+
+    Each layer, with probability `v_part`, is multiplied element by element with
+    U(1 − v_range, 1 + v_range).
+    """
+    layers = layer_names(params)
+    leaves, structure = jax.tree.flatten_with_path(params)
+    choice_key, *leaf_keys = jax.random.split(key, 1 + len(leaves))
+    is_chosen = jax.random.bernoulli(choice_key, v_part, (len(layers),))
+
+    def disturb(key: jax.Array, layer: str | None, leaf: jax.Array) -> jax.Array:
+        if layer is None:
+            return leaf
+        factors = jax.random.uniform(key, leaf.shape, leaf.dtype, 1 - v_range, 1 + v_range)
+        return jnp.where(is_chosen[layers.index(layer)], leaf * factors, leaf)
+
+    return structure.unflatten(
+        disturb(key, layer_of(path), leaf)
+        for key, (path, leaf) in zip(leaf_keys, leaves, strict=True)
+    )

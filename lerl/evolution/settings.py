@@ -1,0 +1,63 @@
+"""The settings of evolution."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Literal
+
+import jax
+
+from lerl.experiment.settings import Count, Fraction, Natural, NonNegative, Settings
+
+MAX_POPULATION = 4096
+
+
+@dataclasses.dataclass(frozen=True)
+class Evolution(Settings):
+    """The paper gives the cycle, the elite, the general and the number of children. The other
+    defaults are ours. `docs/lerl.md` explains each field."""
+
+    cycle: Count | None = 5
+    num_elite: Count = 2
+    num_general: Natural = 2
+    num_mutants: Natural = 1
+    num_crossovers: Natural = 2
+    performance_weight: NonNegative = 0.7
+    lineage_weight: NonNegative = 0.3
+    zeta_o: Fraction = 0.5
+    zeta_m: Fraction = 0.9
+    zeta_c: Fraction = 0.8
+    v_part: Fraction = 0.5
+    v_range: Fraction = 0.2
+    v_range_decay: NonNegative = 0.004
+    v_range_min: Fraction = 0.05
+    score: Literal["iteration", "cycle", "evaluation"] = "iteration"
+    perception: tuple[str, ...] | None = None
+    potential: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+
+    @property
+    def population_size(self) -> int:
+        return self.num_survivors + self.num_mutants + self.num_crossovers
+
+    @property
+    def num_survivors(self) -> int:
+        return self.num_elite + self.num_general
+
+    def opens(self, iteration: int) -> bool:
+        """Whether an evolution comes before this iteration's training."""
+        return self.cycle is not None and iteration > 0 and iteration % self.cycle == 0
+
+    def check(self) -> None:
+        if self.population_size > MAX_POPULATION:
+            counts = ("num_elite", "num_general", "num_mutants", "num_crossovers")
+            self.refuse(
+                max(counts, key=lambda count: getattr(self, count)),
+                f"makes {self.population_size:,} members, and the limit is {MAX_POPULATION:,}.",
+            )
+        if self.cycle is None:
+            return
+        if self.num_crossovers > 0 and self.num_elite < 2:
+            self.refuse("num_elite", "must be at least 2 unless num_crossovers is 0.")
+        if self.performance_weight == self.lineage_weight == 0:
+            self.refuse("performance_weight", "and lineage_weight cannot both be 0.")
+        if self.v_range < self.v_range_min:
+            self.refuse("v_range", f"must be at least its floor, v_range_min = {self.v_range_min}.")

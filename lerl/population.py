@@ -1,0 +1,63 @@
+"""The population as one pytree, and the names of its networks' layers."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+Params = Any
+INITIAL_LINEAGE = 0.5
+
+
+class Member(NamedTuple):
+    """All that one agent has learned. In a `Population`, each leaf has a leading member axis."""
+
+    online: Params
+    target: Params
+    optimizer_state: Any
+    key: jax.Array
+    steps: jax.Array
+
+
+class Population(NamedTuple):
+    members: Member
+    lineage: jax.Array  # φ
+    evolutions: jax.Array  # g, the number of evolutions so far
+
+
+def found_population(members: Member) -> Population:
+    lineage = jnp.full(len(members.steps), INITIAL_LINEAGE, jnp.float32)
+    return Population(members, lineage, jnp.zeros((), jnp.int32))
+
+
+def take(tree: Any, index: Any) -> Any:
+    """Indexes the member axis of every leaf."""
+    return jax.tree.map(lambda leaf: leaf[index], tree)
+
+
+def where(flag: jax.Array, if_true: Any, if_false: Any) -> Any:
+    """Chooses between two trees of one member, without a branch."""
+    return jax.tree.map(lambda true, false: jnp.where(flag, true, false), if_true, if_false)
+
+
+def has_finite_weights(online: Params) -> jax.Array:
+    """One flag for each member."""
+    finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(online)]
+    return jnp.stack(finite).all(0)
+
+
+def layer_of(path: jax.tree_util.KeyPath) -> str | None:
+    """The layer of a leaf, such as `Conv_0` or `encoder/Dense_1`, for its kernel and bias alike.
+
+    An optimiser keeps its moments under the parameters' own keys, so this names theirs too. It is
+    None for a leaf that belongs to no layer, such as Adam's count.
+    """
+    keys = [entry.key for entry in path if isinstance(entry, jax.tree_util.DictKey)]
+    if "params" not in keys:
+        return None
+    return "/".join(map(str, keys[keys.index("params") + 1 : -1]))
+
+
+def layer_names(params: Params) -> list[str]:
+    layers = (layer_of(path) for path, _ in jax.tree.leaves_with_path(params))
+    return sorted({layer for layer in layers if layer is not None})

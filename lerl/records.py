@@ -1,0 +1,125 @@
+"""The files of a LERL run. Training writes them, and analysis reads them."""
+
+import csv
+import dataclasses
+import math
+import zipfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lerl.experiment import files
+from lerl.experiment.errors import InputError
+from lerl.experiment.run_directory import RunDirectory
+
+METRICS = "metrics.csv"
+EVOLUTIONS = "evolution.jsonl"
+WEIGHTS = "weights.npz"
+LOG = "train.log"
+ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS)
+
+COLUMNS = (
+    "iteration",
+    "member",
+    "steps",
+    "episodes",
+    "train_return",
+    "eval_return",
+    "loss",
+    "epsilon",
+    "lineage",
+    "seconds",
+)
+
+
+def append_metrics(folder: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
+    """Adds one iteration: for each of `COLUMNS`, a value for each member."""
+    header = [] if (folder / METRICS).exists() else [COLUMNS]
+    rows = zip(*(columns[name] for name in COLUMNS), strict=True)
+    files.append_text(folder / METRICS, files.csv_lines([*header, *rows]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Run:
+    """What a run has recorded so far."""
+
+    directory: RunDirectory
+    description: dict[str, Any]
+    metrics: dict[str, np.ndarray]  # By column, each [iteration, member]. NaN where missing.
+    evolutions: list[dict[str, Any]]
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Run":
+        directory = RunDirectory.open(path, "lerl")
+        description = directory.describe()
+        metrics = _read_metrics(directory.path / METRICS, description["members"])
+        # An evolution is written before the iteration that it opens, which may still be running.
+        evolutions = [
+            evolution
+            for evolution in files.read_json_lines(directory.path / EVOLUTIONS)
+            if evolution["iteration"] < len(metrics["steps"])
+        ]
+        return cls(directory, description, metrics, evolutions)
+
+    @property
+    def num_iterations(self) -> int:
+        return len(self.metrics["steps"])
+
+    @property
+    def num_members(self) -> int:
+        return self.description["members"]
+
+
+def _read_metrics(path: Path, members: int) -> dict[str, np.ndarray]:
+    rows = list(csv.DictReader(files.whole_lines(path)))
+    rows = rows[: len(rows) // members * members]
+    try:
+        columns = {name: [float(row[name] or math.nan) for row in rows] for name in COLUMNS}
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{path} is damaged: {type(error).__name__}: {error}.") from None
+    return {name: np.array(values).reshape(-1, members) for name, values in columns.items()}
+
+
+def save_weights(folder: Path, online: Mapping[str, Any]) -> None:
+    """Every member's online network, as arrays with a member axis under `params/layer/name`."""
+
+    def flattened(tree: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+        arrays = {}
+        for key, value in tree.items():
+            is_branch = isinstance(value, Mapping)
+            arrays |= flattened(value, f"{prefix}{key}/") if is_branch else {prefix + key: value}
+        return arrays
+
+    with files.replacing(folder / WEIGHTS) as file:
+        np.savez(file, **flattened(online, ""))
+
+
+def load_weights(run: str | Path, member: int | None = None) -> dict[str, Any]:
+    """A member's weights after the last finished iteration; by default, the champion's.
+
+    They are the parameters of the run's network, as Dopamine holds them:
+    `network.apply(load_weights(run), state)`.
+    """
+    directory = RunDirectory.open(run, "lerl")
+    description = directory.describe()
+    if description["champion"] is None:
+        raise InputError(f"{directory.path} has no weights yet: no iteration has finished.")
+    member = description["champion"] if member is None else member
+    if not 0 <= member < description["members"]:
+        raise InputError(
+            f"There is no member {member}: this run has 0 to {description['members'] - 1}."
+        )
+    params: dict[str, Any] = {}
+    try:
+        with np.load(directory.path / WEIGHTS, allow_pickle=False) as arrays:
+            for name, stacked in arrays.items():
+                *branches, leaf = name.split("/")
+                node = params
+                for branch in branches:
+                    node = node.setdefault(branch, {})
+                node[leaf] = stacked[member].copy()
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read {directory.path / WEIGHTS}: {error}.") from None
+    return params

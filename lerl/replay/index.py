@@ -1,0 +1,141 @@
+"""All of one member's replay but its frames, as pure functions. Callers add `vmap`.
+
+A slot holds one step: the frame seen, the action taken and the reward that followed. Frame stacks
+and n-step returns are put together when they are drawn, so each frame is stored once.
+
+Every write takes a flag, since a branch under `vmap` would copy the whole replay.
+"""
+
+import dataclasses
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from lerl.experiment.settings import Count, Range, Settings
+from lerl.replay.prioritised import PrioritisedSampler
+from lerl.replay.uniform import UniformSampler
+
+
+@dataclasses.dataclass(frozen=True)
+class Replay(Settings):
+    """Dopamine's `ReplayBuffer`, of which each member has its own."""
+
+    max_capacity: Count = 1_000_000
+    # Dopamine's update functions squeeze away a batch of one.
+    batch_size: Annotated[Count, Range(at_least=2)] = 32
+
+
+class IndexState(NamedTuple):
+    actions: jax.Array
+    rewards: jax.Array
+    terminals: jax.Array
+    ages: jax.Array  # How many steps of its episode came before each slot.
+    count: jax.Array  # Steps ever stored.
+    sampler: UniformSampler | PrioritisedSampler
+
+
+class Batch(NamedTuple):
+    states: jax.Array
+    actions: jax.Array
+    next_states: jax.Array
+    rewards: jax.Array
+    terminals: jax.Array
+    weights: jax.Array
+
+
+class Draw(NamedTuple):
+    """A batch whose frames a store has still to fetch, from (`members`, `frame_slots`)."""
+
+    members: jax.Array  # [batch]
+    slots: jax.Array  # [batch]
+    frame_slots: jax.Array  # [batch, state or next state, stack]
+    is_padding: jax.Array  # Like `frame_slots`: frames that count as zeros.
+    actions: jax.Array
+    rewards: jax.Array
+    terminals: jax.Array
+    weights: jax.Array
+
+    def with_frames(self, frames: jax.Array) -> Batch:
+        is_padding = jnp.expand_dims(self.is_padding, tuple(range(3, frames.ndim)))
+        stacks = jnp.moveaxis(jnp.where(is_padding, jnp.zeros_like(frames), frames), 2, -1)
+        return Batch(
+            stacks[:, 0], self.actions, stacks[:, 1], self.rewards, self.terminals, self.weights
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Index:
+    capacity: int
+    stack_size: int
+    horizon: int
+    gamma: float
+    prioritised: bool
+
+    def empty(self) -> IndexState:
+        sampler = PrioritisedSampler if self.prioritised else UniformSampler
+        return IndexState(
+            actions=jnp.zeros(self.capacity, jnp.int32),
+            rewards=jnp.zeros(self.capacity, jnp.float32),
+            terminals=jnp.zeros(self.capacity, bool),
+            ages=jnp.zeros(self.capacity, jnp.int32),
+            count=jnp.zeros((), jnp.int32),
+            sampler=sampler.empty(self.capacity),
+        )
+
+    def next_slot(self, state: IndexState, enabled: jax.Array) -> jax.Array:
+        """Where `add` puts the next step. If not `enabled`, a slot past the end, which drops it."""
+        return jnp.where(enabled, state.count % self.capacity, self.capacity)
+
+    def add(
+        self,
+        state: IndexState,
+        action: jax.Array,
+        reward: jax.Array,
+        terminal: jax.Array,
+        age: jax.Array,
+        enabled: jax.Array,
+    ) -> IndexState:
+        """Stores a step. An `age` of 0 starts an episode, whether or not the last was terminal."""
+        slot = self.next_slot(state, enabled)
+        # The frame that is overwritten is in the stacks of the slots just after it.
+        sampler = state.sampler.retire((slot + self.stack_size - 1) % self.capacity, enabled)
+        # A transition is usable once its next state is stored, or its episode has terminated. So
+        # the last steps of an episode that is cut short never are.
+        steps_back = jnp.arange(self.horizon, -1, -1)
+        is_complete = (steps_back <= age) & (terminal | (steps_back == self.horizon))
+        sampler = sampler.admit((slot - steps_back) % self.capacity, is_complete & enabled)
+        return IndexState(
+            actions=state.actions.at[slot].set(action, mode="drop"),
+            rewards=state.rewards.at[slot].set(reward, mode="drop"),
+            terminals=state.terminals.at[slot].set(terminal, mode="drop"),
+            ages=state.ages.at[slot].set(age, mode="drop"),
+            count=state.count + enabled,
+            sampler=sampler,
+        )
+
+    def draw(self, state: IndexState, key: jax.Array, member: jax.Array, size: int) -> Draw:
+        """Draws from the replay of `member`, whose index is `state`."""
+        slots, weights = state.sampler.draw(key, size)
+        ahead = (slots[:, None] + jnp.arange(self.horizon)) % self.capacity
+        ends = state.terminals[ahead]
+        terminals = ends.any(axis=1)
+        lengths = jnp.where(terminals, jnp.argmax(ends, axis=1) + 1, self.horizon)
+        discounted = self.gamma ** jnp.arange(self.horizon) * state.rewards[ahead]
+        rewards = jnp.sum(discounted, axis=1, where=jnp.arange(self.horizon) < lengths[:, None])
+
+        offsets = jnp.array([[0], [self.horizon]]) + jnp.arange(1 - self.stack_size, 1)
+        is_padding = state.ages[slots][:, None, None] + offsets < 0
+        is_padding |= terminals[:, None, None] & jnp.array([[False], [True]])
+        # Padding points at the slot itself, which is sure to hold a frame.
+        frame_slots = (slots[:, None, None] + jnp.where(is_padding, 0, offsets)) % self.capacity
+        return Draw(
+            members=jnp.full(size, member),
+            slots=slots,
+            frame_slots=frame_slots,
+            is_padding=is_padding,
+            actions=state.actions[slots],
+            rewards=rewards,
+            terminals=terminals.astype(jnp.float32),
+            weights=weights,
+        )

@@ -1,0 +1,75 @@
+"""Prioritised sampling (Schaul and others, 2016), with Dopamine's exponents of one half.
+
+Every sum in the tree is computed again from its children, never adjusted by a difference, so
+float32 errors do not build up. The tree is wide, since a compiled loop pays for each level.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+BRANCHES = 16
+_TINY = 1e-10
+
+
+class PrioritisedSampler(NamedTuple):
+    levels: tuple[jax.Array, ...]  # Leaves first, each [nodes, BRANCHES]. Unusable slots hold 0.
+    highest: jax.Array  # The highest priority ever seen.
+
+    @classmethod
+    def empty(cls, capacity: int) -> "PrioritisedSampler":
+        nodes = [math.ceil(capacity / BRANCHES)]
+        while nodes[-1] > 1:
+            nodes.append(math.ceil(nodes[-1] / BRANCHES))
+        levels = tuple(jnp.zeros((count, BRANCHES), jnp.float32) for count in nodes)
+        return cls(levels, jnp.ones((), jnp.float32))
+
+    def total(self) -> jax.Array:
+        return self.levels[-1].sum()
+
+    def is_empty(self) -> jax.Array:
+        return self.total() == 0
+
+    def retire(self, slot: jax.Array, enabled: jax.Array) -> "PrioritisedSampler":
+        return self._set(slot[None], jnp.zeros(1), enabled)
+
+    def admit(self, slots: jax.Array, enabled: jax.Array) -> "PrioritisedSampler":
+        return self._set(slots, jnp.full(len(slots), self.highest), enabled)
+
+    def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
+        """One slot from each of `count` equal strata, and the weights of their losses."""
+        mass = (jnp.arange(count) + jax.random.uniform(key, (count,))) / count * self.total()
+        nodes = jnp.zeros(count, jnp.int32)
+        earlier = jnp.triu(jnp.ones((BRANCHES, BRANCHES)), k=1)
+        for level in reversed(self.levels):
+            children = level[nodes]
+            starts = jnp.matmul(children, earlier, precision="highest")
+            # Asking for a child with mass of its own keeps rounding from landing on an empty one.
+            is_reached = (starts <= mass[:, None]) & (children > 0)
+            child = jnp.max(jnp.where(is_reached, jnp.arange(BRANCHES), 0), axis=1)
+            mass -= jnp.take_along_axis(starts, child[:, None], axis=1)[:, 0]
+            nodes = nodes * BRANCHES + child
+        probabilities = self.levels[0][jnp.divmod(nodes, BRANCHES)] / self.total()
+        weights = jax.lax.rsqrt(probabilities + _TINY)
+        return nodes, weights / weights.max()
+
+    def reprioritise(
+        self, slots: jax.Array, losses: jax.Array, enabled: jax.Array
+    ) -> "PrioritisedSampler":
+        priorities = jnp.sqrt(losses + _TINY)
+        # A diverged member must not spoil the replay for the child that takes its place.
+        enabled = enabled & jnp.isfinite(priorities)
+        highest = jnp.max(priorities, where=enabled, initial=0)
+        updated = self._set(slots, priorities, enabled)
+        return updated._replace(highest=jnp.maximum(self.highest, highest))
+
+    def _set(self, slots: jax.Array, values: jax.Array, enabled: jax.Array) -> "PrioritisedSampler":
+        levels = []
+        for level in self.levels:
+            slots, child = jnp.divmod(slots, BRANCHES)
+            level = level.at[jnp.where(enabled, slots, len(level)), child].set(values, mode="drop")
+            values = level[slots].sum(axis=1)
+            levels.append(level)
+        return self._replace(levels=tuple(levels))

@@ -1,0 +1,23 @@
+"""`python -m lerl.train`: trains a population, with Dopamine's flags."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from lerl.experiment import cli
+
+
+def train(flags: argparse.Namespace) -> None:
+    from lerl.running import run_gin
+
+    print(f"Report: {run_gin(flags.base_dir, flags.gin_files, flags.gin_bindings, flags.seed)}")
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = cli.Parser(prog="python -m lerl.train", description="Train a population of agents.")
+    cli.add_train_flags(parser, train)
+    return cli.run(parser, arguments)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,151 @@
+"""Runs the iterations, and records each."""
+
+import contextlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from lerl import records
+from lerl.evolution import Record, Role
+from lerl.experiment import files
+from lerl.experiment.progress import Progress
+from lerl.experiment.run_directory import RunDirectory
+from lerl.experiment.stopping import stop_if_asked
+from lerl.play import Players, Setup
+from lerl.training.dopamine_logs import DopamineLogs
+from lerl.training.iteration import (
+    Iteration,
+    TrainingState,
+    evolve_population,
+    found,
+    run_iteration,
+)
+
+_LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
+
+
+def open_run(setup: Setup, base_dir: str | Path, config: str) -> RunDirectory:
+    experiment, spec = setup.experiment, setup.spec
+    return RunDirectory.create(
+        base_dir,
+        system="lerl",
+        seed=experiment.seed,
+        config=config,
+        device=jax.devices()[0].device_kind,
+        libraries=_LIBRARIES,
+        writes=records.ALL_FILES,
+        agent=experiment.agent.label,
+        optimizer=experiment.agent.optimizer,
+        environment=spec.name,
+        frames_per_step=spec.frames_per_step,
+        sticky_actions=spec.sticky_actions,
+        members=setup.evolution.population_size,
+        cycle=setup.evolution.cycle,
+        perception=sorted(setup.perception),
+    )
+
+
+def train(setup: Setup, run: RunDirectory, notes: Sequence[str] = ()) -> None:
+    """Trains to the end. `notes` are said once, at the start."""
+    runner, size = setup.experiment.runner, setup.evolution.population_size
+    steps_per_iteration = size * (
+        runner.training_steps + runner.evaluates * runner.evaluation_steps
+    )
+    with (
+        run.recording_status(),
+        Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress,
+        contextlib.closing(DopamineLogs(run.path, setup.learner.agent.loss_tag)) as logs,
+    ):
+        for line in (_introduction(setup), *notes, *_caveats(setup)):
+            progress.say(line)
+        (run.path / records.EVOLUTIONS).touch()
+        players, state = Players(setup), found(setup)
+
+        def watch(steps: int) -> None:
+            progress.update(state.iteration * steps_per_iteration + steps)
+            stop_if_asked()
+
+        while state.iteration < runner.num_iterations:
+            if setup.evolution.opens(state.iteration):
+                state, record = evolve_population(setup, state)
+                line = _evolution_line(state.iteration - 1, record)
+                files.append_json_line(run.path / records.EVOLUTIONS, line)
+                progress.say(_evolution_summary(line))
+            state, iteration = run_iteration(setup, players, state, watch)
+            _record(run, state, iteration)
+            logs.write(iteration, int(np.mean(state.population.members.steps)))
+            progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
+
+
+def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> None:
+    size = len(iteration.lineage)
+    records.save_weights(run.path, jax.device_get(state.population.members.online))
+    run.update(champion=iteration.champion)
+    columns: dict[str, Any] = {
+        "iteration": [iteration.number] * size,
+        "member": range(size),
+        "steps": iteration.training.steps,
+        "episodes": iteration.training.episodes,
+        "train_return": iteration.train_return,
+        "eval_return": iteration.eval_return,
+        "loss": iteration.loss,
+        "epsilon": iteration.epsilon,
+        "lineage": iteration.lineage,
+        "seconds": [round(iteration.seconds, 3)] * size,
+    }
+    records.append_metrics(run.path, columns)
+
+
+def _evolution_line(iteration: int, record: Record) -> dict[str, Any]:
+    return {
+        "iteration": iteration,
+        **record._asdict(),
+        "roles": [Role(role).name.lower() for role in record.roles],
+        "parents": [parents[parents >= 0] for parents in record.parents],
+    }
+
+
+def _introduction(setup: Setup) -> str:
+    evolution = setup.evolution
+    evolves = f"evolving every {evolution.cycle} iterations" if evolution.cycle else "not evolving"
+    return (
+        f"{evolution.population_size} {setup.learner.agent.label} agents on {setup.spec.name}, "
+        f"{evolves}, on {jax.devices()[0].device_kind}. The first steps wait for compilation."
+    )
+
+
+def _caveats(setup: Setup) -> list[str]:
+    asked = setup.experiment.evolution
+    if asked.cycle is None:
+        return []
+    caveats = []
+    if asked.num_crossovers and not setup.perception:
+        caveats.append("The network has no perception to swap, so crossovers become mutants.")
+    if asked.cycle >= setup.experiment.runner.num_iterations:
+        caveats.append("The run ends before its first evolution.")
+    return caveats
+
+
+def _iteration_summary(iteration: Iteration) -> str:
+    phases = {"training": iteration.train_return, "evaluation": iteration.eval_return}
+    parts = [
+        f"{phase} return best {np.nanmax(returns):.2f}, mean {np.nanmean(returns):.2f}"
+        for phase, returns in phases.items()
+        if np.isfinite(returns).any()
+    ]
+    if not iteration.is_sound.all():
+        parts.append(f"diverged: members {np.flatnonzero(~iteration.is_sound).tolist()}")
+    return f"Iteration {iteration.number}: {'; '.join(parts)}"
+
+
+def _evolution_summary(line: dict[str, Any]) -> str:
+    children = [
+        f"{member} from {' and '.join(map(str, parents))}"
+        for member, parents in enumerate(line["parents"])
+        if len(parents)
+    ]
+    shown = ", ".join(children[:8]) + (", ..." if len(children) > 8 else "")
+    return f"Evolution: new members {shown}." if children else "Evolution: all members stay."
