@@ -1,0 +1,7 @@
+"""UNIMAL bodies: the genotype, its mutations and the founders. `mjcf` makes MuJoCo models."""
+
+from darlei.morphology.founders import grow_founders
+from darlei.morphology.genotype import Direction, Genotype, Joint, Limb
+from darlei.morphology.mutations import mutate
+
+__all__ = ["Direction", "Genotype", "Joint", "Limb", "grow_founders", "mutate"]

@@ -1,0 +1,169 @@
+"""The body that a genotype stands for: where each limb lies at rest, and whether all of them fit.
+
+Positions are in metres from the centre of the head. Offsets are rounded to 1 cm, as in DERL's
+files, so that a body means the same in both.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Sequence
+
+import numpy as np
+
+from darlei.morphology.genotype import (
+    HEAD_RADIUS,
+    LIMB_RADIUS,
+    MAX_LIMBS,
+    Direction,
+    Genotype,
+    Limb,
+)
+
+START_CLEARANCE = 0.2
+_TOLERANCE = 1e-6
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Part:
+    """One expressed limb. `parent` is None for a limb on the head."""
+
+    index: int
+    parent: Part | None
+    limb: Limb
+    direction: Direction
+    start: np.ndarray
+
+    @property
+    def axis(self) -> np.ndarray:
+        """From the start of the capsule to its end."""
+        return _along(self.direction, self.limb.length + LIMB_RADIUS)
+
+    @property
+    def end(self) -> np.ndarray:
+        return self.start + self.axis
+
+    @property
+    def hinge(self) -> np.ndarray:
+        """From the start of the capsule to its hinge, one radius inside the parent."""
+        return -_along(self.direction, LIMB_RADIUS)
+
+    @property
+    def is_foot(self) -> bool:
+        return not self.limb.children
+
+    def site(self, name: str) -> np.ndarray:
+        """The point on this limb's axis where a child attaches."""
+        if name == "end":
+            return self.end
+        return self.start + _along(self.direction, self.limb.length / 2 + LIMB_RADIUS)
+
+    def joint_axis(self, name: str) -> np.ndarray:
+        """The limb's own x or y: the world's, after the shortest turn from straight down."""
+        pointing = _unit(self.direction)
+        world_axis = np.eye(3)["xy".index(name)]
+        # That turn reflects x and y in the plane normal to the bisector of the two directions.
+        bisector = pointing + np.array([0.0, 0.0, -1.0])
+        return world_axis - 2 * bisector * (bisector @ world_axis) / (bisector @ bisector)
+
+
+def express(genotype: Genotype) -> list[Part]:
+    """The body's limbs, depth first and left twin before right, which is also MuJoCo's order."""
+    parts: list[Part] = []
+
+    def grow(limbs: Sequence[Limb], parent: Part | None, parent_side: str) -> None:
+        for limb in limbs:
+            forks = parent_side == "centre" and limb.direction.leaves_plane
+            for side in ("left", "right") if forks else (parent_side,):
+                direction = limb.direction.mirrored() if side == "right" else limb.direction
+                if parent is None:
+                    start = _along(direction, HEAD_RADIUS)
+                else:
+                    start = parent.site(limb.site) + _along(direction, LIMB_RADIUS)
+                parts.append(Part(len(parts), parent, limb, direction, start))
+                grow(limb.children, parts[-1], side)
+
+    grow(genotype.children, None, "centre")
+    return parts
+
+
+def start_height(parts: Sequence[Part]) -> float:
+    """The height of the head's centre when an episode starts."""
+    lowest = min([-HEAD_RADIUS, *(part.end[2] - LIMB_RADIUS for part in parts)])
+    return round(START_CLEARANCE - float(lowest), 2)
+
+
+def always_touching(parts: Sequence[Part]) -> list[tuple[Part, Part]]:
+    """Siblings whose roots meet, and which must therefore be excluded from contact."""
+    return [
+        (a, b)
+        for a, b in itertools.combinations(parts, 2)
+        # Siblings on a limb turn about one point. The head is wide enough to hold some apart.
+        if _share_site(a, b) and (a.parent is not None or _gap(a, b) < _TOLERANCE)
+    ]
+
+
+def is_valid(genotype: Genotype) -> bool:
+    """Whether the body has at most ten limbs, which meet only where they are attached."""
+    if genotype.num_limbs > MAX_LIMBS:
+        return False
+    parts = express(genotype)
+    return not any(map(_cuts_parent_or_head, parts)) and not any(
+        itertools.starmap(_cut_each_other, itertools.combinations(parts, 2))
+    )
+
+
+def _cuts_parent_or_head(part: Part) -> bool:
+    if part.parent is None:
+        return False
+    alignment = _unit(part.direction) @ _unit(part.parent.direction)
+    folds_back = alignment < _TOLERANCE - 1
+    runs_inside = alignment > 1 - _TOLERANCE and part.limb.site == "middle"
+    from_head = _distance_to_axis(np.zeros(3), part) - HEAD_RADIUS - LIMB_RADIUS
+    return bool(folds_back or runs_inside or from_head < -_TOLERANCE)
+
+
+def _cut_each_other(earlier: Part, later: Part) -> bool:
+    if later.parent is earlier:
+        return False
+    if _share_site(earlier, later):
+        return earlier.direction == later.direction
+    return _gap(earlier, later) < -_TOLERANCE
+
+
+def _share_site(a: Part, b: Part) -> bool:
+    return a.parent is b.parent and a.limb.site == b.limb.site
+
+
+def _gap(a: Part, b: Part) -> float:
+    """The distance between two capsules' surfaces; negative where they overlap."""
+    # The axes are closest either at an end of one of them, or where their lines are closest.
+    candidates = [(a.start, b), (a.end, b), (b.start, a), (b.end, a)]
+    u, v, w = a.axis, b.axis, b.start - a.start
+    determinant = (u @ u) * (v @ v) - (u @ v) ** 2
+    if determinant > _TOLERANCE**2:
+        fraction = ((u @ w) * (v @ v) - (v @ w) * (u @ v)) / determinant
+        candidates.append((a.start + min(max(fraction, 0), 1) * u, b))
+    return min(itertools.starmap(_distance_to_axis, candidates)) - 2 * LIMB_RADIUS
+
+
+def _distance_to_axis(point: np.ndarray, part: Part) -> float:
+    axis, offset = part.axis, point - part.start
+    fraction = min(max(offset @ axis / (axis @ axis), 0), 1)
+    return float(np.linalg.norm(offset - fraction * axis))
+
+
+def _unit(direction: Direction) -> np.ndarray:
+    azimuth, polar = np.radians(direction)
+    vector = [np.sin(polar) * np.cos(azimuth), np.sin(polar) * np.sin(azimuth), np.cos(polar)]
+    # Without the last bits, twins round to the same centimetre.
+    return np.round(vector, 12)
+
+
+@functools.cache
+def _along(direction: Direction, distance: float) -> np.ndarray:
+    offset = np.round(round(distance, 2) * _unit(direction), 2) + 0.0  # Adding 0 clears -0.
+    offset.flags.writeable = False
+    return offset

@@ -1,0 +1,158 @@
+"""The UNIMAL design space, and the immutable tree that names one body in it.
+
+A pair of twins is one gene. A limb that leaves the x-z plane is expressed on both sides, with all
+that grows from it, so a body that is not symmetric cannot be written down.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any, NamedTuple
+
+HEAD_RADIUS = 0.1
+LIMB_RADIUS = 0.05
+MAX_LIMBS = 10
+MAX_JOINTS = 2 * MAX_LIMBS
+
+LENGTHS = (0.2, 0.3, 0.4)
+AZIMUTHS = tuple(range(0, 360, 45))
+POLAR_ANGLES = (90, 135, 180)
+LIMB_SITES = ("middle", "end")
+DENSITIES = tuple(range(500, 1001, 100))
+AXIS_SETS = (("x",), ("y",), ("x", "y"))
+GEARS = (150, 200, 250, 300)
+JOINT_RANGES = (
+    (-30, 0), (0, 30), (-30, 30), (-45, 45), (-45, 0), (0, 45), (-60, 0),
+    (0, 60), (-60, 60), (-90, 0), (0, 90), (-60, 30), (-30, 60),
+)  # fmt: skip
+
+Address = tuple[int, ...]
+"""The child indices that lead from the head to a gene. The head's own address is empty."""
+
+
+def _require(name: str, value: object, allowed: Collection[object]) -> None:
+    if value not in allowed:
+        raise ValueError(f"A UNIMAL's {name} must be one of {allowed}, not {value!r}.")
+
+
+class Direction(NamedTuple):
+    """Where a limb points at rest, in degrees: around from +x, and down from straight up."""
+
+    azimuth: int
+    polar: int
+
+    @property
+    def leaves_plane(self) -> bool:
+        return self.azimuth % 180 != 0
+
+    def mirrored(self) -> Direction:
+        return Direction(-self.azimuth % 360, self.polar)
+
+
+DOWN = Direction(0, 180)
+DIRECTIONS = (*(Direction(azimuth, polar) for polar in (90, 135) for azimuth in AZIMUTHS), DOWN)
+
+
+@dataclasses.dataclass(frozen=True)
+class Joint:
+    """A motorised hinge about the limb's own x or y axis, with its range in degrees."""
+
+    axis: str
+    range: tuple[int, int]
+    gear: int
+
+    def __post_init__(self) -> None:
+        _require("joint range", self.range, JOINT_RANGES)
+        _require("gear", self.gear, GEARS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Limb:
+    """One gene: a limb, or the left one of two twins, and the limbs that grow from it."""
+
+    site: str
+    length: float
+    direction: Direction
+    joints: tuple[Joint, ...]
+    children: tuple[Limb, ...] = ()
+
+    def __post_init__(self) -> None:
+        _require("limb length", self.length, LENGTHS)
+        _require("limb direction", self.direction, DIRECTIONS)
+        _require("set of joint axes", tuple(joint.axis for joint in self.joints), AXIS_SETS)
+        for child in self.children:
+            _require("site on a limb", child.site, LIMB_SITES)
+
+
+class Gene(NamedTuple):
+    """A limb in its place in the tree."""
+
+    address: Address
+    limb: Limb
+    twinned: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Genotype:
+    """A head and the tree of limbs that grows from it. Densities are in kg/m³."""
+
+    head_density: int
+    limb_density: int
+    children: tuple[Limb, ...] = ()
+
+    def __post_init__(self) -> None:
+        _require("head density", self.head_density, DENSITIES)
+        _require("limb density", self.limb_density, DENSITIES)
+        for child in self.children:
+            _require("site on the head", child.site, ("head",))
+
+    def genes(self) -> list[Gene]:
+        """Every gene, parents before their children."""
+        return list(_walk(self.children, (), twinned=False))
+
+    @property
+    def num_limbs(self) -> int:
+        """Limbs in the expressed body: both twins count, and the head does not."""
+        return sum(2 if gene.twinned else 1 for gene in self.genes())
+
+    def spliced(self, address: Address, *limbs: Limb) -> Genotype:
+        """A copy with `limbs` in place of the gene at `address`.
+
+        No limbs deletes the gene, and an address just past the last child appends.
+        """
+        return dataclasses.replace(self, children=_splice(self.children, address, limbs))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The tree as plain data for JSON."""
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Genotype:
+        children = tuple(map(_limb_from_dict, data["children"]))
+        return cls(data["head_density"], data["limb_density"], children)
+
+
+def _walk(limbs: tuple[Limb, ...], parent: Address, twinned: bool) -> Iterator[Gene]:
+    for index, limb in enumerate(limbs):
+        gene = Gene((*parent, index), limb, twinned or limb.direction.leaves_plane)
+        yield gene
+        yield from _walk(limb.children, gene.address, gene.twinned)
+
+
+def _splice(limbs: tuple[Limb, ...], address: Address, new: tuple[Limb, ...]) -> tuple[Limb, ...]:
+    index, below = address[0], address[1:]
+    if below:
+        children = _splice(limbs[index].children, below, new)
+        new = (dataclasses.replace(limbs[index], children=children),)
+    return limbs[:index] + new + limbs[index + 1 :]
+
+
+def _limb_from_dict(data: Mapping[str, Any]) -> Limb:
+    return Limb(
+        site=data["site"],
+        length=data["length"],
+        direction=Direction(*data["direction"]),
+        joints=tuple(Joint(j["axis"], tuple(j["range"]), j["gear"]) for j in data["joints"]),
+        children=tuple(map(_limb_from_dict, data["children"])),
+    )

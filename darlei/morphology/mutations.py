@@ -1,0 +1,153 @@
+"""UNIMAL's seven mutations.
+
+An operator makes one random proposal. `attempt` draws again until a proposal is a valid body that
+differs from its parent, so an operator need not know about geometry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from numpy.random import Generator
+
+from darlei.morphology import genotype as space
+from darlei.morphology.anatomy import is_valid
+from darlei.morphology.genotype import Direction, Genotype, Joint, Limb
+
+MAX_DRAWS = 50
+MIN_LIMBS = 2
+
+Operator = Callable[[Genotype, Generator], Genotype | None]
+"""Proposes a child, or None where this draw does not apply to the body."""
+
+_T = TypeVar("_T")
+
+
+def pick(options: Sequence[_T], rng: Generator) -> _T:
+    """One option, uniformly. Unlike `rng.choice`, it leaves tuples and Python numbers alone."""
+    return options[rng.integers(len(options))]
+
+
+def grow_limb(body: Genotype, rng: Generator) -> Genotype:
+    """Adds a limb, or a pair of twins, at any site."""
+    sites = [((len(body.children),), "head", False)] + [
+        ((*gene.address, len(gene.limb.children)), site, gene.twinned)
+        for gene in body.genes()
+        for site in space.LIMB_SITES
+    ]
+    address, site, on_twin = pick(sites, rng)
+    limb = Limb(
+        site=site,
+        length=pick(space.LENGTHS, rng),
+        direction=_random_direction(on_twin, rng),
+        joints=tuple(_random_joint(axis, rng) for axis in pick(space.AXIS_SETS, rng)),
+    )
+    return body.spliced(address, limb)
+
+
+def delete_limb(body: Genotype, rng: Generator) -> Genotype | None:
+    """Removes a leaf, with its twin."""
+    leaves = [gene for gene in body.genes() if not gene.limb.children]
+    child = body.spliced(pick(leaves, rng).address)
+    return child if child.num_limbs >= MIN_LIMBS else None
+
+
+def limb_params(body: Genotype, rng: Generator) -> Genotype | None:
+    """Changes the length or the direction of a limb and its twin."""
+    address, limb, _ = pick(body.genes(), rng)
+    if rng.random() < 0.5:
+        return body.spliced(address, replace(limb, length=pick(space.LENGTHS, rng)))
+    on_twin = any(gene.twinned for gene in body.genes() if gene.address == address[:-1])
+    child = body.spliced(address, replace(limb, direction=_random_direction(on_twin, rng)))
+    # Turning onto or off the plane would merge or split twins, which is growth or deletion.
+    return child if child.num_limbs == body.num_limbs else None
+
+
+def density(body: Genotype, rng: Generator) -> Genotype:
+    """Changes the density of the head, or that of all limbs."""
+    value = pick(space.DENSITIES, rng)
+    if rng.random() < 0.5:
+        return replace(body, head_density=value)
+    return replace(body, limb_density=value)
+
+
+def dof(body: Genotype, rng: Generator) -> Genotype:
+    """Changes the axes that limbs turn about. A hinge that stays keeps its range and gear."""
+
+    def change(joints: tuple[Joint, ...]) -> tuple[Joint, ...]:
+        kept = {joint.axis: joint for joint in joints}
+        axes = pick(space.AXIS_SETS, rng)
+        return tuple(kept.get(axis) or _random_joint(axis, rng) for axis in axes)
+
+    return _change_joints(body, change, rng)
+
+
+def gear(body: Genotype, rng: Generator) -> Genotype:
+    """Changes the strength of motors."""
+
+    def change(joints: tuple[Joint, ...]) -> tuple[Joint, ...]:
+        return tuple(replace(joint, gear=pick(space.GEARS, rng)) for joint in joints)
+
+    return _change_joints(body, change, rng)
+
+
+def joint_angle(body: Genotype, rng: Generator) -> Genotype:
+    """Changes the ranges of joints."""
+
+    def change(joints: tuple[Joint, ...]) -> tuple[Joint, ...]:
+        return tuple(replace(joint, range=pick(space.JOINT_RANGES, rng)) for joint in joints)
+
+    return _change_joints(body, change, rng)
+
+
+OPERATORS: Mapping[str, Operator] = {
+    operator.__name__: operator
+    for operator in (grow_limb, delete_limb, limb_params, density, dof, gear, joint_angle)
+}
+
+
+def attempt(operator: Operator, body: Genotype, rng: Generator) -> Genotype | None:
+    """The first of up to 50 proposals that is valid and new, or None."""
+    for _ in range(MAX_DRAWS):
+        child = operator(body, rng)
+        if child is not None and child != body and is_valid(child):
+            return child
+    return None
+
+
+def mutate(
+    body: Genotype, rng: Generator, operators: Mapping[str, Operator] = OPERATORS
+) -> tuple[Genotype, str]:
+    """A child of `body`, and the name of its operator, chosen uniformly among those that apply."""
+    names = list(operators)
+    for index in rng.permutation(len(names)):
+        child = attempt(operators[names[index]], body, rng)
+        if child is not None:
+            return child, names[index]
+    raise ValueError(f"None of the mutations {names} applies to this body.")
+
+
+def _change_joints(
+    body: Genotype, change: Callable[[tuple[Joint, ...]], tuple[Joint, ...]], rng: Generator
+) -> Genotype:
+    """Applies `change` to one limb and its twin, or to every limb, with equal chance."""
+    genes = body.genes()
+    chosen = [pick(genes, rng)] if rng.random() < 0.5 else genes
+    # Parents come first, so the old children that each one brings are replaced afterwards.
+    for address, limb, _ in chosen:
+        body = body.spliced(address, replace(limb, joints=change(limb.joints)))
+    return body
+
+
+def _random_joint(axis: str, rng: Generator) -> Joint:
+    return Joint(axis, pick(space.JOINT_RANGES, rng), pick(space.GEARS, rng))
+
+
+def _random_direction(on_twin: bool, rng: Generator) -> Direction:
+    direction = Direction(pick(space.AZIMUTHS, rng), pick(space.POLAR_ANGLES, rng))
+    if direction.polar == space.DOWN.polar:
+        return space.DOWN
+    # A gene describes the left twin, so that each pair has one spelling.
+    return direction.mirrored() if direction.azimuth > 180 and not on_twin else direction

@@ -1,0 +1,145 @@
+"""Everything that a run can be told. Each class is a Gin name, and its defaults are the paper's."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self, get_type_hints
+
+from lerl.experiment.settings import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+)
+
+BackendName = Literal["auto", "mujoco", "mjx"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Tournament(Settings):
+    """Section 2.3: P, T, the number of generations, and the contestants in a tournament."""
+
+    population_size: Annotated[Count, Range(at_most=100_000)] = 100
+    tournaments_per_generation: Count = 50
+    num_generations: Natural = 10
+    size: Count = 4
+
+    def check(self) -> None:
+        if self.num_generations > 0 and self.size > self.population_size:
+            self.refuse(
+                "population_size",
+                f"is {self.population_size}, too few for tournaments of {self.size} different "
+                "individuals. Raise it, or lower Tournament.size.",
+            )
+
+    @property
+    def num_lifetimes(self) -> int:
+        return self.population_size + self.tournaments_per_generation * self.num_generations
+
+
+@dataclasses.dataclass(frozen=True)
+class Lifetime(Settings):
+    """Section 2.2: how long one body learns, and how its fitness is measured."""
+
+    num_steps: Count = 30_000_000
+    num_envs: Count = 8192
+    horizon: Count = 16
+    fitness: Literal["episode_return", "step_reward", "last_steps"] = "episode_return"
+    fitness_episodes: Count = 100
+
+    def check(self) -> None:
+        if self.batch_size < 2:
+            self.refuse("horizon", "must be above 1 with one environment, to compare advantages.")
+
+    @property
+    def batch_size(self) -> int:
+        return self.num_envs * self.horizon
+
+    @property
+    def num_updates(self) -> int:
+        """The budget is rounded up to whole batches."""
+        return math.ceil(self.num_steps / self.batch_size)
+
+    @property
+    def steps_taken(self) -> int:
+        return self.num_updates * self.batch_size
+
+
+@dataclasses.dataclass(frozen=True)
+class PPO(Settings):
+    """Isaac Gym's settings for its Ant. A `target_kl` of None keeps the step size fixed."""
+
+    hidden_sizes: tuple[Count, ...] = (256, 128, 64)
+    initial_log_std: Annotated[float, Range(at_least=-10, at_most=2)] = 0.0
+    epochs: Count = 4
+    minibatch_size: Count = 32_768
+    clip: Positive = 0.2
+    value_coefficient: NonNegative = 2.0
+    entropy_coefficient: NonNegative = 0.0
+    bound_coefficient: NonNegative = 1e-4
+    learning_rate: Positive = 3e-4
+    target_kl: Positive | None = 0.008
+    max_gradient_norm: Positive = 1.0
+    discount: Fraction = 0.99
+    gae_lambda: Fraction = 0.95
+    reward_scale: Positive = 0.01
+
+
+@dataclasses.dataclass(frozen=True)
+class Task(Settings):
+    name: Literal["flat"] = "flat"
+    episode_steps: Count = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Physics(Settings):
+    """`auto` is `mjx` where JAX finds an accelerator, and `mujoco` elsewhere."""
+
+    backend: BackendName = "auto"
+
+
+@dataclasses.dataclass(frozen=True)
+class Workers(Settings):
+    count: Annotated[Count, Range(at_most=1024)] = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Run(Settings):
+    seed: Natural = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Upbringing(Settings):
+    """The settings that one lifetime depends on."""
+
+    lifetime: Lifetime = dataclasses.field(default_factory=Lifetime)
+    ppo: PPO = dataclasses.field(default_factory=PPO)
+    task: Task = dataclasses.field(default_factory=Task)
+    physics: Physics = dataclasses.field(default_factory=Physics)
+
+    @classmethod
+    def groups(cls) -> dict[str, type[Settings]]:
+        """The class of each field."""
+        return get_type_hints(cls)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        groups: dict[str, Any] = {name: kind(**data[name]) for name, kind in cls.groups().items()}
+        return cls(**groups)
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment(Upbringing):
+    """The settings of a whole run."""
+
+    tournament: Tournament = dataclasses.field(default_factory=Tournament)
+    workers: Workers = dataclasses.field(default_factory=Workers)
+    run: Run = dataclasses.field(default_factory=Run)
+
+    @property
+    def upbringing(self) -> Upbringing:
+        return Upbringing(**{name: getattr(self, name) for name in Upbringing.groups()})

@@ -1,0 +1,41 @@
+import pytest
+
+from darlei.morphology import Direction, Genotype, Joint, Limb
+from darlei.settings import PPO, Lifetime, Physics, Task, Upbringing
+
+
+@pytest.fixture(scope="session")
+def quadruped():
+    """Four straight legs, splayed downward."""
+    joints = (Joint("x", (-30, 30), 150), Joint("y", (-30, 60), 200))
+    legs = tuple(Limb("head", 0.3, Direction(azimuth, 135), joints) for azimuth in (45, 135))
+    return Genotype(head_density=1000, limb_density=700, children=legs)
+
+
+@pytest.fixture(scope="session")
+def pogo():
+    """The simplest body: two limbs in a line below the head, with one joint each."""
+    joints = (Joint("y", (-60, 60), 150),)
+    shin = Limb("end", 0.2, Direction(0, 180), joints)
+    return Genotype(500, 500, (Limb("head", 0.2, Direction(0, 180), joints, (shin,)),))
+
+
+@pytest.fixture(scope="session")
+def small():
+    """One set of shapes for every test that learns, so that they share compiled code."""
+    return Upbringing(
+        lifetime=Lifetime(num_steps=2048, num_envs=32, horizon=16, fitness_episodes=4),
+        ppo=PPO(hidden_sizes=(32,), initial_log_std=-1.0, minibatch_size=256, target_kl=0.02),
+        task=Task(episode_steps=100),
+        physics=Physics("mujoco"),
+    )
+
+
+@pytest.fixture(scope="session")
+def quick_compilation(tmp_path_factory):
+    """Variables under which a process spends less time compiling than tiny runs otherwise do."""
+    return {
+        "XLA_FLAGS": "--xla_backend_optimization_level=0",
+        "JAX_COMPILATION_CACHE_DIR": str(tmp_path_factory.mktemp("compiled")),
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
