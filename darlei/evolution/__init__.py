@@ -1,0 +1,6 @@
+"""Section 2.3 as pure functions: state and a random generator in, a record of what happened out."""
+
+from darlei.evolution.population import Birth, Individual, champion
+from darlei.evolution.tournament import breed, found
+
+__all__ = ["Birth", "Individual", "breed", "champion", "found"]

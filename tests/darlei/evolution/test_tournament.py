@@ -1,0 +1,57 @@
+import collections
+
+import numpy as np
+import pytest
+
+from darlei.evolution import Birth, Individual, breed, champion
+from darlei.evolution.lineage import ancestry, children_of
+from darlei.evolution.tournament import young_enough
+from darlei.settings import Tournament
+
+
+@pytest.fixture
+def population(pogo):
+    """Ids count down from 100, so that an id cannot pass for a place."""
+    return lambda *fitness: [Individual(Birth(100 - i, pogo), f) for i, f in enumerate(fitness)]
+
+
+@pytest.mark.parametrize(
+    ("finished", "oldest"), [(100, 0), (149, 0), (150, 50), (199, 50), (200, 100), (599, 450)]
+)
+def test_ageing_retires_a_generation_at_a_time(finished, oldest):
+    assert young_enough(finished, Tournament()) == range(oldest, finished)
+
+
+def test_no_tournament_is_held_before_the_founders_finish():
+    with pytest.raises(ValueError, match="every founder"):
+        young_enough(99, Tournament())
+
+
+@pytest.mark.parametrize(
+    ("fitness", "winner"), [((1.0, 7.0, 3.0, 2.0), 99), ((None, None, -1e9, None), 98)]
+)
+def test_the_fittest_wins_and_a_failure_loses_to_anyone(population, pogo, fitness, winner):
+    child = breed(population(*fitness), 7, Tournament(4, 2, 1), np.random.default_rng(0))
+    assert (child.id, child.parent, child.generation, child.pool_size) == (7, winner, 1, 4)
+    assert sorted(child.contestants) == [97, 98, 99, 100]
+    assert child.genotype != pogo
+
+
+def test_contestants_are_different_young_and_uniformly_drawn(population):
+    everyone, rng = population(*range(9)), np.random.default_rng(0)
+    children = [breed(everyone, 9, Tournament(6, 2, 5), rng) for _ in range(350)]
+    assert all(len(set(child.contestants)) == 4 and child.generation == 2 for child in children)
+    draws = collections.Counter(id for child in children for id in child.contestants)
+    assert draws.keys() == {100 - place for place in range(2, 9)}
+    assert 170 < min(draws.values()) <= max(draws.values()) < 230
+
+
+def test_the_champion_is_the_fittest_ever(population):
+    assert champion(population(-3.0, None, -1.0, -1.0)).birth.id == 98
+    assert champion(population(None, None)) is None
+
+
+def test_lineage():
+    parents = {0: None, 1: None, 2: 0, 4: 2, 3: 0}
+    assert ancestry(4, parents) == [0, 2, 4]
+    assert children_of(parents) == {None: [0, 1], 0: [2, 3], 1: [], 2: [4], 3: [], 4: []}
