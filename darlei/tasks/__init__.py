@@ -1,0 +1,1 @@
+"""What a creature senses and is paid for, written once for all back ends."""
