@@ -1,0 +1,28 @@
+"""Gin text to an `Experiment`, and back. A class's name is its selector."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from darlei.settings import Experiment
+from lerl.experiment.gin_files import read_gin
+from lerl.experiment.gin_table import GinTable, format_gin, gin_names, gin_values
+
+
+def from_gin(files: Sequence[str | Path] = (), bindings: Sequence[str] = ()) -> Experiment:
+    """Reads `files`, then `bindings`. The later one wins."""
+    table = GinTable(read_gin(files, bindings))
+    groups: dict[str, Any] = {
+        field: table.fill(kind, gin_names(kind, kind.__name__))
+        for field, kind in Experiment.groups().items()
+    }
+    table.refuse_unused()
+    return Experiment(**groups)
+
+
+def to_gin(experiment: Experiment) -> str:
+    """Every value in force."""
+    values: dict[str, Any] = {}
+    for field, kind in Experiment.groups().items():
+        values |= gin_values(getattr(experiment, field), gin_names(kind, kind.__name__))
+    return format_gin(values)

@@ -1,0 +1,1 @@
+"""PPO, and the lifetime in which one body learns with it."""

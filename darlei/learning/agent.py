@@ -1,0 +1,90 @@
+"""The policy and its critic: one MLP, with the statistics that scale its inputs and its value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import serialization, traverse_util
+
+from darlei.learning import brax_parts
+from darlei.morphology.genotype import MAX_JOINTS
+from darlei.settings import PPO
+
+OBSERVATION_CLIP = 5.0
+
+
+class Gaussian(NamedTuple):
+    """Independent normal actions. Each method sums over the joints that `has_joint` marks."""
+
+    mean: jax.Array
+    log_std: jax.Array
+
+    def log_probability(self, action: jax.Array, has_joint: jax.Array) -> jax.Array:
+        each = jax.scipy.stats.norm.logpdf(action, self.mean, jnp.exp(self.log_std))
+        return jnp.sum(each * has_joint, axis=-1)
+
+    def entropy(self, has_joint: jax.Array) -> jax.Array:
+        return jnp.sum((self.log_std + 0.5 * jnp.log(2 * jnp.pi * jnp.e)) * has_joint, axis=-1)
+
+    def kl_to(self, other: Gaussian, has_joint: jax.Array) -> jax.Array:
+        spread = jnp.exp(2 * self.log_std) + (self.mean - other.mean) ** 2
+        each = other.log_std - self.log_std + spread / (2 * jnp.exp(2 * other.log_std)) - 0.5
+        return jnp.sum(each * has_joint, axis=-1)
+
+
+class ActorCritic(nn.Module):
+    """From a normalised observation to the policy and the normalised value."""
+
+    settings: PPO
+
+    @nn.compact
+    def __call__(self, features: jax.Array) -> tuple[Gaussian, jax.Array]:
+        # PyTorch's default, under which the paper's settings were tuned.
+        weights = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
+        for index, size in enumerate(self.settings.hidden_sizes):
+            features = nn.elu(nn.Dense(size, kernel_init=weights, name=f"hidden{index}")(features))
+        mean = nn.Dense(MAX_JOINTS, kernel_init=weights, name="mean")(features)
+        value = nn.Dense(1, kernel_init=weights, name="value")(features)
+        initial = nn.initializers.constant(self.settings.initial_log_std)
+        return Gaussian(mean, self.param("log_std", initial, (MAX_JOINTS,))), value[..., 0]
+
+
+class Agent(NamedTuple):
+    """All that a body has learned."""
+
+    params: Any
+    observations: brax_parts.Statistics
+    values: brax_parts.Statistics
+
+    @classmethod
+    def create(cls, key: jax.Array, observation_size: int, settings: PPO) -> Agent:
+        return cls(
+            params=ActorCritic(settings).init(key, jnp.zeros(observation_size)),
+            observations=brax_parts.initial_statistics((observation_size,)),
+            values=brax_parts.initial_statistics(()),
+        )
+
+    def features(self, observation: jax.Array) -> jax.Array:
+        return brax_parts.normalize(observation, self.observations, OBSERVATION_CLIP)
+
+    def judge(self, observation: jax.Array, settings: PPO) -> tuple[Gaussian, jax.Array]:
+        """The policy at `observation`, and its value in units of scaled reward."""
+        output: Any = ActorCritic(settings).apply(self.params, self.features(observation))
+        policy, value = output
+        return policy, brax_parts.denormalize(value, self.values)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Plain arrays by path, such as `params/params/mean/kernel`, for `numpy.savez`."""
+        flat = traverse_util.flatten_dict(serialization.to_state_dict(self), sep="/")
+        return {path: np.asarray(array) for path, array in flat.items()}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: PPO) -> Agent:
+        blank = cls.create(jax.random.key(0), arrays["observations/mean"].size, settings)
+        on_device = {path: jnp.asarray(array) for path, array in arrays.items()}
+        return serialization.from_state_dict(blank, traverse_util.unflatten_dict(on_device, "/"))

@@ -1,0 +1,67 @@
+"""What a worker is given, and what it gives back. Neither needs JAX."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from darlei.morphology import Genotype
+from darlei.settings import Upbringing
+
+OK = "ok"
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """All that one lifetime depends on, so running it again gives the same result."""
+
+    id: int
+    seed: int
+    genotype: Genotype
+    settings: Upbringing
+
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON."""
+        return dataclasses.asdict(self)
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> Job:
+        genotype = Genotype.from_dict(data["genotype"])
+        return cls(data["id"], data["seed"], genotype, Upbringing.from_dict(data["settings"]))
+
+
+@dataclasses.dataclass(frozen=True)
+class Measures:
+    """How well a body did in the end. All are None if its lifetime failed.
+
+    `last_steps_reward` is over the end of learning, and the others over the fitness episodes.
+    """
+
+    fitness: float | None = None
+    episode_return: float | None = None
+    mean_step_reward: float | None = None
+    last_steps_reward: float | None = None
+    speed: float | None = None
+    episode_length: float | None = None
+    collisions: float | None = None
+    fitness_blow_ups: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    """`status` is `ok`, or why the lifetime failed. `blow_ups` are those met while learning.
+
+    `curve` has a row for each update. `reward_terms` are sums per fitness episode.
+    """
+
+    status: str
+    seconds: float
+    steps: int = 0
+    blow_ups: int = 0
+    measures: Measures = dataclasses.field(default_factory=Measures)
+    reward_terms: dict[str, float] = dataclasses.field(default_factory=dict)
+    curve: list[dict[str, float]] = dataclasses.field(default_factory=list)
+    policy: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)

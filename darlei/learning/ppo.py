@@ -1,0 +1,166 @@
+"""PPO (Schulman et al., 2017) as Isaac Gym's trainer, rl_games, does it for the paper."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+
+from darlei.learning import brax_parts
+from darlei.learning.agent import ActorCritic, Agent, Gaussian
+from darlei.learning.rollout import Trajectory
+from darlei.settings import PPO
+
+ACTION_BOUND = 1.1
+
+Metrics = dict[str, jax.Array]
+
+
+class Learner(NamedTuple):
+    agent: Agent
+    optimizer_state: optax.OptState
+
+
+class Samples(NamedTuple):
+    """Steps along one axis. `mean` and `value` are as they were when the step was taken.
+
+    `features`, `value`, `target` and `advantage` are normalised.
+    """
+
+    features: jax.Array
+    action: jax.Array
+    log_probability: jax.Array
+    mean: jax.Array
+    value: jax.Array
+    target: jax.Array
+    advantage: jax.Array
+
+
+@functools.partial(jax.jit, static_argnames=("observation_size", "settings"))
+def init(key: jax.Array, observation_size: int, settings: PPO) -> Learner:
+    agent = Agent.create(key, observation_size, settings)
+    return Learner(agent, _optimizer(settings).init(agent.params))
+
+
+def prepare(
+    agent: Agent,
+    trajectory: Trajectory,
+    last_observation: jax.Array,
+    has_joint: jax.Array,
+    settings: PPO,
+) -> tuple[Samples, brax_parts.Statistics]:
+    """The samples to learn from, and the statistics of values with their returns counted in."""
+    outcome = trajectory.outcome
+    policy, values = agent.judge(trajectory.observation, settings)
+    _, last_value = agent.judge(last_observation, settings)
+    # The clock is not observed, so a time-out is worth what the state before it promised.
+    rewards = (
+        settings.reward_scale * outcome.reward + settings.discount * values * outcome.timed_out
+    )
+    returns = brax_parts.lambda_returns(
+        rewards, values, last_value, outcome.ended, settings.discount, settings.gae_lambda
+    )
+    advantages = returns - values
+    statistics = brax_parts.update_statistics(agent.values, returns)
+    samples = Samples(
+        features=agent.features(trajectory.observation),
+        action=trajectory.action,
+        log_probability=policy.log_probability(trajectory.action, has_joint),
+        mean=policy.mean,
+        value=brax_parts.normalize(values, statistics),
+        target=brax_parts.normalize(returns, statistics),
+        advantage=(advantages - advantages.mean()) / (advantages.std() + 1e-8),
+    )
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, values.ndim), samples), statistics
+
+
+def loss(
+    policy: Gaussian, value: jax.Array, samples: Samples, has_joint: jax.Array, settings: PPO
+) -> tuple[jax.Array, Metrics]:
+    """The loss of the network's outputs on `samples`, and its terms before their coefficients."""
+    clip = settings.clip
+    ratio = jnp.exp(policy.log_probability(samples.action, has_joint) - samples.log_probability)
+    clipped_ratio = jnp.clip(ratio, 1 - clip, 1 + clip)
+    surrogate = jnp.minimum(ratio * samples.advantage, clipped_ratio * samples.advantage)
+    clipped_value = samples.value + jnp.clip(value - samples.value, -clip, clip)
+    error = jnp.maximum((value - samples.target) ** 2, (clipped_value - samples.target) ** 2)
+    excess = jax.nn.relu(jnp.abs(policy.mean) - ACTION_BOUND) * has_joint
+    terms = {
+        "policy_loss": -surrogate.mean(),
+        "value_loss": 0.5 * error.mean(),  # rl_games halves it before applying the coefficient.
+        "bound_loss": jnp.sum(excess**2, axis=-1).mean(),
+        "entropy": policy.entropy(has_joint),
+    }
+    total = (
+        terms["policy_loss"]
+        + settings.value_coefficient * terms["value_loss"]
+        + settings.bound_coefficient * terms["bound_loss"]
+        - settings.entropy_coefficient * terms["entropy"]
+    )
+    return total, terms
+
+
+def minibatches(key: jax.Array, batch_size: int, settings: PPO) -> jax.Array:
+    """Shuffled indices, shaped (epoch, minibatch, sample). A small batch is one minibatch."""
+    count = max(batch_size // settings.minibatch_size, 1)
+    in_order = jnp.broadcast_to(jnp.arange(batch_size), (settings.epochs, batch_size))
+    shuffled = jax.random.permutation(key, in_order, axis=1, independent=True)
+    return shuffled[:, : batch_size - batch_size % count].reshape(settings.epochs, count, -1)
+
+
+def update(
+    learner: Learner,
+    trajectory: Trajectory,
+    last_observation: jax.Array,
+    has_joint: jax.Array,
+    key: jax.Array,
+    settings: PPO,
+) -> tuple[Learner, Metrics]:
+    """Learns from a trajectory that `learner` itself played."""
+    agent = learner.agent
+    samples, value_statistics = prepare(agent, trajectory, last_observation, has_joint, settings)
+    log_std_before = agent.params["params"]["log_std"]
+
+    def objective(params: Any, batch: Samples) -> tuple[jax.Array, Metrics]:
+        output: Any = ActorCritic(settings).apply(params, batch.features)
+        policy, value = output
+        total, terms = loss(policy, value, batch, has_joint, settings)
+        kl = Gaussian(batch.mean, log_std_before).kl_to(policy, has_joint).mean()
+        return total, terms | {"kl": kl}
+
+    def descend(state: Any, indices: jax.Array) -> tuple[Any, Metrics]:
+        params, optimizer_state = state
+        batch = jax.tree.map(lambda x: x[indices], samples)
+        gradient, metrics = jax.grad(objective, has_aux=True)(params, batch)
+        change, optimizer_state = _optimizer(settings).update(gradient, optimizer_state)
+        return (optax.apply_updates(params, change), optimizer_state), metrics
+
+    def epoch(state: Any, indices: jax.Array) -> tuple[Any, Metrics]:
+        (params, optimizer_state), metrics = jax.lax.scan(descend, state, indices)
+        if settings.target_kl is not None:
+            kl = metrics["kl"].mean()
+            optimizer_state = brax_parts.adapt_learning_rate(
+                optimizer_state, kl, settings.target_kl
+            )
+        return (params, optimizer_state), metrics
+
+    (params, optimizer_state), metrics = jax.lax.scan(
+        epoch,
+        (agent.params, learner.optimizer_state),
+        minibatches(key, len(samples.action), settings),
+    )
+    # Only now, so that the update scales observations just as the rollout did.
+    observations = brax_parts.update_statistics(agent.observations, trajectory.observation)
+    learned = Learner(Agent(params, observations, value_statistics), optimizer_state)
+    step_size = optimizer_state[-1].hyperparams["learning_rate"]
+    return learned, jax.tree.map(jnp.mean, metrics) | {"learning_rate": step_size}
+
+
+def _optimizer(settings: PPO) -> optax.GradientTransformation:
+    return optax.chain(
+        optax.clip_by_global_norm(settings.max_gradient_norm),
+        optax.inject_hyperparams(optax.adam)(learning_rate=settings.learning_rate),
+    )

@@ -1,0 +1,137 @@
+import dataclasses
+import json
+
+import jax
+import numpy as np
+import pytest
+
+from darlei.learning import fitness, lifetime
+from darlei.learning.agent import Agent
+from darlei.learning.job import Job
+from darlei.learning.rollout import rollout, start_episodes
+from darlei.physics import mujoco_backend
+from darlei.settings import Lifetime
+from darlei.tasks.environment import open_environment
+
+
+def with_lifetime(settings, **changes):
+    return dataclasses.replace(settings, lifetime=dataclasses.replace(settings.lifetime, **changes))
+
+
+@pytest.fixture(scope="module")
+def job(quadruped, small):
+    return Job(0, 0, quadruped, with_lifetime(small, num_steps=200_000))
+
+
+@pytest.fixture(scope="module")
+def trained(job):
+    return lifetime.live(job)
+
+
+def test_a_body_learns_to_move_toward_the_target(job, trained, small):
+    untrained = lifetime.live(dataclasses.replace(job, settings=with_lifetime(small, num_steps=1)))
+    assert trained.measures.speed > max(untrained.measures.speed, 0) + 0.15
+    assert trained.measures.fitness > 1.5 * untrained.measures.fitness > 0
+    assert (trained.status, trained.steps, trained.blow_ups) == ("ok", 391 * 512, 0)
+
+
+def test_all_eight_reward_terms_are_logged_and_add_up(trained):
+    names = {"progress", "alive", "upright", "heading", "action", "effort", "joint_limit", "death"}
+    assert trained.reward_terms.keys() == names | {"forfeit"}
+    assert sum(trained.reward_terms.values()) == pytest.approx(trained.measures.episode_return)
+    for row in trained.curve:
+        assert sum(row[f"reward/{n}"] for n in names) == pytest.approx(row["step_reward"], abs=1e-4)
+
+
+def test_the_saved_policy_earns_the_same_fitness_again(job, trained):
+    settings, key = job.settings, lifetime.lifetime_keys(job)[1]
+    agent = Agent.from_arrays(trained.policy, settings.ppo)
+    with open_environment(job.genotype, settings.task, settings.physics) as environment:
+        played = fitness.play_episodes(agent, environment, key, 4, settings)
+    assert played.total_reward.mean() == trained.measures.fitness
+
+
+def test_a_job_goes_through_json_and_gives_the_same_result(pogo, small):
+    job = Job(3, 7, pogo, small)
+    copy = Job.from_dict(json.loads(json.dumps(job.to_dict())))
+    assert copy == job
+    assert lifetime.live(copy, threads=2).measures == lifetime.live(job).measures
+    assert lifetime.live(dataclasses.replace(job, seed=8)).measures != lifetime.live(job).measures
+
+
+def test_a_new_body_compiles_nothing(trained, pogo, small, caplog):
+    with jax.log_compiles():
+        lifetime.live(Job(1, 1, pogo, small))
+    assert [line for line in caplog.messages if "Compiling" in line] == []
+
+
+def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(pogo, small):
+    key = jax.random.key(0)
+    with open_environment(pogo, small.task, small.physics) as environment:
+        agent = lifetime.init(environment, key, small).learner.agent
+        played = fitness.play_episodes(agent, environment, key, 40, small)
+        key, start_key = jax.random.split(jax.random.fold_in(key, 0))
+        episodes, first = start_episodes(environment, start_key, 32), {}
+        while len(first) < 32:
+            episodes, steps, key = rollout(
+                agent, environment, episodes, key, False, np.ones(32, bool), small.ppo, 16
+            )
+            outcome = jax.device_get(steps.outcome)
+            for at in map(tuple, np.argwhere(outcome.ended)):
+                first.setdefault(at[1], (outcome.total_reward[at], outcome.length[at]))
+    returns, lengths = np.transpose([first[world] for world in range(32)])
+    assert len(set(lengths)) > 3
+    np.testing.assert_allclose(played.total_reward[:32], returns, atol=1e-3)
+    np.testing.assert_array_equal(played.length[:32], lengths)
+    assert len(set(played.total_reward)) == 40
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"), [("episode_return", 60), ("step_reward", 0.8), ("last_steps", 2.5)]
+)
+def test_the_three_measures_of_fitness(name, expected):
+    played = fitness.Played(
+        total_reward=np.array([122.0, -2.0]),
+        terms={},
+        length=np.array([120, 30]),
+        advance=np.array([3.0, 9.0]),
+        blew_up=np.array([False, True]),
+    )
+    settings = Lifetime(num_envs=50_000, fitness=name)
+    measures = fitness.measure(played, np.array([9.0, 2.0, 3.0]), settings)
+    assert measures.fitness == expected
+    assert (measures.speed, measures.episode_length, measures.fitness_blow_ups) == (0.75, 75, 1)
+
+
+def test_a_simulator_that_hurls_bodies_at_the_target_earns_them_no_fitness(
+    quadruped, small, monkeypatch
+):
+    real_step = mujoco_backend._Engine.step
+
+    def step_with_a_growing_fault(engine, out, qpos, qvel, *others):
+        qvel = qvel.copy()
+        qvel[..., 0] = 1 + 2 * qvel[..., 0]
+        real_step(engine, out, qpos, qvel, *others)
+
+    monkeypatch.setattr(mujoco_backend._Engine, "step", step_with_a_growing_fault)
+    # Five plausible steps and a blow-up, sixteen times over, so learning ends with an episode.
+    result = lifetime.live(Job(0, 0, quadruped, with_lifetime(small, num_steps=32 * 6 * 16)))
+    measures = result.measures
+    assert result.reward_terms["progress"] > 50
+    assert measures.episode_return == pytest.approx(-2, abs=1e-4)
+    assert max(measures.mean_step_reward, measures.last_steps_reward) < 0
+    assert (measures.speed, measures.fitness_blow_ups, result.blow_ups) == (0, 4, 32 * 16)
+
+
+def test_a_lifetime_whose_weights_diverge_fails_at_once(pogo, small, monkeypatch):
+    real_init = lifetime.ppo.init
+
+    def init_with_nan(*arguments):
+        learner = real_init(*arguments)
+        params = jax.tree.map(lambda weights: weights * np.nan, learner.agent.params)
+        return learner._replace(agent=learner.agent._replace(params=params))
+
+    monkeypatch.setattr(lifetime.ppo, "init", init_with_nan)
+    result = lifetime.live(Job(0, 0, pogo, small))
+    assert result.status.startswith("diverged")
+    assert (result.measures.fitness, result.policy, result.steps) == (None, {}, 512)

@@ -1,0 +1,185 @@
+"""One group of tests for each row of the table of the paper's PPO in docs/darlei.md."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from scipy import stats
+
+from darlei.config import from_gin
+from darlei.learning import brax_parts, ppo
+from darlei.learning.agent import Gaussian
+from darlei.learning.rollout import Trajectory
+from darlei.settings import Experiment
+from darlei.tasks.environment import Outcome
+
+PAPER = from_gin(["gin_configs/darlei/paper.gin"])
+TWO_JOINTS = np.arange(20) < 2
+STEPS, WORLDS, SENSES = 6, 4, 5
+
+
+@pytest.fixture(scope="module")
+def learner():
+    return ppo.init(jax.random.key(0), SENSES, PAPER.ppo)
+
+
+@pytest.fixture(scope="module")
+def trajectory():
+    rng, shape = np.random.default_rng(0), (STEPS, WORLDS, 1)
+    died, timed_out = np.zeros(shape, bool), np.zeros(shape, bool)
+    died[2, 0] = timed_out[3, 1] = timed_out[-1, 2] = True
+    outcome = Outcome(*[None] * len(Outcome._fields))._replace(
+        reward=rng.normal(1, 20, shape), died=died, timed_out=timed_out
+    )
+    return Trajectory(rng.normal(3, 2, (*shape, SENSES)), rng.normal(size=(*shape, 20)), outcome)
+
+
+@pytest.fixture(scope="module")
+def updated(learner, trajectory):
+    return update(learner, trajectory)
+
+
+@jax.jit
+def update(learner, trajectory):
+    last = trajectory.observation[0]
+    return ppo.update(learner, trajectory, last, TWO_JOINTS, jax.random.key(1), PAPER.ppo)
+
+
+def loss(ratio=1.0, advantage=0.0, value=0.0, target=0.0, mean=0.0, settings=PAPER.ppo):
+    """The loss of one sample whose value was 0 when it was taken."""
+    policy, action = Gaussian(jnp.full((1, 20), mean), jnp.zeros(20)), jnp.zeros((1, 20))
+    before = policy.log_probability(action, TWO_JOINTS) - np.log(ratio)
+    samples = ppo.Samples(None, action, before, None, 0.0, target, advantage)
+    return float(ppo.loss(policy, jnp.array([value]), samples, TWO_JOINTS, settings)[0])
+
+
+def test_the_defaults_are_the_papers():
+    assert Experiment() == PAPER
+
+
+def test_budget():
+    lifetime = PAPER.lifetime
+    assert (lifetime.num_steps, lifetime.num_envs, lifetime.horizon) == (30_000_000, 8192, 16)
+    assert (lifetime.num_updates, lifetime.steps_taken) == (229, 229 * 131_072)
+
+
+def test_network_is_one_elu_mlp_with_a_log_std_of_its_own(learner):
+    params = jax.device_get(learner.agent.params["params"])
+    observation = features = np.random.default_rng(0).normal(size=(3, SENSES))
+    for index, width in enumerate((256, 128, 64)):
+        layer = params[f"hidden{index}"]
+        features = features @ layer["kernel"] + layer["bias"]
+        features = np.where(features > 0, features, np.expm1(features))
+        assert features.shape == (3, width)
+    policy, value = learner.agent.judge(observation, PAPER.ppo)
+    np.testing.assert_allclose(policy.mean, features @ params["mean"]["kernel"], atol=1e-6)
+    np.testing.assert_allclose(value[:, None], features @ params["value"]["kernel"], atol=1e-6)
+    assert policy.log_std.tolist() == [0] * 20
+
+
+def test_network_learns_the_log_std_and_means_of_real_joints_only(learner, updated):
+    before, after = learner.agent.params["params"], updated[0].agent.params["params"]
+    assert (after["log_std"] != 0).tolist() == TWO_JOINTS.tolist()
+    changed = (after["mean"]["kernel"] != before["mean"]["kernel"]).any(axis=0)
+    assert changed.tolist() == TWO_JOINTS.tolist()
+
+
+def test_network_distribution_matches_scipy():
+    policy = Gaussian(jnp.full(20, 0.5), jnp.full(20, np.log(2)))
+    reference = stats.norm(0.5, 2)
+    assert policy.log_probability(jnp.ones(20), TWO_JOINTS) == pytest.approx(
+        2 * reference.logpdf(1)
+    )
+    assert policy.entropy(TWO_JOINTS) == pytest.approx(2 * reference.entropy())
+    kl = -reference.entropy() - reference.expect(stats.norm.logpdf)
+    assert policy.kl_to(Gaussian(jnp.zeros(20), jnp.zeros(20)), TWO_JOINTS) == pytest.approx(2 * kl)
+
+
+def test_update_makes_four_epochs_of_four_minibatches():
+    indices = np.asarray(ppo.minibatches(jax.random.key(0), PAPER.lifetime.batch_size, PAPER.ppo))
+    assert indices.shape == (4, 4, 32_768)
+    assert (np.sort(indices.reshape(4, -1)) == np.arange(131_072)).all()
+    assert len({tuple(epoch[0, :5]) for epoch in indices}) == 4
+
+
+def test_update_takes_a_small_batch_whole(updated):
+    assert updated[0].optimizer_state[-1].count == 4
+
+
+@pytest.mark.parametrize(
+    ("ratio", "advantage", "expected"),
+    [(1.1, 1, -1.1), (1.5, 1, -1.2), (0.5, 1, -0.5), (0.5, -1, 0.8), (1.5, -1, 1.5)],
+)
+def test_update_clips_the_ratio(ratio, advantage, expected):
+    assert loss(ratio, advantage) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize(("value", "error"), [(0.1, 0.9), (0.9, 0.8), (-0.5, 1.5)])
+def test_update_clips_the_value_and_weighs_its_halved_square_by_two(value, error):
+    assert loss(value=value, target=1.0) == pytest.approx(2 * error**2 / 2, abs=1e-6)
+
+
+def test_update_has_no_entropy_bonus_unless_asked():
+    assert loss() == 0
+    with_bonus = dataclasses.replace(PAPER.ppo, entropy_coefficient=0.5)
+    assert loss(settings=with_bonus) == pytest.approx(-stats.norm.entropy())
+
+
+@pytest.mark.parametrize(("mean", "excess"), [(1.1, 0), (3.1, 2), (-2.1, 1)])
+def test_update_penalises_means_beyond_the_bound(mean, excess):
+    assert loss(mean=mean) == pytest.approx(1e-4 * 2 * excess**2, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("kl", "expected"), [(0.0039, 4.5e-4), (0.0041, 3e-4), (0.0159, 3e-4), (0.0161, 2e-4)]
+)
+def test_step_size_follows_the_kl(learner, kl, expected):
+    adapted = brax_parts.adapt_learning_rate(learner.optimizer_state, kl, PAPER.ppo.target_kl)
+    assert adapted[-1].hyperparams["learning_rate"] == pytest.approx(expected)
+    assert learner.optimizer_state[-1].hyperparams["learning_rate"] == pytest.approx(3e-4)
+
+
+def test_step_size_adapts_after_each_epoch(learner, trajectory):
+    blind = trajectory._replace(
+        observation=0 * trajectory.observation
+    )  # So the policy barely moves.
+    _, metrics = update(learner, blind)
+    assert metrics["kl"] < 0.001
+    # The first epoch's one minibatch meets the policy unchanged, which says nothing of the step.
+    assert 3e-4 * 1.5**3 * 0.99 < metrics["learning_rate"] < 3e-4 * 1.5**4 * 1.01
+
+
+def test_returns_match_a_slow_gae_and_are_normalised(learner, trajectory):
+    # A value scale other than the initial one, so that forgetting to undo it would show.
+    agent = learner.agent._replace(values=learner.agent.values.replace(mean=0.5, std=3.0))
+    last, outcome = trajectory.observation[0], trajectory.outcome
+    observations = np.concatenate([trajectory.observation, last[None]])
+    values = 0.5 + 3 * np.asarray(learner.agent.judge(observations, PAPER.ppo)[1])
+    advantages = np.zeros((STEPS + 1, WORLDS, 1))
+    for at in reversed(list(np.ndindex(STEPS, WORLDS, 1))):
+        following = (at[0] + 1, *at[1:])
+        if outcome.died[at]:
+            future = 0
+        elif outcome.timed_out[at]:
+            future = values[at]
+        else:
+            future = values[following] + 0.95 * advantages[following]
+        advantages[at] = 0.01 * outcome.reward[at] + 0.99 * future - values[at]
+    advantages, values = advantages[:-1].ravel(), values[:-1].ravel()
+    returns = advantages + values
+
+    prepare = jax.jit(ppo.prepare, static_argnames="settings")
+    samples, statistics = prepare(agent, trajectory, last, TWO_JOINTS, PAPER.ppo)
+    assert statistics.mean == pytest.approx(returns.mean(), abs=1e-5)
+    np.testing.assert_allclose(samples.advantage, stats.zscore(advantages), atol=1e-4)
+    np.testing.assert_allclose(samples.target, stats.zscore(returns), atol=1e-3)
+    np.testing.assert_allclose(samples.value, (values - returns.mean()) / returns.std(), atol=1e-3)
+
+
+def test_returns_see_observations_normalised_by_all_earlier_ones(updated, trajectory):
+    features = updated[0].agent.features(trajectory.observation).reshape(-1, SENSES)
+    expected = stats.zscore(trajectory.observation.reshape(-1, SENSES))
+    np.testing.assert_allclose(features, expected, atol=1e-4)
+    assert updated[0].agent.features(np.full(SENSES, 1e6)).tolist() == [5] * SENSES
