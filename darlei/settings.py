@@ -17,6 +17,9 @@ from lerl.experiment.settings import (
 
 BackendName = Literal["auto", "mujoco", "mjx"]
 
+# 128 times the paper's. A step takes more than a kilobyte while it is learned from.
+MAX_BATCH_SIZE = 2**24
+
 
 @dataclasses.dataclass(frozen=True)
 class Tournament(Settings):
@@ -53,6 +56,12 @@ class Lifetime(Settings):
     def check(self) -> None:
         if self.batch_size < 2:
             self.refuse("horizon", "must be above 1 with one environment, to compare advantages.")
+        if self.batch_size > MAX_BATCH_SIZE:
+            self.refuse(
+                "num_envs",
+                f"× Lifetime.horizon is {self.batch_size:,}, and a batch may have at most "
+                f"{MAX_BATCH_SIZE:,} steps. Lower one of them.",
+            )
 
     @property
     def batch_size(self) -> int:

@@ -126,9 +126,8 @@ def _learn(
     )
     outcome = trajectory.outcome
     step_rewards = jnp.mean(outcome.reward - outcome.forfeit, axis=(1, 2))
-    return LifetimeState(learner, state.episodes, key), Lesson(
-        _summarise(outcome) | metrics, step_rewards
-    )
+    lesson = Lesson(_summarise(outcome) | metrics, step_rewards)
+    return LifetimeState(learner, state.episodes, key), lesson
 
 
 def _summarise(outcome: Outcome) -> ppo.Metrics:

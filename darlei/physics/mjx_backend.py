@@ -51,7 +51,9 @@ class MjxBackend(NamedTuple):
                 data = self.blank.replace(
                     qpos=now.qpos, qvel=now.qvel, qacc_warmstart=now.qacc, ctrl=ctrl
                 )
-                data = mjx.step(model, data)
+                # GPUs and TPUs otherwise multiply with 11 bits or fewer, too few for the solver.
+                with jax.default_matmul_precision("highest"):
+                    data = mjx.step(model, data)
                 return Creatures(data.qpos, data.qvel, data.qacc_warmstart, data.sensordata)
 
             start = Creatures(qpos, qvel, qacc, jnp.zeros(model.nsensordata))

@@ -1,0 +1,1 @@
+"""Figures and the report. They read a run directory, also while it is being written."""

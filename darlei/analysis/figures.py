@@ -1,0 +1,154 @@
+"""The report's figures. Each takes a history with a champion, and gives its numbers too."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from darlei.analysis import portraits
+from darlei.analysis.history import History, Life
+from darlei.evolution.lineage import Parents, ancestry, children_of
+from lerl.experiment.figures import colour
+
+_WIDTH = 10
+_MOST_LABELS = 60
+_CURVE_POINTS = 12
+_BLUE, _RED = colour(0), colour(3)
+
+
+class Drawn(NamedTuple):
+    figure: Figure
+    numbers: list[dict[str, Any]]
+
+
+def fitness_by_generation(history: History) -> Drawn:
+    numbers = [_columns(life, "id", "generation", "fitness") for life in history.lives.values()]
+    generation = np.array([life.generation for life in history.ranked])
+    fitness = np.array([life.fitness for life in history.ranked])
+    generations = np.unique(generation)
+    figure = Figure(figsize=(_WIDTH, 4))
+    axes = figure.subplots()
+    # Multiples of the golden ratio spread the dots evenly, and the same way every time.
+    spread = 0.4 * (np.array([life.id for life in history.ranked]) * 0.618 % 1 - 0.5)
+    size = 28 if len(fitness) <= _MOST_LABELS else 10
+    axes.scatter(generation + spread, fitness, size, "#8a94a3", lw=0, alpha=0.7, label="One body")
+    for label, summarise, shade in (("Best", np.max, _RED), ("Median", np.median, _BLUE)):
+        values = [summarise(fitness[generation == each]) for each in generations]
+        axes.plot(generations, values, "D-", color=shade, markersize=4, label=label)
+    axes.set(xlabel="Generation", ylabel="Fitness", xlim=(-0.5, generations[-1] + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    figure.legend(loc="outside upper center", ncols=3)
+    return Drawn(figure, numbers)
+
+
+def tree_layout(parents: Parents) -> dict[int, tuple[float, int]]:
+    """Each individual's (column, depth). Leaves take a column each, and a parent is centred."""
+    children = children_of(parents)
+    depth_first, stack = [], [(id, 0) for id in reversed(children[None])]
+    while stack:
+        id, depth = stack.pop()
+        depth_first.append((id, depth))
+        stack += [(child, depth + 1) for child in reversed(children[id])]
+    leaves = [id for id, _ in depth_first if not children[id]]
+    column = {id: float(index) for index, id in enumerate(leaves)}
+    for id, _ in reversed(depth_first):
+        if children[id]:
+            column[id] = (column[children[id][0]] + column[children[id][-1]]) / 2
+    return {id: (column[id], depth) for id, depth in depth_first}
+
+
+def family_tree(history: History) -> Drawn:
+    place = tree_layout(history.parents)
+    deepest = max(depth for _, depth in place.values())
+    is_small = len(place) <= _MOST_LABELS
+    figure = Figure(figsize=(_WIDTH, min(2.2 + 0.6 * deepest, 7)))
+    axes = figure.subplots()
+
+    def elbows(ids: list[int]) -> list[list[tuple[float, float]]]:
+        pairs = [(place[p], place[id]) for id in ids if (p := history.parents[id]) is not None]
+        return [
+            [(x0, y0), (x0, y0 + 0.5), (x1, y0 + 0.5), (x1, y1)] for (x0, y0), (x1, y1) in pairs
+        ]
+
+    champion_line = ancestry(history.ranked[0].id, history.parents)
+    width = 1.2 if is_small else 0.5
+    axes.add_collection(LineCollection(elbows(list(place)), color="#aab2bd", lw=width, zorder=1))
+    axes.add_collection(LineCollection(elbows(champion_line), color=_RED, lw=2, zorder=1))
+    size = 130 if is_small else 14
+    columns, depths = np.transpose([place[life.id] for life in history.ranked[::-1]])
+    dots = axes.scatter(
+        columns, depths, size, [life.fitness for life in history.ranked[::-1]], lw=0
+    )
+    axes.scatter(*place[champion_line[-1]], size + 160, facecolor="none", edgecolor=_RED, lw=2)
+    for id, life in history.lives.items():
+        if life.fitness is None:
+            axes.scatter(*place[id], size / 2, "black", marker="x")
+        if is_small or id in champion_line:
+            axes.annotate(str(id), place[id], (7, 7), textcoords="offset points", fontsize=9)
+    axes.set(xticks=[], ylabel="Mutations since the founder", ylim=(deepest + 0.5, -0.5))
+    axes.yaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    axes.spines["bottom"].set_visible(False)
+    axes.grid(False)
+    figure.colorbar(dots, label="Fitness", pad=0.02)
+    numbers = [
+        _columns(life, "id", "parent", "mutation", "fitness") | {"mutations": place[id][1]}
+        for id, life in history.lives.items()
+    ]
+    return Drawn(figure, numbers)
+
+
+def best_bodies(history: History) -> Drawn:
+    best = history.ranked[:5]
+    drawings = [portraits.strokes(history.genotype(life.id)) for life in best]
+    size = max(map(portraits.frame_size, drawings))
+    figure = Figure(figsize=(_WIDTH, 2.6))
+    panels = figure.subplots(1, len(best), squeeze=False)[0]
+    for axes, life, drawing in zip(panels, best, drawings, strict=True):
+        portraits.draw(axes, drawing, size)
+        axes.set_title(
+            f"Body {life.id}\nfitness {life.fitness:.4g}, {life.speed:.2f} m/s", fontsize=10
+        )
+    return Drawn(figure, [_columns(life, "id", "fitness", "speed") for life in best])
+
+
+def learning_curves(history: History) -> Drawn:
+    """Those of the five fittest."""
+    figure = Figure(figsize=(_WIDTH, 4))
+    panels = figure.subplots(1, 2)
+    measures = {"step_reward": "Reward per step", "episode_length": "Steps per episode"}
+    numbers = []
+    for life in history.ranked[:5]:
+        points = binned(history.curve(life.id, ("steps", "episodes", *measures)), _CURVE_POINTS)
+        numbers += [{"id": life.id} | point for point in points]
+        for axes, name in zip(panels, measures, strict=True):
+            steps, values = np.transpose([(point["steps"], point[name]) for point in points])
+            known = np.isfinite(values)
+            axes.plot(steps[known], values[known], ".-", markersize=4, label=f"Body {life.id}")
+    for axes, label in zip(panels, measures.values(), strict=True):
+        axes.set(xlabel="Steps of learning", ylabel=label)
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=5)
+    return Drawn(figure, numbers)
+
+
+def binned(curve: dict[str, np.ndarray], most_points: int) -> list[dict[str, float]]:
+    """A curve in fewer points. Lengths are weighted by the episodes that ended in each update."""
+    updates = np.arange(len(curve["steps"]))
+    points = []
+    for rows in np.array_split(updates, min(most_points, len(updates))):
+        episodes = curve["episodes"][rows]
+        steps_in_episodes = np.nansum(curve["episode_length"][rows] * episodes)
+        points.append(
+            {
+                "steps": int(curve["steps"][rows[-1]]),
+                "step_reward": curve["step_reward"][rows].mean(),
+                "episode_length": steps_in_episodes / episodes.sum() if episodes.any() else np.nan,
+            }
+        )
+    return points
+
+
+def _columns(life: Life, *names: str) -> dict[str, Any]:
+    return {name: getattr(life, name) for name in names}

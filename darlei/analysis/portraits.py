@@ -1,0 +1,92 @@
+"""Pictures of bodies at rest, without OpenGL.
+
+Seen from any side, a sphere or a capsule is a thick line with round ends. So a portrait is a short
+list of strokes, which Matplotlib draws for figures and SVG for a page with hundreds of bodies.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from markupsafe import Markup
+from matplotlib.axes import Axes
+from matplotlib.patches import Polygon
+
+from darlei.morphology import Genotype
+from darlei.morphology.anatomy import START_CLEARANCE, express, start_height
+from darlei.morphology.genotype import HEAD_RADIUS, LIMB_RADIUS
+
+_TURN, _TILT = np.radians(35), np.radians(20)
+# The camera's right, up and backward. The target lies to the right, toward the viewer.
+_CAMERA = np.array(
+    [
+        [np.cos(_TURN), np.sin(_TURN), 0],
+        [-np.sin(_TURN) * np.sin(_TILT), np.cos(_TURN) * np.sin(_TILT), np.cos(_TILT)],
+        [np.sin(_TURN) * np.cos(_TILT), -np.cos(_TURN) * np.cos(_TILT), np.sin(_TILT)],
+    ]
+)
+_SMALLEST_FRAME = 1.3
+_OUTLINE = 0.008
+_HEAD, _CENTRE, _LEFT, _RIGHT = "#E69F00", "#3D94C6", "#0B5C8C", "#8CCBEF"
+_INK, _SHADOW = "#1c2330", "#dde1e7"
+
+
+class Stroke(NamedTuple):
+    """A line on the page with round ends, in metres."""
+
+    start: np.ndarray
+    end: np.ndarray
+    radius: float
+    colour: str
+
+
+def strokes(genotype: Genotype) -> list[Stroke]:
+    """The body standing on its shadow, from back to front, centred on the origin."""
+    parts = express(genotype)
+    solids = [Stroke(np.zeros(3), np.zeros(3), HEAD_RADIUS, _HEAD)]
+    for part in parts:
+        side = int(np.sign(round(part.start[1] + part.end[1], 6)))
+        colour = {0: _CENTRE, 1: _LEFT, -1: _RIGHT}[side]
+        solids.append(Stroke(part.start, part.end, LIMB_RADIUS, colour))
+    solids.sort(key=lambda solid: _CAMERA[2] @ (solid.start + solid.end))
+    floor = START_CLEARANCE - start_height(parts)
+    layers = [
+        Stroke(np.append(start[:2], floor), np.append(end[:2], floor), radius * 0.8, _SHADOW)
+        for start, end, radius, _ in solids
+    ]
+    for solid in solids:
+        layers += [solid._replace(radius=solid.radius + _OUTLINE, colour=_INK), solid]
+    ends = np.array([[layer.start, layer.end] for layer in layers]) @ _CAMERA[:2].T
+    ends -= (ends.min(axis=(0, 1)) + ends.max(axis=(0, 1))) / 2
+    return [layer._replace(start=a, end=b) for layer, (a, b) in zip(layers, ends, strict=True)]
+
+
+def frame_size(drawing: Sequence[Stroke]) -> float:
+    """The side of the square that holds the strokes. All but large bodies share one scale."""
+    reach = max(np.abs([stroke.start, stroke.end]).max() + stroke.radius for stroke in drawing)
+    return max(2.1 * float(reach), _SMALLEST_FRAME)
+
+
+def draw(axes: Axes, drawing: Sequence[Stroke], size: float) -> None:
+    half_turn = np.linspace(-np.pi / 2, np.pi / 2, 24)
+    for start, end, radius, colour in drawing:
+        angles = np.arctan2(*(end - start)[::-1]) + half_turn
+        cap = radius * np.column_stack([np.cos(angles), np.sin(angles)])
+        axes.add_patch(Polygon(np.vstack([end + cap, start - cap]), color=colour, linewidth=0))
+    axes.set(xlim=(-size / 2, size / 2), ylim=(-size / 2, size / 2), aspect="equal")
+    axes.set_axis_off()
+
+
+def svg(genotype: Genotype) -> Markup:
+    drawing = strokes(genotype)
+    scale = 1000 / frame_size(drawing)
+    path = Markup('<path d="M{:.0f} {:.0f}L{:.0f} {:.0f}" stroke="{}" stroke-width="{:.0f}"/>')
+    flip = np.array([scale, -scale])
+    paths = Markup().join(
+        path.format(*(start * flip), *(end * flip), colour, 2 * radius * scale)
+        for start, end, radius, colour in drawing
+    )
+    return Markup(
+        '<svg viewBox="-500 -500 1000 1000" stroke-linecap="round" role="img" '
+        'aria-label="A body with {} limbs">{}</svg>'
+    ).format(genotype.num_limbs, paths)

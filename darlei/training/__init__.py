@@ -1,0 +1,1 @@
+"""The coordinator, which owns the population, and the workers that train its bodies."""

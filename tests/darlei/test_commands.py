@@ -1,0 +1,76 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from darlei.__main__ import main
+from darlei.config import from_gin, to_gin
+
+DEMO = "--gin_files=gin_configs/darlei/demo.gin"
+REPOSITORY = Path(__file__).parents[2]
+
+
+@pytest.mark.parametrize(
+    ("flag", "named"),
+    [
+        ("--gin_bindings=Tournament.populaton_size=8", "Did you mean Tournament.population_size"),
+        ("--gin_bindings=Tournament.population_size=3", "Tournament.size"),
+        ("--gin_bindings=Tournament.num_generations=-1", "Tournament.num_generations"),
+        ("--gin_bindings=Workers.count=0", "Workers.count"),
+        ("--gin_bindings=Lifetime.num_steps=0.5", "Lifetime.num_steps"),
+        ("--gin_bindings=Lifetime.num_envs=1e9", "Lifetime.num_envs"),
+        ("--gin_bindings=Lifetime.horizon=1e9", "Lifetime.horizon"),
+        ("--gin_bindings=Lifetime.fitness='speed'", "'episode_return'"),
+        ("--gin_bindings=Physics.backend='isaac'", "'isaac'"),
+        ("--gin_bindings=Task.name='swim'", "Task.name"),
+        ("--gin_bindings=PPO.discount=1.5", "PPO.discount"),
+        ("--gin_bindings=PPO.hidden_sizes=(64, 0)", "PPO.hidden_sizes"),
+        ("--gin_files=nowhere.gin", "nowhere.gin"),
+        ("--seed=-1", "--seed"),
+    ],
+)
+def test_bad_input_gets_one_message_and_writes_nothing(flag, named, tmp_path, capsys):
+    assert main(["train", f"--base_dir={tmp_path / 'run'}", DEMO, flag]) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert named in message
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_the_papers_days_of_training_do_not_start_by_accident(tmp_path, capsys):
+    assert main(["train", f"--base_dir={tmp_path}"]) == 2
+    assert "--gin_files" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["run.json", "individuals.jsonl"])
+def test_an_earlier_run_is_never_overwritten(name, tmp_path, capsys):
+    (tmp_path / name).write_text("precious")
+    assert main(["train", f"--base_dir={tmp_path}", DEMO]) == 2
+    assert name in capsys.readouterr().err
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize("name", ["demo", "laptop", "paper"])
+def test_each_shipped_file_is_listed_and_survives_config_gin(name, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    assert main(["configs"]) == 0
+    assert f"gin_configs/darlei/{name}.gin" in capsys.readouterr().out
+    experiment = from_gin([f"gin_configs/darlei/{name}.gin"], ["Run.seed=4", "PPO.target_kl=None"])
+    (tmp_path / "config.gin").write_text(to_gin(experiment))
+    assert from_gin(["config.gin"]) == experiment
+
+
+@pytest.mark.parametrize("command", [["darlei", "configs"], ["darlei.train", "--help"]])
+def test_help_and_configs_load_nothing_heavy(command):
+    arguments = [sys.executable, "-X", "importtime", "-m", *command]
+    done = subprocess.run(arguments, cwd=REPOSITORY, capture_output=True, text=True, check=True)
+    imports = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
+    assert "lerl.experiment.cli" in imports
+    assert not imports & {"jax", "mujoco", "matplotlib"}
+
+
+def test_the_manual_gives_every_gin_name_with_its_default():
+    manual = (REPOSITORY / "docs/darlei.md").read_text()
+    for line in filter(None, to_gin(from_gin()).splitlines()):
+        name, default = line.split(" = ")
+        assert f"| `{name}` | `{default}` |" in manual

@@ -1,0 +1,206 @@
+"""Whole runs, through the real command and real worker processes."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import mujoco
+import numpy as np
+import psutil
+import pytest
+
+from darlei.config import from_gin
+from darlei.learning.job import Job
+from darlei.morphology.founders import topology
+
+P, T, GENERATIONS = 5, 3, 3
+DEMO = "--gin_files=gin_configs/darlei/demo.gin"
+TINY = (
+    f"Tournament.population_size={P}",
+    f"Tournament.tournaments_per_generation={T}",
+    f"Tournament.num_generations={GENERATIONS}",
+    *("Lifetime.num_steps=1e3", "Lifetime.num_envs=8", "Task.episode_steps=60"),
+)
+
+
+@pytest.fixture(scope="module")
+def start(quick_compilation):
+    started = []
+
+    def start_command(run, *flags, bindings=(), **variables):
+        command = [sys.executable, "-m", "darlei.train", "--base_dir", str(run), *flags]
+        command += [f"--gin_bindings={binding}" for binding in bindings]
+        variables = {"PYTHONPATH": str(Path(__file__).parents[3])} | quick_compilation | variables
+        with run.with_suffix(".stderr").open("w") as errors:
+            process = subprocess.Popen(
+                command, cwd=run.parent, env=os.environ | variables, stderr=errors, process_group=0
+            )
+        started.append(process)
+        return process
+
+    yield start_command
+    for process in started:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="module")
+def train(start, tmp_path_factory):
+    def train_to_the_end(*flags, **options):
+        run = tmp_path_factory.mktemp("darlei") / "run"
+        assert start(run, *flags, **options).wait(timeout=600) == 0, errors_of(run)
+        return run
+
+    return train_to_the_end
+
+
+@pytest.fixture(scope="module")
+def run(train):
+    return train(DEMO, "--seed=5", bindings=TINY, PYTHONPROFILEIMPORTTIME="1")
+
+
+def errors_of(run):
+    return run.with_suffix(".stderr").read_text()
+
+
+def lines_of(run):
+    return [json.loads(line) for line in (run / "individuals.jsonl").read_text().splitlines()]
+
+
+def description_of(run):
+    return json.loads((run / "run.json").read_text())
+
+
+def job_of(run, id):
+    return Job.from_dict(json.loads((run / f"bodies/{id}.job.json").read_text()))
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+    return value
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def test_every_line_follows_from_the_papers_rules_and_the_lines_before_it(run):
+    lines = lines_of(run)
+    assert sorted(line["id"] for line in lines) == list(range(P + T * GENERATIONS))
+    for line in lines[:P]:
+        origin = [line[key] for key in ("parent", "mutation", "pool_size", "contestants")]
+        assert (origin, line["generation"]) == ([None, None, None, []], 0)
+    for place, line in enumerate(lines[P:], start=P):
+        q = line["pool_size"]
+        g = (q - P) // T
+        pool = {other["id"]: other["fitness"] for other in lines[T * g : q]}
+        assert P <= q <= place
+        assert line["generation"] == g + 1
+        assert len(set(line["contestants"])) == 4
+        assert set(line["contestants"]) <= pool.keys()
+        assert line["parent"] == max(line["contestants"], key=pool.get)
+    # The two workers overlapped: some child was drawn while another was still learning.
+    assert any(line["pool_size"] < place for place, line in enumerate(lines[P:], start=P))
+    assert description_of(run)["champion"] == max(lines, key=lambda line: line["fitness"])["id"]
+
+
+def test_each_body_is_kept_and_differs_from_its_parent_as_its_mutation_says(run):
+    lines = lines_of(run)
+    assert len({topology(job_of(run, line["id"]).genotype) for line in lines[:P]}) == P
+    assert len({job_of(run, line["id"]).seed for line in lines}) == len(lines)
+    for line in lines:
+        id, genotype = line["id"], job_of(run, line["id"]).genotype
+        model = mujoco.MjModel.from_xml_path(str(run / f"bodies/{id}.xml"))
+        assert model.geom("floor").type == mujoco.mjtGeom.mjGEOM_PLANE
+        assert model.nbody - 2 == line["num_limbs"] == genotype.num_limbs
+        assert (line["status"], line["steps"], line["collisions"]) == ("ok", 1024, 0)
+        assert line["fitness"] == pytest.approx(line["mean_step_reward"] * line["episode_length"])
+        terms = json.loads((run / f"bodies/{id}.rewards.json").read_text())
+        assert sum(terms.values()) == pytest.approx(line["fitness"])
+        with np.load(run / f"bodies/{id}.policy.npz", allow_pickle=False) as policy:
+            assert policy["observations/count/lo"] == 1024
+        if line["parent"] is not None:
+            parent = job_of(run, line["parent"]).genotype
+            growth = {"grow_limb": 1, "delete_limb": -1}.get(line["mutation"], 0)
+            assert genotype != parent
+            assert np.sign(genotype.num_limbs - parent.num_limbs) == growth
+
+
+def test_a_run_leaves_its_description_log_events_and_report(run):
+    description = description_of(run)
+    assert [description[key] for key in ("system", "status", "seed")] == ["darlei", "finished", 5]
+    assert from_gin([run / "config.gin"]).upbringing == job_of(run, 0).settings
+    assert "[14/14] Body" in (run / "train.log").read_text()
+    (events,) = run.glob("events.out.tfevents.*")
+    assert events.read_bytes().count(b"Reward/progress") == 14
+    assert (run / "report.html").read_text().count("<svg") == 14
+
+
+def test_no_training_process_loads_tensorflow_opencv_dopamine_or_opengl(run):
+    imports = [line.split("|")[-1].strip() for line in errors_of(run).splitlines()]
+    assert imports.count("darlei.learning.lifetime") == 2
+    assert not {"tensorflow", "cv2", "dopamine", "glfw", "OpenGL"} & set(imports)
+
+
+def test_a_run_with_one_worker_is_repeated_by_its_config(train, run):
+    first = train(f"--gin_files={run / 'config.gin'}", bindings=["Workers.count=1"])
+    second = train(f"--gin_files={first / 'config.gin'}")
+    timeless = [[line | {"seconds": 0} for line in lines_of(each)] for each in (first, second, run)]
+    assert timeless[0] == timeless[1]
+    # Founders do not depend on the number of workers, though their order does.
+    assert timeless[0][:P] == sorted(timeless[2][:P], key=lambda line: line["id"])
+
+
+def test_the_papers_settings_train_and_breed_on_mjx(train):
+    shortened = (
+        *("Physics.backend='mjx'", "Workers.count=1", "Task.episode_steps=30"),
+        *("Tournament.population_size=1", "Tournament.size=1", "Tournament.num_generations=1"),
+        *("Tournament.tournaments_per_generation=1", "Lifetime.num_steps=128"),
+        *("Lifetime.num_envs=4", "Lifetime.fitness_episodes=4"),
+    )
+    # This seed's founder is small and its child has the same shape, which keeps the test short.
+    paper = "--gin_files=gin_configs/darlei/paper.gin"
+    run = train(paper, "--seed=20", bindings=shortened, JAX_LOG_COMPILES="1")
+    founder, child = lines_of(run)
+    assert (child["parent"], child["mutation"]) == (0, "limb_params")
+    assert [line["status"] for line in (founder, child)] == ["ok", "ok"]
+    assert [line["blow_ups"] for line in (founder, child)] == [0, 0]
+    assert founder["fitness"] != child["fitness"]
+    assert description_of(run)["backend"] == "mjx"
+    for function in ("rollout", "_learn"):
+        assert errors_of(run).count(f"Compiling jit({function})") == 1
+
+
+@pytest.mark.parametrize(
+    ("victim", "number", "status", "exit_status"),
+    [
+        ("group", signal.SIGTERM, "stopped", 143),
+        ("coordinator", signal.SIGKILL, "running", -9),
+        ("worker", signal.SIGKILL, "failed", 1),
+    ],
+)
+def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exit_status):
+    run = tmp_path / "run"
+    coordinator = start(run, DEMO, bindings=["Lifetime.num_steps=1e9"])
+    wait_until((run / "bodies/1.job.json").exists)
+    children = psutil.Process(coordinator.pid).children()
+    workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
+    assert len(workers) == 2
+    pids = {"group": -coordinator.pid, "coordinator": coordinator.pid, "worker": workers[0].pid}
+    os.kill(pids[victim], number)
+
+    assert coordinator.wait(timeout=120) == exit_status
+    wait_until(lambda: all(map(has_ended, children)))
+    assert description_of(run)["status"] == status
+    assert "Traceback" not in errors_of(run)
+    assert ("died with exit code -9" in errors_of(run)) == (victim == "worker")
