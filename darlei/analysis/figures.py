@@ -77,10 +77,10 @@ def family_tree(history: History) -> Drawn:
     axes.add_collection(LineCollection(elbows(list(place)), color="#aab2bd", lw=width, zorder=1))
     axes.add_collection(LineCollection(elbows(champion_line), color=_RED, lw=2, zorder=1))
     size = 130 if is_small else 14
-    columns, depths = np.transpose([place[life.id] for life in history.ranked[::-1]])
-    dots = axes.scatter(
-        columns, depths, size, [life.fitness for life in history.ranked[::-1]], lw=0
-    )
+    fittest_on_top = history.ranked[::-1]
+    columns, depths = np.transpose([place[life.id] for life in fittest_on_top])
+    fitness = np.array([life.fitness for life in fittest_on_top])
+    dots = axes.scatter(columns, depths, size, fitness, lw=0)
     axes.scatter(*place[champion_line[-1]], size + 160, facecolor="none", edgecolor=_RED, lw=2)
     for id, life in history.lives.items():
         if life.fitness is None:

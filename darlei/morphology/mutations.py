@@ -27,7 +27,7 @@ _T = TypeVar("_T")
 
 def pick(options: Sequence[_T], rng: Generator) -> _T:
     """One option, uniformly. Unlike `rng.choice`, it leaves tuples and Python numbers alone."""
-    return options[rng.integers(len(options))]
+    return options[int(rng.integers(len(options)))]
 
 
 def grow_limb(body: Genotype, rng: Generator) -> Genotype:
