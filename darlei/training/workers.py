@@ -13,13 +13,12 @@ import signal
 import threading
 import time
 import traceback
-from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Self
 
 from darlei.learning.job import Job, Result
-from lerl.experiment import stopping
+from lerl.experiment import machine, stopping
 from lerl.experiment.errors import RunError
 
 
@@ -41,9 +40,9 @@ class LocalWorkers:
     def __enter__(self) -> Self:
         # JAX's threads do not survive a fork.
         context = multiprocessing.get_context("spawn")
-        for index, cores in enumerate(share_cores(_available_cores(), self._count)):
+        for index in range(self._count):
             ours, theirs = context.Pipe()
-            process = context.Process(target=_serve, args=(theirs, index, cores), daemon=True)
+            process = context.Process(target=_serve, args=(theirs, index, self._count), daemon=True)
             process.start()
             theirs.close()
             self._workers.append(_Worker(process, ours))
@@ -93,19 +92,6 @@ class LocalWorkers:
         return finished
 
 
-def share_cores(cores: Sequence[int], num_workers: int) -> list[list[int]]:
-    """Each worker's cores. Workers that outnumber the cores share them in turn."""
-    if num_workers > len(cores):
-        return [[cores[index % len(cores)]] for index in range(num_workers)]
-    return [list(cores[index::num_workers]) for index in range(num_workers)]
-
-
-def _available_cores() -> list[int]:
-    if hasattr(os, "sched_getaffinity"):
-        return sorted(os.sched_getaffinity(0))
-    return list(range(os.cpu_count() or 1))
-
-
 def _lost(worker: _Worker) -> RunError:
     stopping.stop_if_asked()  # A signal to the whole process group reaches the workers too.
     worker.process.join(timeout=5)
@@ -115,13 +101,13 @@ def _lost(worker: _Worker) -> RunError:
     return RunError(f"The worker that was training body {body} died with exit code {code}.{hint}")
 
 
-def _serve(pipe: Connection, index: int, cores: list[int]) -> None:
+def _serve(pipe: Connection, index: int, count: int) -> None:
     """The life of a worker process."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the coordinator's to handle.
     threading.Thread(target=_exit_with_parent, daemon=True).start()
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, cores)
-    _run_jobs(pipe, index, threads=len(cores))
+    threads = max(machine.available_cores() // count, 1)
+    machine.keep_to_share(index, count)
+    _run_jobs(pipe, index, threads)
 
 
 def _run_jobs(pipe: Connection, index: int, threads: int) -> None:

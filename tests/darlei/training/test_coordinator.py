@@ -2,7 +2,9 @@
 
 import json
 import multiprocessing
+import os
 import threading
+import time
 
 import pytest
 
@@ -69,8 +71,15 @@ def test_an_exception_in_a_lifetime_becomes_its_status(pogo, small, monkeypatch)
     worker.join()
 
 
-@pytest.mark.parametrize(
-    ("count", "shares"), [(1, [[2, 3, 7]]), (2, [[2, 7], [3]]), (4, [[2], [3], [7], [2]])]
-)
-def test_workers_share_the_cores(count, shares):
-    assert workers.share_cores([2, 3, 7], count) == shares
+@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cores cannot be assigned here")
+def test_two_workers_divide_the_cores():
+    cores = sorted(os.sched_getaffinity(0))
+    shares = sorted([cores[0::2], cores[1::2] or cores])
+    with workers.LocalWorkers(2):
+        pids = [child.pid for child in multiprocessing.active_children()]
+        deadline = time.monotonic() + 60
+        while sorted(sorted(os.sched_getaffinity(pid)) for pid in pids) != shares:
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+    assert len(pids) == 2
+    assert multiprocessing.active_children() == []
