@@ -1,11 +1,16 @@
 """The `lerl` command. Each handler imports its own work, so that `--help` is quick."""
 
+import argparse
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from lerl.experiment import cli
 from lerl.train import train
+
+if TYPE_CHECKING:
+    from lerl.experiment.sweep import System
 
 
 def _report(run: Path) -> Path:
@@ -14,8 +19,60 @@ def _report(run: Path) -> Path:
     return write_report(run)
 
 
+def _evaluate(flags: argparse.Namespace) -> None:
+    from lerl.analysis.evaluation import evaluate
+
+    result = evaluate(flags.run, flags.member, flags.episodes, flags.seed, flags.video)
+    print(
+        f"Member {result.individual}: mean return {result.estimate} over {len(result.returns)} "
+        f"fresh episodes{', with its 95% interval' * (len(result.returns) > 1)}."
+    )
+    if flags.video:
+        print(f"Video: {flags.video}")
+    _report(flags.run)
+
+
+def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.Namespace) -> None:
+    from lerl.analysis.comparison import compare
+
+    print(f"Report: {compare(runs, out, flags.baselines, flags.baseline_set, game, say=print)}")
+
+
+def _system() -> "System":
+    from lerl.sweeping import SYSTEM
+
+    return SYSTEM
+
+
+def _add_baseline_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--baselines",
+        type=cli.existing_folder,
+        metavar="DIR",
+        help="a folder of Dopamine's JSON files, in place of the download",
+    )
+    parser.add_argument(
+        "--baseline-set",
+        choices=("jax", "tf", "none"),
+        help="today's JAX agents (the default beside a run), or the paper's TensorFlow ones",
+    )
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     commands = cli.Commands("lerl", "Lineage evolution for Dopamine's agents.", train, _report)
+    commands.add_evaluate(_evaluate, episodes=30).add_argument(
+        "--member", type=cli.whole_number(0), metavar="N", help="play this one, not the champion"
+    )
+    compare = commands.add_compare(lambda flags: _compare(flags.runs, flags.out, flags.game, flags))
+    compare.add_argument(
+        "--game", metavar="NAME", help="an Atari game; with no run, its published curves alone"
+    )
+    _add_baseline_flags(compare)
+    _add_baseline_flags(
+        commands.add_sweep(
+            _system, lambda cells, flags: _compare(cells, flags.base_dir, None, flags)
+        )
+    )
     return cli.run(commands.parser, arguments)
 
 

@@ -12,13 +12,15 @@ import numpy as np
 
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
+from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.run_directory import RunDirectory
 
 METRICS = "metrics.csv"
 EVOLUTIONS = "evolution.jsonl"
 WEIGHTS = "weights.npz"
+REPLAY = "replay.npz"
 LOG = "train.log"
-ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS)
+ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS, REPLAY)
 
 COLUMNS = (
     "iteration",
@@ -35,9 +37,9 @@ COLUMNS = (
 
 
 def append_metrics(folder: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
-    """Adds one iteration: for each of `COLUMNS`, a value for each member."""
-    header = [] if (folder / METRICS).exists() else [COLUMNS]
-    rows = zip(*(columns[name] for name in COLUMNS), strict=True)
+    """Adds one iteration: for each of `COLUMNS` and any after them, a value for each member."""
+    header = [] if (folder / METRICS).exists() else [tuple(columns)]
+    rows = zip(*columns.values(), strict=True)
     files.append_text(folder / METRICS, files.csv_lines([*header, *rows]))
 
 
@@ -71,13 +73,20 @@ class Run:
     def num_members(self) -> int:
         return self.description["members"]
 
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The champion's returns on fresh episodes, if they were taken at this iteration."""
+        champion = self.description["champion"]
+        return Evaluation.stored(self.directory.path, champion, self.num_iterations)
+
 
 def _read_metrics(path: Path, members: int) -> dict[str, np.ndarray]:
     rows = list(csv.DictReader(files.whole_lines(path)))
     rows = rows[: len(rows) // members * members]
+    names = {*COLUMNS, *(rows[0] if rows else ())}
     try:
-        columns = {name: [float(row[name] or math.nan) for row in rows] for name in COLUMNS}
-    except (KeyError, ValueError) as error:
+        columns = {name: [float(row[name] or math.nan) for row in rows] for name in names}
+    except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged: {type(error).__name__}: {error}.") from None
     return {name: np.array(values).reshape(-1, members) for name, values in columns.items()}
 
@@ -86,7 +95,7 @@ def save_weights(folder: Path, online: Mapping[str, Any]) -> None:
     """Every member's online network, as arrays with a member axis under `params/layer/name`."""
 
     def flattened(tree: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-        arrays = {}
+        arrays: dict[str, Any] = {}
         for key, value in tree.items():
             is_branch = isinstance(value, Mapping)
             arrays |= flattened(value, f"{prefix}{key}/") if is_branch else {prefix + key: value}

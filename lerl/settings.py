@@ -8,7 +8,7 @@ from lerl.agents import DQN, Agent, Optimizer
 from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError
 from lerl.experiment.settings import LARGEST_COUNT, Count, Natural, Settings
-from lerl.replay import Replay
+from lerl.replay import Dataset, Replay
 
 
 @dataclasses.dataclass(frozen=True)
@@ -21,10 +21,7 @@ class Runner(Settings):
     evaluation_steps: Natural = 125_000
     max_steps_per_episode: Count = 27_000
     clip_rewards: bool = True
-
-    @property
-    def evaluates(self) -> bool:
-        return self.schedule == "continuous_train_and_eval" and self.evaluation_steps > 0
+    export_replay: bool = False
 
     def check(self) -> None:
         # Half, which leaves room for the episodes that run past each iteration's end.
@@ -37,18 +34,45 @@ class Runner(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Experiment(Settings):
-    """`create_environment` takes no arguments, and returns a Gymnasium or gymnax environment."""
+    """`create_environment` takes no arguments, and returns a Gymnasium or gymnax environment.
 
-    create_environment: Callable[[], Any]
+    With a `dataset`, members learn from that alone. An environment then only evaluates them.
+    """
+
+    create_environment: Callable[[], Any] | None
     agent: Agent = dataclasses.field(default_factory=DQN)
     optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
     replay: Replay = dataclasses.field(default_factory=Replay)
     runner: Runner = dataclasses.field(default_factory=Runner)
     evolution: Evolution = dataclasses.field(default_factory=Evolution)
     seed: Natural = 0
+    dataset: Dataset | None = None
+
+    @property
+    def evaluates(self) -> bool:
+        """Whether each iteration ends with an evaluation phase."""
+        if self.dataset is not None:
+            return self.create_environment is not None
+        return (
+            self.runner.schedule == "continuous_train_and_eval" and self.runner.evaluation_steps > 0
+        )
+
+    @property
+    def steps_per_iteration(self) -> int:
+        """Of all members, in training and evaluation, without the ends of the last episodes."""
+        steps = self.runner.training_steps + self.evaluates * self.runner.evaluation_steps
+        return self.evolution.population_size * steps
 
     def check(self) -> None:
-        if self.evolution.score == "evaluation" and not self.runner.evaluates:
+        if self.dataset is None and self.create_environment is None:
+            raise InputError("A run needs Runner.create_environment_fn, or a Dataset.path.")
+        if self.dataset is not None and self.runner.export_replay:
+            raise InputError("Runner.export_replay has nothing to export in a run on a data set.")
+        if self.evaluates and self.runner.evaluation_steps == 0:
+            raise InputError(
+                "Runner.evaluation_steps must be above 0, to score a data set's agents."
+            )
+        if self.evolution.score == "evaluation" and not self.evaluates:
             raise InputError(
                 "Evolution.score = 'evaluation' needs the schedule 'continuous_train_and_eval', "
                 "with Runner.evaluation_steps above 0."

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import jax
@@ -87,6 +87,11 @@ class Agent(Settings, abc.ABC):
         return 1
 
     @property
+    def perception_names(self) -> Sequence[str] | None:
+        """The layers that perceive, where the agent knows better than the network's structure."""
+        return None
+
+    @property
     def cumulative_gamma(self) -> float:
         return self.gamma**self.update_horizon
 
@@ -99,6 +104,11 @@ class Agent(Settings, abc.ABC):
         return self.exploration(
             self.epsilon_decay_period, steps, self.min_replay_history, self.epsilon_train
         )
+
+    def build_network(self, num_actions: int) -> Network:
+        assert self.network is not None
+        given = {name: getattr(self, name) for name in self.network_fields}
+        return self.network(num_actions=num_actions, **given)
 
     def init_params(self, network: Network, key: jax.Array, state: jax.Array) -> Params:
         return network.init(key, state)
@@ -116,6 +126,17 @@ class Agent(Settings, abc.ABC):
         key: jax.Array,
     ) -> Update:
         """One gradient step."""
+
+    def td_loss(
+        self,
+        network: Network,
+        optimizer: optax.GradientTransformation,
+        member: Member,
+        batch: Batch,
+        key: jax.Array,
+    ) -> jax.Array:
+        """Dopamine gives the loss only with an update. XLA drops the rest of that."""
+        return self.update(network, optimizer, member, batch, key).loss
 
     def select_action(
         self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool

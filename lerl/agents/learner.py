@@ -37,10 +37,14 @@ class Learner:
     def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
         return self.agent.update(self.network, self.optimizer, member, batch, key)
 
+    def td_loss(self, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
+        return self.agent.td_loss(self.network, self.optimizer, member, batch, key)
+
     def select_action(
         self, member: Member, state: jax.Array, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:
         return self.agent.select_action(self.network, member, state, self.num_actions, eval_mode)
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
+        names = self.agent.perception_names if names is None else names
         return perception_layers(lambda: self.init(jax.random.PRNGKey(0)).online, names)

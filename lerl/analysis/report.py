@@ -40,7 +40,11 @@ def _facts(run: Run) -> dict[str, Any]:
     facts = {"Status": description["status"], "Iterations": run.num_iterations}
     if run.num_iterations and description["champion"] is not None:
         facts["Champion"] = f"member {description['champion']}"
-        facts["Its last training return"] = metrics["train_return"][-1, description["champion"]]
+        if np.isfinite(last := metrics["train_return"][-1, description["champion"]]):
+            facts["Its last training return"] = last
+    if run.evaluation is not None:
+        episodes = len(run.evaluation.returns)
+        facts[f"On {episodes} fresh episodes, with a 95% interval"] = str(run.evaluation.estimate)
     return facts | {
         "Evolutions": len(run.evolutions),
         "Training steps, all members": int(metrics["steps"].sum()),
@@ -75,6 +79,12 @@ def _results(run: Run) -> list[report.Section]:
         )
         if np.isfinite(run.metrics[column]).any()
     ]
+    if "held_out_loss" in run.metrics:
+        caption = (
+            "Each member's TD loss on the episodes that none learns from. Lower scores higher."
+        )
+        drawing = run_figures.member_curves(run, "held_out_loss", "Held-out TD loss")
+        sections.append(section("Held-out loss", caption, "held_out_loss", drawing))
     if run.evolutions:
         sections += [
             section(

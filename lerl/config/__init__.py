@@ -1,6 +1,7 @@
 """Dopamine's Gin names, mapped to our settings and back."""
 
 from lerl.config.reading import Loaded, load_gin
+from lerl.config.tasks import load_tasks
 from lerl.config.writing import to_gin
 
-__all__ = ["Loaded", "load_gin", "to_gin"]
+__all__ = ["Loaded", "load_gin", "load_tasks", "to_gin"]

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import Any
 
 from lerl import envs
-from lerl.agents import Agent, Optimizer
+from lerl.agents import Agent, Gapls, Optimizer
 from lerl.agents.dopamine import networks
 from lerl.config import table
+from lerl.config.tasks import tasks_of
 from lerl.envs.gym import SUCCESSORS
 from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError, suggestion
-from lerl.experiment.gin_files import read_gin
 from lerl.experiment.gin_table import GinTable, unbind
-from lerl.play import fit_agent
-from lerl.replay import Replay
+from lerl.play import environment_spec, fit_agent
+from lerl.replay import Dataset, Replay
 from lerl.settings import Experiment, Runner
 
 
@@ -30,9 +30,9 @@ def load_gin(
     files: Sequence[str | Path], bindings: Sequence[str] = (), seed: int | None = None
 ) -> Loaded:
     """Reads `files`, then `bindings`. A `seed` given here wins over the agent's `seed` binding."""
-    text = read_gin(files, bindings, constants=table.CONSTANTS, answered_imports=("dopamine",))
-    gin = GinTable(text, table.PARTS)
+    gin = table.read(files, bindings)
     _refuse_what_cannot_work(gin)
+    tasks_of(gin)
 
     entry = _agent_entry(gin)
     agent = gin.fill(entry.settings, entry.names)
@@ -42,12 +42,14 @@ def load_gin(
         "runner": gin.fill(Runner, table.RUNNER),
         "evolution": gin.fill(Evolution, table.EVOLUTION),
     }
-    create_environment = _environment(gin)
+    has_dataset = gin.written(table.DATASET["path"]) is not None
+    dataset = gin.fill(Dataset, table.DATASET) if has_dataset else None
+    create_environment = _environment(gin, has_dataset)
     # A misspelt name is the likely cause of any later error, so it is reported first.
     seed_name = f"{entry.selector}.seed"
     gin.refuse_unused(harmless=[*table.IGNORED, *table.FIXED, *_names_of_every_part()])
-    _require_arguments(gin, create_environment)
-    agent = _with_network(gin, agent, envs.open_environment(create_environment).spec)
+    if create_environment is not None:
+        _require_arguments(gin, create_environment)
 
     seed_is_bound = gin.written(seed_name) is not None
     experiment = gin.fill(
@@ -56,8 +58,11 @@ def load_gin(
         create_environment=create_environment,
         agent=agent,
         seed=seed or 0,
+        dataset=dataset,
         **settings,
     )
+    agent = _with_network(gin, agent, environment_spec(experiment))
+    experiment = dataclasses.replace(experiment, agent=agent)
     return Loaded(experiment, tuple(_notes(gin, experiment)))
 
 
@@ -96,8 +101,10 @@ def _replay_names(gin: GinTable, agent: Agent) -> dict[str, str]:
     return names
 
 
-def _environment(gin: GinTable) -> Callable[..., Any]:
+def _environment(gin: GinTable, has_dataset: bool) -> Callable[..., Any] | None:
     name = gin.latest(*table.ENVIRONMENT)
+    if has_dataset and gin.written(name) is None:
+        return None
     if name not in gin:
         return gin.configure(envs.create_atari_environment)
     create = gin.take(name)
@@ -123,6 +130,9 @@ def _with_network(gin: GinTable, agent: Agent, spec: envs.Spec) -> Agent:
             raise gin.error(f"{part.__name__}.{field}", "cannot be bound: the agent sets it.")
     if part is networks.JaxFourierDQNNetwork and arguments.get("min_vals") is None:
         raise InputError("JaxFourierDQNNetwork.min_vals must be bound, to the lowest observation.")
+    if isinstance(fitted, Gapls) and "GaplsAgent.perceptions" not in gin:
+        perceptions = tuple(map(gin.configure, fitted.perceptions))
+        fitted = dataclasses.replace(fitted, perceptions=perceptions)
     return dataclasses.replace(fitted, network=network)
 
 
@@ -130,6 +140,7 @@ def _names_of_every_part() -> list[str]:
     """The names of all agents, networks and environments, whether or not this run uses them."""
     names = [f"{entry.selector}.seed" for entry in table.AGENTS.values()]
     names += [name for entry in table.AGENTS.values() for name in entry.names.values()]
+    names += table.DATASET.values()
     for name, part in table.PARTS.items():
         names += [f"{name}.{parameter}" for parameter in inspect.signature(part).parameters]
     for replay in table.RETIRED_REPLAYS:
@@ -152,6 +163,8 @@ def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
     for reason, names in by_reason.items():
         yield f"No meaning here, since {reason}: {', '.join(names)}."
 
+    if experiment.create_environment is None:
+        return
     create, arguments = unbind(experiment.create_environment)
     asked = f"{arguments.get('environment_name')}-{arguments.get('version')}"
     if create is envs.create_gym_environment and asked in SUCCESSORS:

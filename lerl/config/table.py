@@ -2,15 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from lerl import agents, envs
-from lerl.agents import quantile_networks
-from lerl.agents.dopamine import dqn_agent, full_rainbow_agent, minatar_env, networks
+from lerl import agents, envs, networks
+from lerl.agents.dopamine import dqn_agent, full_rainbow_agent
 from lerl.evolution import Evolution
-from lerl.experiment.gin_table import gin_names
-from lerl.replay import Replay
+from lerl.experiment.gin_files import read_gin
+from lerl.experiment.gin_table import GinTable, gin_names
+from lerl.replay import Dataset, Replay
 from lerl.settings import Runner
 
 # Used.
@@ -40,6 +41,7 @@ AGENTS = {
     "jax_quantile": AgentEntry(agents.Quantile, "JaxQuantileAgent"),
     "jax_implicit_quantile": AgentEntry(agents.ImplicitQuantile, "JaxImplicitQuantileAgent"),
     "full_rainbow": AgentEntry(agents.FullRainbow, "JaxFullRainbowAgent"),
+    "gapls": AgentEntry(agents.Gapls, "GaplsAgent"),
 }
 AGENT_NAME = "create_agent.agent_name"
 ENVIRONMENT = ("Runner.create_environment_fn", "TrainRunner.create_environment_fn")
@@ -47,12 +49,13 @@ OPTIMIZER = gin_names(agents.Optimizer, "create_optimizer")
 RUNNER = gin_names(Runner, "Runner") | {"schedule": "create_runner.schedule"}
 EVOLUTION = gin_names(Evolution, "Evolution")
 REPLAY = gin_names(Replay, "ReplayBuffer")
+DATASET = gin_names(Dataset, "Dataset")
 # Dopamine's MinAtar files still use the names of its retired replays.
 RETIRED_REPLAYS = ("OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")
 RETIRED_REPLAY_NAMES = {"max_capacity": "replay_capacity", "batch_size": "batch_size"}
 
 # What `@name` finds without an `import` line.
-PARTS: dict[str, Callable[..., Any]] = {
+PARTS: dict[str, Any] = {
     part.__name__: part
     for part in (
         envs.create_atari_environment,
@@ -62,20 +65,7 @@ PARTS: dict[str, Callable[..., Any]] = {
         dqn_agent.identity_epsilon,
         dqn_agent.linearly_decaying_epsilon,
         full_rainbow_agent.zero_epsilon,
-        networks.ClassicControlDQNNetwork,
-        networks.ClassicControlRainbowNetwork,
-        networks.FullRainbowNetwork,
-        networks.ImpalaDQNNetwork,
-        networks.ImplicitQuantileNetwork,
-        networks.JaxFourierDQNNetwork,
-        networks.NatureDQNNetwork,
-        networks.QuantileNetwork,
-        networks.RainbowNetwork,
-        minatar_env.MinatarDQNNetwork,
-        minatar_env.MinatarQuantileNetwork,
-        minatar_env.MinatarRainbowNetwork,
-        quantile_networks.ClassicControlImplicitQuantileNetwork,
-        quantile_networks.MinatarImplicitQuantileNetwork,
+        *(getattr(networks, name) for name in networks.__all__ if not name.endswith("Type")),
     )
 }
 
@@ -173,3 +163,9 @@ REFUSED_SELECTORS: dict[str, str] = {
     "PPOAgent": _NOT_Q_LEARNING,
     "SACAgent": _NOT_Q_LEARNING,
 }
+
+
+def read(files: Sequence[str | Path], bindings: Sequence[str]) -> GinTable:
+    """Several of Dopamine's modules do not import, so this table answers for all of them."""
+    text = read_gin(files, bindings, constants=CONSTANTS, answered_imports=("dopamine", "gin"))
+    return GinTable(text, PARTS)

@@ -5,6 +5,7 @@ import inspect
 from collections.abc import Callable, Collection
 from typing import Any
 
+from lerl.agents import Gapls
 from lerl.config import table
 from lerl.experiment.gin_table import format_gin, gin_values, unbind
 from lerl.settings import Experiment
@@ -20,9 +21,13 @@ def to_gin(experiment: Experiment) -> str:
     )
     values = {table.AGENT_NAME: name, f"{entry.selector}.seed": experiment.seed}
     values |= gin_values(agent, entry.names)
-    if agent.network is not None:
-        not_for_gin = ("parent", "name", *agent.network_fields)
-        values[entry.names["network"]] = _with_defaults(agent.network, not_for_gin)
+    not_for_gin = ("parent", "name", *agent.network_fields)
+    values[entry.names["network"]] = _with_defaults(agent.network, not_for_gin)
+    if isinstance(agent, Gapls):
+        perceptions = [_with_defaults(part, not_for_gin) for part in agent.perceptions]
+        values[entry.names["perceptions"]] = perceptions
+    if experiment.dataset is not None:
+        values |= gin_values(experiment.dataset, table.DATASET)
     values |= gin_values(experiment.optimizer, table.OPTIMIZER)
     values |= gin_values(experiment.replay, table.REPLAY)
     values |= gin_values(experiment.runner, table.RUNNER)
@@ -31,8 +36,10 @@ def to_gin(experiment: Experiment) -> str:
     return format_gin(values, table.PARTS)
 
 
-def _with_defaults(part: Callable[..., Any], without: Collection[str]) -> Callable[..., Any]:
+def _with_defaults(part: Callable[..., Any] | None, without: Collection[str]) -> Any:
     """`part`, with those of its defaults spelt out that Gin can spell."""
+    if part is None:
+        return None
     target, arguments = unbind(part)
     plain = (bool, int, float, str, type(None))
     defaults = {

@@ -1,6 +1,7 @@
 """Atari through ale-py, whose own preprocessing gives Dopamine's frames."""
 
 import re
+from typing import Any
 
 import ale_py
 import numpy as np
@@ -20,7 +21,7 @@ def create_atari_environment(game_name: str, sticky_actions: bool = True) -> Hos
     if not isinstance(sticky_actions, bool):
         setting = "create_atari_environment.sticky_actions"
         raise InputError(f"{setting} must be True or False, not {sticky_actions!r}.")
-    return _Atari(atari_game(game_name, "create_atari_environment.game_name"), sticky_actions)
+    return Atari(atari_game(game_name, "create_atari_environment.game_name"), sticky_actions)
 
 
 def atari_game(name: str, setting: str) -> str:
@@ -35,8 +36,8 @@ def _roms() -> dict[str, str]:
     return {rom.title().replace("_", ""): rom for rom in playable}
 
 
-class _Atari(HostEnvironment):
-    def __init__(self, game: str, sticky_actions: bool) -> None:
+class Atari(HostEnvironment):
+    def __init__(self, game: str, sticky_actions: bool, **screen: Any) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         self._emulator = AtariVectorEnv(
             _roms()[game],
@@ -49,11 +50,17 @@ class _Atari(HostEnvironment):
             reward_clipping=False,
             repeat_action_probability=0.25 if sticky_actions else 0.0,
             max_num_frames_per_episode=100_000,
+            **screen,
         )
         num_actions = int(self._emulator.single_action_space.n)  # type: ignore[attr-defined]
         self.spec = Spec(
             game, "atari", (84, 84), np.dtype(np.uint8), num_actions, FRAME_SKIP, sticky_actions
         )
+
+    def in_colour(self) -> "Atari":
+        """The same game at full size. The same seed and actions keep the two in step."""
+        sticky_actions = bool(self.spec.sticky_actions)
+        return Atari(self.spec.name, sticky_actions, grayscale=False, img_height=210, img_width=160)
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         frames: np.ndarray = self._emulator.reset(seed=seed)[0]

@@ -1,6 +1,7 @@
 """gymnax environments, which run inside the compiled loop."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 import gymnax
@@ -9,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments import spaces
 
-from lerl.envs.interface import Outcome, Spec, match_name
-from lerl.experiment.errors import InputError
+from lerl.envs.interface import HostEnvironment, Outcome, Spec, match_name
+from lerl.experiment.errors import InputError, suggestion
 
 
 class World(NamedTuple):
@@ -81,11 +82,41 @@ class CompiledEnvironment:
         return jnp.asarray(frame).astype(self.spec.frame_dtype).reshape(self.spec.frame_shape)
 
 
-def create_gymnax_environment(environment_name: str) -> CompiledEnvironment:
-    """Any environment that gymnax has registered, with gymnax's own defaults and time limit."""
+class SteppedByHost(HostEnvironment):
+    """A compiled environment that Python steps, so that each step can be looked at."""
+
+    world: World
+
+    def __init__(self, environment: CompiledEnvironment) -> None:
+        self.spec = environment.spec
+        self._start, self._restart = jax.jit(environment.start), jax.jit(environment.restart)
+        self._step = jax.jit(environment.step)
+
+    def reset(self, seed: int | None = None) -> np.ndarray:
+        self.world, frame = self._restart(self.world) if seed is None else self._start(seed)
+        return np.asarray(frame)
+
+    def send(self, action: int) -> None:
+        self.world, self._outcome = self._step(self.world, np.int32(action))
+
+    def receive(self) -> Outcome:
+        return jax.device_get(self._outcome)
+
+
+def create_gymnax_environment(
+    environment_name: str, params: Mapping[str, Any] | None = None
+) -> CompiledEnvironment:
+    """Any environment that gymnax has registered, with its time limit. `params` change its own."""
     setting = "create_gymnax_environment.environment_name"
     name = match_name(environment_name, gymnax.registered_envs, setting)
-    return CompiledEnvironment.of(*gymnax.make(name))
+    environment, defaults = gymnax.make(name)
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"create_gymnax_environment.params must be a dictionary, not {params!r}.")
+    for key in params or {}:
+        if key not in vars(defaults):
+            hint = suggestion(str(key), vars(defaults))
+            raise InputError(f"create_gymnax_environment.params: {name} has no {key!r}.{hint}")
+    return CompiledEnvironment.of(environment, defaults.replace(**params or {}))
 
 
 def _typed(state: Any, like: Any) -> Any:

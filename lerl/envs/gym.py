@@ -54,17 +54,17 @@ class GymnasiumEnvironment(HostEnvironment):
             space = environment.observation_space
         dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32)
         self.spec = Spec(name, "vector", space.shape or (1,), dtype, int(actions.n))
-        self._environment, self._first_action = environment, int(actions.start)
+        self.gymnasium, self._first_action = environment, int(actions.start)
         self._action = 0
 
     def reset(self, seed: int | None = None) -> np.ndarray:
-        return self._stored(self._environment.reset(seed=seed)[0])
+        return self._stored(self.gymnasium.reset(seed=seed)[0])
 
     def send(self, action: int) -> None:
         self._action = self._first_action + action
 
     def receive(self) -> Outcome:
-        frame, reward, terminated, truncated, _ = self._environment.step(self._action)
+        frame, reward, terminated, truncated, _ = self.gymnasium.step(self._action)
         return Outcome(self._stored(frame), reward, terminated, truncated)
 
     def _stored(self, frame: np.ndarray) -> np.ndarray:

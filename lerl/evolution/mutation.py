@@ -18,17 +18,15 @@ def mutate(key: jax.Array, params: Params, v_part: float, v_range: jax.Array) ->
     U(1 − v_range, 1 + v_range).
     """
     layers = layer_names(params)
-    leaves, structure = jax.tree.flatten_with_path(params)
+    leaves, structure = jax.tree.flatten(params)
     choice_key, *leaf_keys = jax.random.split(key, 1 + len(leaves))
     is_chosen = jax.random.bernoulli(choice_key, v_part, (len(layers),))
 
-    def disturb(key: jax.Array, layer: str | None, leaf: jax.Array) -> jax.Array:
+    def disturb(path: jax.tree_util.KeyPath, leaf: jax.Array, key: jax.Array) -> jax.Array:
+        layer = layer_of(path)
         if layer is None:
             return leaf
         factors = jax.random.uniform(key, leaf.shape, leaf.dtype, 1 - v_range, 1 + v_range)
         return jnp.where(is_chosen[layers.index(layer)], leaf * factors, leaf)
 
-    return structure.unflatten(
-        disturb(key, layer_of(path), leaf)
-        for key, (path, leaf) in zip(leaf_keys, leaves, strict=True)
-    )
+    return jax.tree.map_with_path(disturb, params, jax.tree.unflatten(structure, leaf_keys))

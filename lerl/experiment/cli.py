@@ -8,11 +8,14 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from lerl.experiment import stopping
 from lerl.experiment.errors import InputError, RunError
 from lerl.experiment.settings import LARGEST_COUNT
+
+if TYPE_CHECKING:
+    from lerl.experiment.sweep import System
 
 Handler = Callable[[argparse.Namespace], None]
 
@@ -45,6 +48,12 @@ def folder(text: str) -> Path:
     if not text.strip():
         raise argparse.ArgumentTypeError("must not be empty")
     return Path(text).expanduser()
+
+
+def existing_folder(text: str) -> Path:
+    if not folder(text).is_dir():
+        raise argparse.ArgumentTypeError(f"{text} is not a folder")
+    return folder(text)
 
 
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
@@ -102,12 +111,104 @@ class Commands:
         parser.set_defaults(handler=handler)
         return parser
 
+    def add_evaluate(self, handler: Handler, episodes: int) -> argparse.ArgumentParser:
+        """The system adds the flag that chooses an individual."""
+        parser = self.add("evaluate", "Play the champion on fresh seeds.", handler)
+        parser.add_argument("run", type=folder, metavar="RUN", help="a run directory")
+        parser.add_argument(
+            "--episodes",
+            type=whole_number(1),
+            default=episodes,
+            metavar="N",
+            help="how many to play (default: %(default)s)",
+        )
+        parser.add_argument(
+            "--seed", type=whole_number(0), default=0, metavar="N", help="for other fresh episodes"
+        )
+        parser.add_argument(
+            "--video", type=folder, metavar="FILE", help="film an episode, as .mp4, .webm or .gif"
+        )
+        return parser
+
+    def add_compare(self, handler: Handler) -> argparse.ArgumentParser:
+        parser = self.add("compare", "Set runs side by side.", handler)
+        parser.add_argument(
+            "runs", type=folder, nargs="*", metavar="RUN", help="a run, or a folder of runs"
+        )
+        parser.add_argument(
+            "--out", type=folder, required=True, metavar="DIR", help="where the results go"
+        )
+        return parser
+
+    def add_sweep(
+        self,
+        system: Callable[[], "System"],
+        compare: Callable[[list[Path], argparse.Namespace], None],
+    ) -> argparse.ArgumentParser:
+        """`compare` gets the cells' folders and the flags, once all cells have finished."""
+
+        def sweep(flags: argparse.Namespace) -> None:
+            from lerl.experiment.conditions import read_sweep
+            from lerl.experiment.sweep import run_sweep
+
+            settings = read_sweep(
+                flags.file,
+                flags.gin_files,
+                flags.gin_bindings,
+                flags.condition,
+                flags.grid,
+                flags.seeds,
+                flags.parallel,
+            )
+            with stopping.deferring_signals():
+                cells = run_sweep(settings, system(), flags.base_dir, flags.dry_run)
+            if not flags.dry_run:
+                compare(cells, flags)
+
+        parser = self.add("sweep", "Run conditions on several seeds, then compare them.", sweep)
+        _add_sweep_flags(parser)
+        return parser
+
+
+def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=folder, nargs="?", metavar="SWEEP", help="a Gin file of Sweep.* bindings")
+    add("--base_dir", type=folder, required=True, metavar="DIR", help="for cells and comparison")
+    add_gin_flags(parser)
+    add(
+        "--condition",
+        action="append",
+        nargs="+",
+        default=[],
+        metavar=("NAME", "FILE_OR_BINDING"),
+        help="a name, then its Gin files and bindings; repeat it for more",
+    )
+    add(
+        "--grid",
+        action="append",
+        default=[],
+        metavar="NAME=A,B",
+        help="a Gin name and its values, crossed with the conditions; repeat it for more",
+    )
+    add("--seeds", type=whole_number(0), nargs="+", metavar="N", help="(default: 0 1 2 3 4)")
+    add("--parallel", type=whole_number(1), metavar="N", help="cells at once (default: the cores)")
+    add("--dry_run", action="store_true", help="check every cell and state the cost, but run none")
+
 
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
     """Calls the handler that `arguments` choose, and returns the exit status."""
-    try:
+
+    def handle() -> None:
         flags = parser.parse_args(arguments)
         flags.handler(flags)
+
+    return exit_status(handle)
+
+
+def exit_status(work: Callable[[], None]) -> int:
+    """Does `work`. An error that the user can act on becomes one line."""
+    try:
+        work()
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

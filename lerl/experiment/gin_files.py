@@ -122,7 +122,8 @@ def shipped_files(system: str) -> dict[str, str]:
         f"gin_configs/{path.relative_to(SHIPPED).as_posix()}": _read_text(path)
         .partition("\n")[0]
         .lstrip("# ")
-        for path in sorted((SHIPPED / system).glob("*.gin"))
+        for pattern in ("*.gin", "sweeps/*.gin")
+        for path in sorted((SHIPPED / system).glob(pattern))
     }
 
 

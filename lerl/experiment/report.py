@@ -43,6 +43,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
     return render(_TABLE, header=header, rows=[[readable(cell) for cell in row] for row in rows])
 
 
+def text_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """The same for a terminal."""
+    cells = [header, *([str(readable(cell)) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def bullets(items: Iterable[str]) -> Markup:
+    return render("<ul>{% for item in items %}<li>{{ item }}</li>{% endfor %}</ul>", items=items)
+
+
 def listing(summary: str, text: str) -> Markup:
     """Text that stays folded until it is asked for."""
     return Markup("<details><summary>{}</summary><pre>{}</pre></details>").format(summary, text)

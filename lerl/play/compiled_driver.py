@@ -9,7 +9,7 @@ import numpy as np
 
 from lerl.envs import CompiledEnvironment, Outcome
 from lerl.envs.compiled import World
-from lerl.play.driver import Driver, Watcher, over_members
+from lerl.play.driver import Driver, Watcher, over_members, stacked
 from lerl.play.rules import Move, Player, Rules, ends_episode
 from lerl.population import Member, where
 from lerl.replay import IndexState
@@ -33,10 +33,11 @@ class CompiledDriver(Driver):
         self._run = jax.jit(self._run_periods, donate_argnums=0)
         self._periods_per_call = 16
 
-    def empty_frames(self, size: int) -> DeviceFrames:
+    def empty_replay(self, size: int) -> tuple[IndexState, DeviceFrames]:
         setup = self.rules.setup
         flat_shape = (int(np.prod(setup.spec.frame_shape)),)
-        return DeviceFrames.empty(size, setup.index.capacity, flat_shape, setup.spec.frame_dtype)
+        frames = DeviceFrames.empty(size, setup.index.capacity, flat_shape, setup.spec.frame_dtype)
+        return stacked(setup.index.empty(), size), frames
 
     def play(
         self,
@@ -71,23 +72,15 @@ class CompiledDriver(Driver):
 
         def period(loop: tuple[jax.Array, _Carry]) -> tuple[jax.Array, _Carry]:
             count, carry = loop
-            if self.rules.training:
-                carry = carry._replace(players=self._learn(carry))
+            if carry.frames is not None:
+                rows = jnp.arange(len(carry.players.done))
+                carry = carry._replace(
+                    players=self.learn_on_device(carry.players, carry.frames, rows)
+                )
             ticks = jnp.arange(self.rules.period)
             return count + 1, jax.lax.scan(lambda c, t: self._tick(c, t, quota), carry, ticks)[0]
 
         return jax.lax.while_loop(goes_on, period, (jnp.int32(0), carry))[1]
-
-    def _learn(self, carry: _Carry) -> Player:
-        def update(players: Player, _: None) -> tuple[Player, None]:
-            assert carry.frames is not None
-            draws = self.draw(players)
-            frames = carry.frames.get(draws.members[..., None, None], draws.frame_slots)
-            return over_members(self.rules.learn)(players, draws, frames), None
-
-        updates = self.rules.setup.learner.agent.updates_per_period
-        players, _ = jax.lax.scan(update, carry.players, length=updates)
-        return over_members(self.rules.sync_target)(players)
 
     def _tick(self, carry: _Carry, tick: jax.Array, quota: jax.Array) -> tuple[_Carry, None]:
         players, moves = over_members(self.rules.act, tick=tick)(carry.players)

@@ -12,6 +12,7 @@ import numpy as np
 from lerl.play.rules import Player, Rules
 from lerl.population import Member, take
 from lerl.replay import IndexState
+from lerl.replay.frames import DeviceFrames
 
 # Told the steps that each member has taken so far. It stops the phase by raising.
 Watcher = Callable[[np.ndarray], None]
@@ -32,13 +33,18 @@ def over_members(function: Callable[..., Any], **shared: Any) -> Callable[..., A
     return mapped
 
 
+def stacked(index: IndexState, size: int) -> IndexState:
+    """A copy for each of `size` members."""
+    return jax.tree.map(lambda leaf: jnp.asarray(np.stack([leaf] * size)), index)
+
+
 class Driver(abc.ABC):
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
 
     @abc.abstractmethod
-    def empty_frames(self, size: int) -> Any:
-        """The frame store for a group of `size` members."""
+    def empty_replay(self, size: int) -> tuple[IndexState, Any]:
+        """The index and the frame store with which a group of `size` members starts."""
 
     @abc.abstractmethod
     def play(
@@ -52,5 +58,10 @@ class Driver(abc.ABC):
     ) -> tuple[Player, Any]:
         """Plays whole episodes until each member has `quota` steps. It uses up its arguments."""
 
-    def draw(self, players: Player) -> Any:
-        return over_members(self.rules.draw)(players, jnp.arange(len(players.done)))
+    def learn_on_device(self, players: Player, frames: DeviceFrames, rows: jax.Array) -> Player:
+        """The learning of one period. `rows` are the members' places in `frames`."""
+        for _ in range(self.rules.setup.learner.agent.updates_per_period):
+            draws = over_members(self.rules.draw)(players, rows)
+            drawn = frames.get(draws.members[..., None, None], draws.frame_slots)
+            players = over_members(self.rules.learn)(players, draws, drawn)
+        return over_members(self.rules.sync_target)(players)

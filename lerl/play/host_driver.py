@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from lerl.envs import HostEnvironment, Outcome
-from lerl.play.driver import Driver, Watcher, over_members
+from lerl.play.driver import Driver, Watcher, over_members, stacked
 from lerl.play.rules import Move, Player, Rules, ends_episode
 from lerl.population import Member
 from lerl.replay import IndexState
@@ -21,9 +21,7 @@ class HostDriver(Driver):
         # Each phase starts from a seed, so any idle environment can serve any member.
         self._idle: queue.SimpleQueue[HostEnvironment] = queue.SimpleQueue()
         self._begin = jax.jit(over_members(rules.begin), donate_argnums=(0, 1))
-        self._draw = jax.jit(
-            lambda players: (over_members(rules.is_due)(players), self.draw(players))
-        )
+        self._draw = jax.jit(over_members(lambda p, row: (rules.is_due(p), rules.draw(p, row))))
         self._learn = jax.jit(over_members(rules.learn), donate_argnums=0)
         self._sync_target = jax.jit(over_members(rules.sync_target), donate_argnums=0)
         self._act = jax.jit(
@@ -34,10 +32,11 @@ class HostDriver(Driver):
             donate_argnums=0,
         )
 
-    def empty_frames(self, size: int) -> CompressedFrames:
+    def empty_replay(self, size: int) -> tuple[IndexState, CompressedFrames]:
         setup = self.rules.setup
         spec = setup.spec
-        return CompressedFrames(size, setup.index.capacity, spec.frame_shape, spec.frame_dtype)
+        frames = CompressedFrames(size, setup.index.capacity, spec.frame_shape, spec.frame_dtype)
+        return stacked(setup.index.empty(), size), frames
 
     def play(
         self,
@@ -75,7 +74,7 @@ class HostDriver(Driver):
 
     def _update(self, players: Player, frames: CompressedFrames) -> Player:
         for _ in range(self.rules.setup.learner.agent.updates_per_period):
-            is_due, draws = self._draw(players)
+            is_due, draws = self._draw(players, np.arange(len(players.done), dtype=np.int32))
             if not np.asarray(is_due).any():
                 return players
             places, slots = jax.device_get((draws.members, draws.frame_slots))
@@ -89,12 +88,12 @@ def _step(environments: Sequence[HostEnvironment], moves: Move, seen: np.ndarray
     outcomes = Outcome(
         seen.copy(), np.zeros(size, np.float32), np.zeros(size, bool), np.zeros(size, bool)
     )
-    active = np.flatnonzero(moves.active)
+    active = np.flatnonzero(moves.active).tolist()
     for place in active:
         environments[place].send(int(moves.action[place]))
     for place in active:
         for column, value in zip(outcomes, environments[place].receive(), strict=True):
             column[place] = value
-    for place in np.flatnonzero(ends_episode(moves, outcomes)):
+    for place in np.flatnonzero(ends_episode(moves, outcomes)).tolist():
         outcomes.frame[place] = environments[place].reset()
     return outcomes

@@ -14,10 +14,11 @@ from lerl.experiment.machine import available_cores
 from lerl.play.compiled_driver import CompiledDriver
 from lerl.play.driver import Driver, Watcher
 from lerl.play.host_driver import HostDriver
+from lerl.play.offline_driver import OfflineDriver
 from lerl.play.rules import Player, Rules, Tally
 from lerl.play.setup import Setup
 from lerl.population import Member, take
-from lerl.replay import IndexState
+from lerl.replay import IndexState, Steps
 
 
 class Players:
@@ -31,8 +32,8 @@ class Players:
     def __init__(self, setup: Setup, group_size: int | None = None) -> None:
         self._setup = setup
         self._group_size = group_size or (1 if jax.default_backend() == "cpu" else None)
-        self._trainer = self._driver(Rules(setup, training=True))
-        self._evaluator = self._driver(Rules(setup, training=False))
+        self._trainer = self._driver(training=True)
+        self._evaluator = self._driver(training=False)
         self._replays: dict[int, tuple[IndexState, Any]] = {}  # By each group's first member.
 
     def train(
@@ -41,10 +42,12 @@ class Players:
         """At least `quota` steps for each member, in environments that start from `seeds`."""
 
         def play(first: int, group: Member, seeds: np.ndarray, watch: Watcher) -> Player:
-            index, frames = self._replays.pop(first, None) or self._empty_replay(len(seeds))
+            if first not in self._replays:
+                self._replays[first] = self._trainer.empty_replay(len(seeds))
+            index, frames = self._replays[first]
             players, frames = self._trainer.play(group, index, frames, seeds, quota, watch)
-            assert players.index is not None
-            self._replays[first] = players.index, frames
+            assert players.replay is not None
+            self._replays[first] = players.replay, frames
             return players
 
         played = self._in_groups(play, members, seeds, watch)
@@ -61,22 +64,22 @@ class Players:
         members = members._replace(target=None, optimizer_state=None, key=_keys_for_acting(seeds))
         return _tallies(self._in_groups(play, members, seeds, watch))
 
-    def replay_of(self, member: int) -> tuple[IndexState, Callable[[np.ndarray], np.ndarray]]:
-        """A member's index, and a function from slots to its frames."""
+    def replay_of(self, member: int) -> Steps:
         first = max(first for first in self._replays if first <= member)
         index, frames = self._replays[first]
-        place = np.array(member - first)
-        return take(index, place), lambda slots: np.asarray(frames.get(place, slots))
+        row, shape = np.array(member - first), self._setup.spec.frame_shape
+        return Steps.of_replay(
+            take(index, row), lambda slots: np.asarray(frames.get(row, slots)).reshape(-1, *shape)
+        )
 
-    def _driver(self, rules: Rules) -> Driver:
-        if isinstance(self._setup.environment, CompiledEnvironment):
-            return CompiledDriver(rules, self._setup.environment)
-        create = self._setup.experiment.create_environment
+    def _driver(self, training: bool) -> Driver:
+        setup, rules = self._setup, Rules(self._setup, training)
+        if training and setup.data is not None:
+            return OfflineDriver(setup)
+        if isinstance(setup.environment, CompiledEnvironment):
+            return CompiledDriver(rules, setup.environment)
+        create = cast(Callable[[], Any], setup.experiment.create_environment)
         return HostDriver(rules, lambda: cast(HostEnvironment, open_environment(create)))
-
-    def _empty_replay(self, size: int) -> tuple[IndexState, Any]:
-        index = jax.tree.map(lambda leaf: jnp.stack([leaf] * size), self._setup.index.empty())
-        return index, self._trainer.empty_frames(size)
 
     def _in_groups(
         self,

@@ -6,7 +6,7 @@ of a phase, all members update on the same tick, and no other tick pays for an u
 """
 
 import dataclasses
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -18,20 +18,20 @@ from lerl.replay import Draw, IndexState
 
 
 class Tally(NamedTuple):
-    """Sums over a phase."""
+    """Sums over a phase: JAX arrays during it, and NumPy arrays by member afterwards."""
 
-    steps: jax.Array
-    episodes: jax.Array
-    returns: jax.Array
-    updates: jax.Array
-    losses: jax.Array
+    steps: Any
+    episodes: Any
+    returns: Any
+    updates: Any
+    losses: Any
 
 
 class Player(NamedTuple):
     """A member in the middle of a phase."""
 
     member: Member
-    index: IndexState | None  # None in evaluation, which stores nothing.
+    replay: IndexState | None  # None in evaluation, which stores nothing.
     stack: jax.Array
     episode_steps: jax.Array
     episode_return: jax.Array
@@ -68,24 +68,24 @@ class Rules:
 
     def is_due(self, player: Player) -> jax.Array:
         """Whether the member updates at the start of this period."""
-        assert player.index is not None
-        is_warm = player.index.count > self.setup.learner.agent.min_replay_history
-        return self._is_active(player, 0) & is_warm & ~player.index.sampler.is_empty()
+        assert player.replay is not None
+        is_warm = player.replay.stored > self.setup.learner.agent.min_replay_history
+        return self._is_active(player, 0) & is_warm & ~player.replay.sampler.is_empty()
 
     def draw(self, player: Player, place: jax.Array) -> Draw:
         """A batch from the member's own replay. `place` is its row in the frame store."""
-        assert player.index is not None
+        assert player.replay is not None
         size = self.setup.experiment.replay.batch_size * self.setup.learner.agent.batches_per_update
-        return self.setup.index.draw(player.index, _update_keys(player)[1], place, size)
+        return self.setup.index.draw(player.replay, _update_keys(player)[1], place, size)
 
     def learn(self, player: Player, draw: Draw, frames: jax.Array) -> Player:
         """One update, if it is due."""
-        assert player.index is not None
+        assert player.replay is not None
         learner, is_due = self.setup.learner, self.is_due(player)
         frames = frames.reshape(*draw.frame_slots.shape, *learner.state_shape[:-1])
         next_key, _, update_key = _update_keys(player)
         update = learner.update(player.member, draw.with_frames(frames), update_key)
-        member, sampler, tally = player.member, player.index.sampler, player.tally
+        member, sampler, tally = player.member, player.replay.sampler, player.tally
         # A mask, not a branch: on a CPU, XLA convolves ten times slower inside a branch.
         online, optimizer_state, key, losses = where(
             is_due,
@@ -96,7 +96,7 @@ class Rules:
             sampler = sampler.reprioritise(draw.slots, update.losses, is_due)
         return player._replace(
             member=member._replace(online=online, optimizer_state=optimizer_state, key=key),
-            index=player.index._replace(sampler=sampler),
+            replay=player.replay._replace(sampler=sampler),
             tally=tally._replace(updates=tally.updates + is_due, losses=losses),
         )
 
@@ -118,7 +118,7 @@ class Rules:
         key, action = self.setup.learner.select_action(member, player.stack, not self.training)
         member = member._replace(key=jnp.where(active, key, member.key))
         is_last = player.episode_steps + 1 >= self.setup.experiment.runner.max_steps_per_episode
-        index = player.index
+        index = player.replay
         slot = jnp.int32(0) if index is None else self.setup.index.next_slot(index, active)
         return player._replace(member=member), Move(action, active, is_last, slot)
 
@@ -127,7 +127,7 @@ class Rules:
 
         The member is done at the first end of an episode that has `quota` steps behind it.
         """
-        index, ended = player.index, ends_episode(move, outcome)
+        index, ended = player.replay, ends_episode(move, outcome)
         if index is not None:
             clips = self.setup.experiment.runner.clip_rewards
             reward = jnp.clip(outcome.reward, -1, 1) if clips else outcome.reward
@@ -143,7 +143,7 @@ class Rules:
         stack = self._pushed(jnp.where(ended, 0, player.stack), outcome.frame)
         return Player(
             member=player.member,
-            index=index,
+            replay=index,
             stack=jnp.where(move.active, stack, player.stack),
             episode_steps=jnp.where(ended, 0, player.episode_steps + move.active),
             episode_return=jnp.where(ended, 0, episode_return),

@@ -2,9 +2,12 @@
 
 import dataclasses
 import math
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from lerl.agents import Agent, Learner
 from lerl.agents.convolution import WithMatrixConvolutions
@@ -12,18 +15,28 @@ from lerl.envs import CompiledEnvironment, HostEnvironment, Spec, open_environme
 from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError
 from lerl.experiment.gin_table import unbind
-from lerl.replay import Index
+from lerl.replay import Index, IndexState, Steps
 from lerl.settings import Experiment
+
+
+class Data(NamedTuple):
+    """Part of a data set, in the form of a full replay."""
+
+    layout: Index
+    state: IndexState
+    frames: np.ndarray
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Setup:
     experiment: Experiment  # With nothing left for the environment to decide.
-    environment: CompiledEnvironment | HostEnvironment
+    environment: CompiledEnvironment | HostEnvironment | None
     spec: Spec
     learner: Learner
     index: Index
     perception: frozenset[str]
+    data: Data | None = None
+    held_out: Data | None = None
 
     @property
     def evolution(self) -> Evolution:
@@ -53,9 +66,13 @@ def fit_agent(agent: Agent, spec: Spec) -> Agent:
     )
 
 
-def set_up(experiment: Experiment) -> Setup:
-    environment = open_environment(experiment.create_environment)
-    spec = environment.spec
+def environment_spec(experiment: Experiment) -> Spec:
+    return _sources(experiment, for_training=False)[2]
+
+
+def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
+    """Without `for_training`, it leaves alone what only training reads, such as a data set."""
+    environment, steps, spec = _sources(experiment, for_training)
     agent = fit_agent(experiment.agent, spec)
     assert agent.network is not None
     assert agent.stack_size is not None
@@ -71,8 +88,7 @@ def set_up(experiment: Experiment) -> Setup:
     )
 
     try:
-        given = {name: getattr(agent, name) for name in agent.network_fields}
-        network = agent.network(num_actions=spec.num_actions, **given)
+        network = agent.build_network(spec.num_actions)
         if isinstance(environment, CompiledEnvironment) and jax.default_backend() == "cpu":
             network = WithMatrixConvolutions(network)
         learner = Learner(
@@ -88,15 +104,63 @@ def set_up(experiment: Experiment) -> Setup:
         raise
     except Exception as error:  # A network is anyone's code, and may raise anything.
         cause = str(error).strip().partition("\n")[0]
+        network, arguments = unbind(agent.network)
+        given = ", ".join(f"{name}={value!r}" for name, value in arguments.items())
         raise InputError(
-            f"{getattr(unbind(agent.network)[0], '__name__', 'The network')}, as it is set, cannot "
-            f"serve a {agent.label} agent on {spec.name}: {type(error).__name__}: {cause}"
+            f"{getattr(network, '__name__', 'The network')}({given}) cannot serve a {agent.label} "
+            f"agent on {spec.name}: {type(error).__name__}: {cause}"
         ) from error
 
     perception = learner.perception(experiment.evolution.perception)
     _rehearse_potential(experiment.evolution)
     fitted = dataclasses.replace(experiment, agent=agent)
-    return Setup(fitted, environment, spec, learner, index, perception)
+    setup = Setup(fitted, environment, spec, learner, index, perception)
+    return _with_data(setup, steps) if steps and for_training else setup
+
+
+def _sources(
+    experiment: Experiment, for_training: bool
+) -> tuple[CompiledEnvironment | HostEnvironment | None, Steps | None, Spec]:
+    create, dataset = experiment.create_environment, experiment.dataset
+    environment = open_environment(create) if create else None
+    if environment and not (dataset and for_training):
+        return environment, None, environment.spec
+    assert dataset is not None
+    steps = Steps.read(dataset.path)
+    shape, actions = steps.observations.shape[1:], int(steps.actions.max()) + 1
+    if environment is None:
+        is_minatar = len(shape) == 3 and shape[:2] == (10, 10)
+        kind: Any = "atari" if shape == (84, 84) else "minatar" if is_minatar else "vector"
+        return (
+            None,
+            steps,
+            Spec(Path(dataset.path).name, kind, shape, steps.observations.dtype, actions),
+        )
+    spec = environment.spec
+    if math.prod(shape) != math.prod(spec.frame_shape) or actions > spec.num_actions:
+        raise InputError(
+            f"The data set {dataset.path} has observations of {shape} and {actions} actions, but "
+            f"{spec.name} has {spec.frame_shape} and {spec.num_actions}."
+        )
+    return environment, steps, spec
+
+
+def _with_data(setup: Setup, steps: Steps) -> Setup:
+    """Where no environment can score the members, some episodes are held out to do that."""
+    experiment = setup.experiment
+    assert experiment.dataset is not None
+
+    def indexed(steps: Steps, like: Index) -> Data:
+        index, state = steps.indexed(like, experiment.runner.clip_rewards)
+        return Data(index, state, steps.observations.reshape(len(steps.actions), -1))
+
+    if setup.environment is not None:
+        return dataclasses.replace(setup, data=indexed(steps, setup.index))
+    kept, held_out = steps.split(experiment.dataset.held_out)
+    uniform = dataclasses.replace(setup.index, prioritised=False)
+    return dataclasses.replace(
+        setup, data=indexed(kept, setup.index), held_out=indexed(held_out, uniform)
+    )
 
 
 def _rehearse(learner: Learner, index: Index, batch_size: int) -> None:

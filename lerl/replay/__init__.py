@@ -4,6 +4,7 @@ The replay of dopamine-rl 4.1.2 ends episodes a step early and stores some trans
 this one is ours. It behaves as the replay behind Dopamine's published curves did.
 """
 
+from lerl.replay.dataset import Dataset, Steps
 from lerl.replay.index import Batch, Draw, Index, IndexState, Replay
 
-__all__ = ["Batch", "Draw", "Index", "IndexState", "Replay"]
+__all__ = ["Batch", "Dataset", "Draw", "Index", "IndexState", "Replay", "Steps"]

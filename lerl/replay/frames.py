@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import zstandard
-from numpy.typing import DTypeLike
+from jax.typing import DTypeLike
 
 
 class DeviceFrames(NamedTuple):

@@ -31,7 +31,7 @@ class IndexState(NamedTuple):
     rewards: jax.Array
     terminals: jax.Array
     ages: jax.Array  # How many steps of its episode came before each slot.
-    count: jax.Array  # Steps ever stored.
+    stored: jax.Array  # Steps ever stored.
     sampler: UniformSampler | PrioritisedSampler
 
 
@@ -79,13 +79,13 @@ class Index:
             rewards=jnp.zeros(self.capacity, jnp.float32),
             terminals=jnp.zeros(self.capacity, bool),
             ages=jnp.zeros(self.capacity, jnp.int32),
-            count=jnp.zeros((), jnp.int32),
+            stored=jnp.zeros((), jnp.int32),
             sampler=sampler.empty(self.capacity),
         )
 
     def next_slot(self, state: IndexState, enabled: jax.Array) -> jax.Array:
         """Where `add` puts the next step. If not `enabled`, a slot past the end, which drops it."""
-        return jnp.where(enabled, state.count % self.capacity, self.capacity)
+        return jnp.where(enabled, state.stored % self.capacity, self.capacity)
 
     def add(
         self,
@@ -110,7 +110,7 @@ class Index:
             rewards=state.rewards.at[slot].set(reward, mode="drop"),
             terminals=state.terminals.at[slot].set(terminal, mode="drop"),
             ages=state.ages.at[slot].set(age, mode="drop"),
-            count=state.count + enabled,
+            stored=state.stored + enabled,
             sampler=sampler,
         )
 

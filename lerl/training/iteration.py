@@ -1,7 +1,6 @@
 """One iteration of the whole population, as a function of the state before it."""
 
 import dataclasses
-import enum
 import time
 from collections.abc import Callable
 from typing import NamedTuple
@@ -9,25 +8,14 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from lerl.agents import Gapls
+from lerl.agents.gapls import reuse_perceptions
 from lerl.evolution import Record, evolve
 from lerl.experiment.errors import RunError
-from lerl.play import Players, Setup, Tally
-from lerl.population import Population, found_population, has_finite_weights
-
-
-class Stream(enum.IntEnum):
-    """The uses of a run's seed. None draws on another, so any can change by itself."""
-
-    MEMBERS = 0
-    TRAINING = 1
-    EVALUATION = 2
-    EVOLUTION = 3
-
-
-def seeds_for(seed: int, stream: Stream, iteration: int, count: int) -> np.ndarray:
-    """A seed for each member, which does not depend on how many others there are."""
-    words = np.random.SeedSequence([seed, stream, iteration]).generate_state(count)
-    return (words >> 1).astype(np.int32)
+from lerl.play import HeldOutLoss, Players, Setup, Tally
+from lerl.population import Member, Population, found_population, has_finite_weights
+from lerl.records import load_weights
+from lerl.seeds import Stream, seeds_for
 
 
 class TrainingState(NamedTuple):
@@ -35,7 +23,7 @@ class TrainingState(NamedTuple):
 
     population: Population
     iteration: int  # The one that comes next.
-    # What the next evolution's scores are the ratio of.
+    # The next evolution's scores are the ratio of these.
     score_sums: np.ndarray
     score_counts: np.ndarray
 
@@ -47,6 +35,7 @@ class Iteration:
     number: int
     training: Tally
     evaluation: Tally | None
+    held_out_loss: np.ndarray | None
     epsilon: np.ndarray
     lineage: np.ndarray
     is_sound: np.ndarray
@@ -69,77 +58,105 @@ class Iteration:
 
     @property
     def champion(self) -> int:
-        return int(np.argmax(np.where(self.is_sound, self.train_return, -np.inf)))
+        merit = _mean(*self.score_terms(from_evaluation=False))
+        return int(np.argmax(np.where(self.is_sound & np.isfinite(merit), merit, -np.inf)))
+
+    def score_terms(self, from_evaluation: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Sums and counts whose ratio is ρ. A run on a data set has no training episodes."""
+        if self.held_out_loss is not None:
+            return -self.held_out_loss, np.ones_like(self.held_out_loss)
+        tally = self.training
+        if self.evaluation is not None and (from_evaluation or not tally.episodes.any()):
+            tally = self.evaluation
+        return tally.returns.astype(float), tally.episodes.astype(float)
 
 
-def found(setup: Setup) -> TrainingState:
-    size = setup.evolution.population_size
-    seeds = seeds_for(setup.experiment.seed, Stream.MEMBERS, 0, size)
-    members = jax.jit(jax.vmap(lambda seed: setup.learner.init(jax.random.PRNGKey(seed))))(seeds)
-    return TrainingState(found_population(members), 0, np.zeros(size), np.zeros(size))
+class Trainer:
+    """The steps from one `TrainingState` to the next. Its players hold the replays."""
 
+    def __init__(self, setup: Setup) -> None:
+        self.players = Players(setup)
+        self._setup, self._experiment = setup, setup.experiment
+        self._size = setup.evolution.population_size
+        self._held_out_loss = HeldOutLoss(setup) if setup.held_out else None
 
-def evolve_population(setup: Setup, state: TrainingState) -> tuple[TrainingState, Record]:
-    key = jax.random.PRNGKey(
-        seeds_for(setup.experiment.seed, Stream.EVOLUTION, state.iteration, 1)[0]
-    )
-    scores = _mean(state.score_sums, state.score_counts).astype(np.float32)
-    if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
-        raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
-    population, record = evolve(key, state.population, scores, setup.evolution, setup.perception)
-    nothing = np.zeros(len(scores))
-    return TrainingState(population, state.iteration, nothing, nothing), jax.device_get(record)
+    def found(self) -> TrainingState:
+        learner, agent = self._setup.learner, self._experiment.agent
+        source = agent.perceptions_from if isinstance(agent, Gapls) else None
 
+        def founder(seed: jax.Array) -> Member:
+            member = learner.init(jax.random.PRNGKey(seed))
+            if source is None:
+                return member
+            online = reuse_perceptions(member.online, load_weights(source), source)
+            return member._replace(online=online, target=online)
 
-def run_iteration(
-    setup: Setup, players: Players, state: TrainingState, watch: Callable[[int], None]
-) -> tuple[TrainingState, Iteration]:
-    """Trains, then evaluates if the schedule asks. `watch` is told the steps done toward both."""
-    experiment, size = setup.experiment, setup.evolution.population_size
-    runner = experiment.runner
+        members = jax.jit(jax.vmap(founder))(self._seeds(Stream.MEMBERS, 0))
+        nothing = np.zeros(self._size)
+        return TrainingState(found_population(members), 0, nothing, nothing)
 
-    def watcher(before: int, quota: int) -> Callable[[np.ndarray], None]:
-        return lambda steps: watch(before + int(np.minimum(steps, quota).sum()))
-
-    started = time.monotonic()
-    members, training = players.train(
-        state.population.members,
-        seeds_for(experiment.seed, Stream.TRAINING, state.iteration, size),
-        runner.training_steps,
-        watcher(0, runner.training_steps),
-    )
-    training_seconds = time.monotonic() - started
-    is_sound = np.asarray(_finite(members.online)) & np.isfinite(training.returns)
-    if not is_sound.any():
-        raise RunError(
-            f"In iteration {state.iteration} every member diverged: none has finite weights and "
-            "returns. A lower create_optimizer.learning_rate may help."
+    def evolve(self, state: TrainingState) -> tuple[TrainingState, Record]:
+        scores = _mean(state.score_sums, state.score_counts).astype(np.float32)
+        if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
+            raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
+        key = jax.random.PRNGKey(self._seeds(Stream.EVOLUTION, state.iteration)[0])
+        population, record = evolve(
+            key, state.population, scores, self._setup.evolution, self._setup.perception
         )
-    evaluation = None
-    if runner.evaluates:
-        evaluation = players.evaluate(
-            members,
-            seeds_for(experiment.seed, Stream.EVALUATION, state.iteration, size),
-            runner.evaluation_steps,
-            watcher(size * runner.training_steps, runner.evaluation_steps),
-        )
+        nothing = np.zeros(self._size)
+        return TrainingState(population, state.iteration, nothing, nothing), jax.device_get(record)
 
-    scored = evaluation if evaluation and setup.evolution.score == "evaluation" else training
-    sums, counts = scored.returns.astype(float), scored.episodes.astype(float)
-    if setup.evolution.score == "cycle":
-        sums, counts = sums + state.score_sums, counts + state.score_counts
-    iteration = Iteration(
-        number=state.iteration,
-        training=training,
-        evaluation=evaluation,
-        epsilon=np.broadcast_to(setup.learner.agent.epsilon(members.steps), size),
-        lineage=np.asarray(state.population.lineage),
-        is_sound=is_sound,
-        training_seconds=training_seconds,
-        seconds=time.monotonic() - started,
-    )
-    population = state.population._replace(members=members)
-    return TrainingState(population, state.iteration + 1, sums, counts), iteration
+    def iterate(
+        self, state: TrainingState, watch: Callable[[int], None]
+    ) -> tuple[TrainingState, Iteration]:
+        """Trains, then evaluates if the run does. `watch` is told the steps done toward both."""
+        runner, score = self._experiment.runner, self._setup.evolution.score
+
+        def watcher(before: int, quota: int) -> Callable[[np.ndarray], None]:
+            return lambda steps: watch(before + int(np.minimum(steps, quota).sum()))
+
+        started = time.monotonic()
+        members, training = self.players.train(
+            state.population.members,
+            self._seeds(Stream.TRAINING, state.iteration),
+            runner.training_steps,
+            watcher(0, runner.training_steps),
+        )
+        training_seconds = time.monotonic() - started
+        is_sound = np.asarray(_finite(members.online)) & np.isfinite(training.returns)
+        if not is_sound.any():
+            raise RunError(
+                f"In iteration {state.iteration} every member diverged: none has finite weights "
+                "and returns. A lower create_optimizer.learning_rate may help."
+            )
+        evaluation = None
+        if self._experiment.evaluates:
+            evaluation = self.players.evaluate(
+                members,
+                self._seeds(Stream.EVALUATION, state.iteration),
+                runner.evaluation_steps,
+                watcher(self._size * runner.training_steps, runner.evaluation_steps),
+            )
+        epsilon = np.nan if self._setup.data else self._experiment.agent.epsilon(members.steps)
+        iteration = Iteration(
+            number=state.iteration,
+            training=training,
+            evaluation=evaluation,
+            held_out_loss=self._held_out_loss(members) if self._held_out_loss else None,
+            epsilon=np.broadcast_to(epsilon, self._size),
+            lineage=np.asarray(state.population.lineage),
+            is_sound=is_sound,
+            training_seconds=training_seconds,
+            seconds=time.monotonic() - started,
+        )
+        sums, counts = iteration.score_terms(from_evaluation=score == "evaluation")
+        if score == "cycle":
+            sums, counts = sums + state.score_sums, counts + state.score_counts
+        population = state.population._replace(members=members)
+        return TrainingState(population, state.iteration + 1, sums, counts), iteration
+
+    def _seeds(self, stream: Stream, iteration: int) -> np.ndarray:
+        return seeds_for(self._experiment.seed, stream, iteration, self._size)
 
 
 _finite = jax.jit(has_finite_weights)

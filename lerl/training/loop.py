@@ -14,15 +14,9 @@ from lerl.experiment import files
 from lerl.experiment.progress import Progress
 from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.stopping import stop_if_asked
-from lerl.play import Players, Setup
+from lerl.play import Setup
 from lerl.training.dopamine_logs import DopamineLogs
-from lerl.training.iteration import (
-    Iteration,
-    TrainingState,
-    evolve_population,
-    found,
-    run_iteration,
-)
+from lerl.training.iteration import Iteration, Trainer, TrainingState
 
 _LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
 
@@ -40,6 +34,7 @@ def open_run(setup: Setup, base_dir: str | Path, config: str) -> RunDirectory:
         agent=experiment.agent.label,
         optimizer=experiment.agent.optimizer,
         environment=spec.name,
+        is_playable=setup.environment is not None,
         frames_per_step=spec.frames_per_step,
         sticky_actions=spec.sticky_actions,
         members=setup.evolution.population_size,
@@ -50,19 +45,17 @@ def open_run(setup: Setup, base_dir: str | Path, config: str) -> RunDirectory:
 
 def train(setup: Setup, run: RunDirectory, notes: Sequence[str] = ()) -> None:
     """Trains to the end. `notes` are said once, at the start."""
-    runner, size = setup.experiment.runner, setup.evolution.population_size
-    steps_per_iteration = size * (
-        runner.training_steps + runner.evaluates * runner.evaluation_steps
-    )
+    runner, steps_per_iteration = setup.experiment.runner, setup.experiment.steps_per_iteration
     with (
         run.recording_status(),
         Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress,
         contextlib.closing(DopamineLogs(run.path, setup.learner.agent.loss_tag)) as logs,
     ):
-        for line in (_introduction(setup), *notes, *_caveats(setup)):
-            progress.say(line)
+        for sentence in (_introduction(setup), *notes, *_caveats(setup)):
+            progress.say(sentence)
         (run.path / records.EVOLUTIONS).touch()
-        players, state = Players(setup), found(setup)
+        trainer = Trainer(setup)
+        state = trainer.found()
 
         def watch(steps: int) -> None:
             progress.update(state.iteration * steps_per_iteration + steps)
@@ -70,14 +63,16 @@ def train(setup: Setup, run: RunDirectory, notes: Sequence[str] = ()) -> None:
 
         while state.iteration < runner.num_iterations:
             if setup.evolution.opens(state.iteration):
-                state, record = evolve_population(setup, state)
+                state, record = trainer.evolve(state)
                 line = _evolution_line(state.iteration - 1, record)
                 files.append_json_line(run.path / records.EVOLUTIONS, line)
                 progress.say(_evolution_summary(line))
-            state, iteration = run_iteration(setup, players, state, watch)
+            state, iteration = trainer.iterate(state, watch)
             _record(run, state, iteration)
             logs.write(iteration, int(np.mean(state.population.members.steps)))
             progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
+        if runner.export_replay:
+            trainer.players.replay_of(iteration.champion).write(run.path / records.REPLAY)
 
 
 def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> None:
@@ -96,6 +91,8 @@ def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> No
         "lineage": iteration.lineage,
         "seconds": [round(iteration.seconds, 3)] * size,
     }
+    if iteration.held_out_loss is not None:
+        columns["held_out_loss"] = iteration.held_out_loss
     records.append_metrics(run.path, columns)
 
 
@@ -136,6 +133,8 @@ def _iteration_summary(iteration: Iteration) -> str:
         for phase, returns in phases.items()
         if np.isfinite(returns).any()
     ]
+    if iteration.held_out_loss is not None:
+        parts.append(f"held-out loss lowest {iteration.held_out_loss[iteration.champion]:.4g}")
     if not iteration.is_sound.all():
         parts.append(f"diverged: members {np.flatnonzero(~iteration.is_sound).tolist()}")
     return f"Iteration {iteration.number}: {'; '.join(parts)}"

@@ -1,0 +1,1 @@
+"""Sweeps for `lerl sweep`."""

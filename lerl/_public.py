@@ -1,0 +1,18 @@
+"""Where each name in `lerl.__all__` lives."""
+
+# ruff: noqa: F401
+from lerl.agents import DQN, FullRainbow, Gapls, ImplicitQuantile, Optimizer, Quantile, Rainbow
+from lerl.analysis.comparison import compare
+from lerl.analysis.evaluation import evaluate
+from lerl.envs import (
+    create_atari_environment,
+    create_gym_environment,
+    create_gymnax_environment,
+    create_minatar_env,
+)
+from lerl.evolution import Evolution
+from lerl.experiment.errors import InputError
+from lerl.records import load_weights
+from lerl.replay import Dataset, Replay
+from lerl.running import run_experiment, run_gin
+from lerl.settings import Experiment, Runner

@@ -1,0 +1,127 @@
+"""Dopamine's published Atari curves, and which of them a run may be set beside.
+
+They are by the Dopamine authors, under Apache-2.0, in `baselines/atari/data` of their repository.
+"""
+
+import collections
+import logging
+import math
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import pooch
+
+from lerl.analysis.curves import Condition, Curves
+from lerl.experiment import files
+from lerl.experiment.errors import InputError
+
+COMMIT = "5873f5494ee0c2d7c016d0ab2ad530354fec59d0"
+SOURCE = f"https://raw.githubusercontent.com/google/dopamine/{COMMIT}/baselines/atari/data"
+STEPS_PER_ITERATION = 250_000
+FRAMES_PER_STEP = 4
+
+BaselineSet = Literal["jax", "tf"]
+# The TensorFlow file also holds two early JAX agents.
+_ADAM_DQN = "DQN (Adam + MSE in JAX)"
+_EARLY_JAX = {_ADAM_DQN: "DQN", "Quantile (JAX)": "QR-DQN"}
+
+
+def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) -> list[Condition]:
+    """Every agent of one set, from `folder` or else from a download that is kept."""
+    name = f"{game.lower()}{'_CNN' if baseline_set == 'jax' else ''}.json"
+    path = _download(name) if folder is None else folder / name
+    if not path.is_file():
+        raise InputError(f"There is no {path}, which has the {baseline_set} baselines of {game}.")
+    by_agent: dict[str, dict[int, list[float]]] = collections.defaultdict(dict)
+    rows = files.read_json(path)
+    for number, row in enumerate(rows if isinstance(rows, list) and rows else [{}], start=1):
+        if not _is_row(row):
+            raise InputError(
+                f"{path} is not one of Dopamine's baseline files: see its row {number}."
+            )
+        by_agent[row["Agent"]].setdefault(int(row["Iteration"]), []).append(row["Value"])
+    return [
+        _condition(game, baseline_set, agent, values, path) for agent, values in by_agent.items()
+    ]
+
+
+def matching_baseline(
+    description: dict[str, Any], baseline_set: BaselineSet | None
+) -> tuple[BaselineSet, str] | str:
+    """The set and the name of the curve that matches a run, or else why none does.
+
+    DQN's score depends on its optimiser more than on most methods, so that must match too.
+    """
+    agent, optimizer = description["agent"], description["optimizer"]
+    if not description["sticky_actions"]:
+        return "Dopamine's curves were made with sticky actions, and it was not"
+    if agent == "DQN" and optimizer == "rmsprop":
+        if baseline_set == "jax":
+            return "it uses RMSProp, and the JAX set's DQN used Adam. Use --baseline-set tf"
+        return "tf", _name("tf", "DQN")
+    if optimizer != "adam" or agent not in ("DQN", "C51", "Rainbow", "IQN", "QR-DQN"):
+        return f"Dopamine publishes no curve of {agent} with {optimizer}"
+    if baseline_set == "tf":
+        early = {label: name for name, label in _EARLY_JAX.items()}
+        return "tf", _name("tf", early.get(agent, agent))
+    return "jax", _name("jax", agent)
+
+
+def _name(baseline_set: BaselineSet, agent: str) -> str:
+    if agent in _EARLY_JAX:
+        return f"Dopamine {_EARLY_JAX[agent]} (early JAX{', Adam' * (agent == _ADAM_DQN)})"
+    if baseline_set == "jax":
+        return f"Dopamine {agent} (JAX)"
+    return f"Dopamine {agent} (TensorFlow{', RMSProp' * (agent == 'DQN')})"
+
+
+def _is_row(row: Any) -> bool:
+    return (
+        isinstance(row, dict)
+        and isinstance(row.get("Agent"), str)
+        and all(type(row.get(key)) in (int, float) for key in ("Iteration", "Value"))
+        and 0 <= row["Iteration"] < math.inf
+        and -math.inf < row["Value"] < math.inf
+    )
+
+
+def _condition(
+    game: str, baseline_set: BaselineSet, agent: str, values: dict[int, list[float]], path: Path
+) -> Condition:
+    """The k-th value of an iteration is the k-th run's, where runs are consecutive blocks."""
+    num_runs = len(values.get(0, ()))
+    table: list[list[float]] = []
+    while len(values.get(len(table), ())) == num_runs > 0:
+        table.append(values[len(table)])
+    if not table:
+        raise InputError(f"{path} has no iteration 0 for {agent}.")
+    steps = np.full((len(table), 1), STEPS_PER_ITERATION)
+    return Condition(
+        task=game,
+        name=_name(baseline_set, agent),
+        source="published",
+        runs=tuple(Curves(run[:, None], steps * np.nan, steps) for run in np.transpose(table)),
+        frames_per_step=FRAMES_PER_STEP,
+        agent=_EARLY_JAX.get(agent, agent),
+        is_unlinked=baseline_set == "jax",
+    )
+
+
+def _download(name: str) -> Path:
+    pooch.get_logger().setLevel(logging.WARNING)
+    cache = Path(pooch.os_cache("lineage-rl")) / f"dopamine-{COMMIT}"
+    try:
+        # The commit pins the content, so there is no hash to keep for each of sixty games.
+        path = Path(pooch.retrieve(f"{SOURCE}/{name}", None, fname=name, path=cache))
+    except OSError as error:
+        raise InputError(
+            f"Cannot download {SOURCE}/{name} ({type(error).__name__}). Put Dopamine's baseline "
+            "files in a folder, and pass it as --baselines."
+        ) from None
+    try:
+        files.read_json(path)
+    except InputError:
+        path.unlink()  # Such as a proxy's login page, which must not stay in the cache.
+        raise
+    return path

@@ -1,0 +1,169 @@
+"""Sets runs side by side, and beside Dopamine's baselines."""
+
+import collections
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from lerl.analysis import paper_figures, summaries
+from lerl.analysis.curves import Condition
+from lerl.analysis.gathering import BaselineChoice, gather
+from lerl.analysis.paper_figures import Panels, Sheet
+from lerl.experiment import files, report
+from lerl.experiment.comparing import flat_rows, refuse_as_output, shown_table
+from lerl.experiment.figures import figure_style, save_figure
+from lerl.experiment.latex import latex_table
+from lerl.experiment.statistics import too_few_seeds
+
+_CONDITION_COLUMNS = {
+    "task": "Task",
+    "condition": "Condition",
+    "seeds": "Seeds",
+    "members": "Members",
+    "frames_per_agent": "Frames per agent",
+    "frames": "Frames in total",
+    "mean_train_return": "Training return, mean",
+    "train_return": "Training return, IQM",
+    "eval_return": "Evaluation return, IQM",
+    "score": "Score, IQM",
+}
+_CONTEST_COLUMNS = {
+    "condition": "Condition",
+    "reference": "Reference",
+    "measure": "Measure",
+    "steps": "Steps",
+    "reference_steps": "Reference's steps",
+    "value": "IQM",
+    "reference_value": "Reference's IQM",
+    "probability_of_improvement": "Probability of improvement",
+}
+
+
+def compare(
+    runs: Sequence[str | Path],
+    out: str | Path,
+    baselines: str | Path | None = None,
+    baseline_set: BaselineChoice | None = None,
+    game: str | None = None,
+    say: Callable[[str], None] = lambda _: None,
+) -> Path:
+    """Writes tables, figures and a report in `out`, and returns the report's path.
+
+    `baselines` is a folder of Dopamine's JSON files, in place of the download. `say` is given the
+    main table and each note.
+    """
+    out = Path(out).expanduser()
+    refuse_as_output(out)
+    gathered = gather(runs, game, Path(baselines).expanduser() if baselines else None, baseline_set)
+    conditions = sorted(gathered.conditions, key=lambda condition: condition.task)
+    outcomes = [
+        outcome
+        for condition in conditions
+        for reference in summaries.references(condition, conditions)
+        for outcome in summaries.contests(condition, reference)
+    ]
+    contests = [outcome._asdict() for outcome in outcomes if not isinstance(outcome, str)]
+    notes = [*gathered.notes, *(o for o in outcomes if isinstance(o, str)), *_cautions(conditions)]
+    by_condition = list(map(summaries.condition_row, conditions))
+
+    files.write_csv(out / "summary.csv", [r for c in conditions for r in summaries.run_rows(c)])
+    files.write_csv(out / "conditions.csv", flat_rows(by_condition))
+    files.write_csv(out / "improvement.csv", flat_rows(contests))
+    header, rows = shown_table(by_condition, _CONDITION_COLUMNS)
+    files.write_text(out / "table.tex", latex_table(header, rows, text_columns=2))
+    for line in (report.text_table(header, rows), *notes):
+        say(line)
+
+    sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
+    sections.append(
+        report.Section(
+            "At the last iteration",
+            "Returns are means over the members. The score is the champion's mean return on fresh "
+            "episodes. IQM is the interquartile mean over seeds, with a 95% bootstrap interval.",
+            report.table(header, rows),
+        )
+    )
+    if contests:
+        sections.append(
+            report.Section(
+                "Improvement",
+                "A population of seven takes seven times the steps of one agent. Per agent, its "
+                "average member meets the reference. In total, its best member does, which is high "
+                "partly by chance; the score is free of that. A probability of 0.5 is a draw.",
+                report.table(*shown_table(contests, _CONTEST_COLUMNS)),
+            )
+        )
+    with figure_style():
+        for name, title, caption, sheet in _figures(conditions):
+            image = save_figure(sheet.figure, out, name, sheet.numbers)
+            sections.append(report.Section(title, caption, report.picture(image, title)))
+    facts = {"Conditions": len(conditions), "Runs": sum(len(c.runs) for c in conditions)}
+    credit = " Published curves are by the Dopamine authors (Apache-2.0)."
+    subtitle = f"LERL on {', '.join(_by_task(conditions))}."
+    subtitle += credit * any(condition.source == "published" for condition in conditions)
+    return report.write_report(out, "Comparison", subtitle, facts, sections)
+
+
+def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
+    for condition in conditions:
+        if caution := too_few_seeds(condition.name, len(condition.runs)):
+            yield caution
+        if any(len(run.steps) > condition.num_iterations for run in condition.runs):
+            yield (
+                f"The runs of {condition.name} differ in length. Their returns are compared at the "
+                f"{condition.num_iterations} iterations that all have."
+            )
+        if condition.source == "lerl" and summaries.scores(condition) is None:
+            yield f"{condition.name} has no score until `lerl evaluate` has played each run."
+
+
+def _by_task(conditions: Sequence[Condition]) -> dict[str, list[Condition]]:
+    panels = collections.defaultdict(list)
+    for condition in conditions:
+        panels[condition.task].append(condition)
+    return panels
+
+
+def _figures(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, str, Sheet]]:
+    """Each figure that these conditions have the data for: name, title, caption, sheet."""
+
+    def having(column: str) -> list[Condition]:
+        return [c for c in conditions if np.isfinite(c.returns(column)).all()]
+
+    trained = having("train_return")
+    pairs: dict[str, Any] = {
+        f"{condition.name}\non {condition.task}": [condition, *found[:1]]
+        for condition in trained
+        if condition.source == "lerl"
+        for found in [summaries.references(condition, trained)]
+    }
+    for agent in dict.fromkeys(c.agent or "Dopamine" for c in trained if c.source != "dopamine"):
+        chosen = [c for c in trained if c.agent in (agent, None)]
+        yield (
+            f"figure2_{re.sub(r'[^a-z0-9]+', '_', agent.lower())}",
+            f"Figure 2: {agent}",
+            "The best curve is a population's best member, as a mean over its seeds, or the best "
+            "of the lone agents. Dots stand for published values whose run is not recorded.",
+            paper_figures.figure_2(_by_task(chosen)),
+        )
+    evolving: Panels = {
+        title: pair
+        for title, pair in pairs.items()
+        if len(pair) == 2 and pair[0].cycle and pair[0].num_iterations >= 2 * pair[0].cycle
+    }
+    if evolving:
+        caption = "Growth from each evolution cycle to the next, and the lead over the reference."
+        yield "figure3", "Figure 3: growth rate", caption, paper_figures.figure_3(evolving)
+    if pairs:
+        caption = "Each condition beside its reference."
+        yield "figure4", "Figure 4: best and median", caption, paper_figures.figure_4(pairs)
+    bands = "Lines are interquartile means over seeds, and bands their 95% bootstrap intervals."
+    if trained:
+        sheet = paper_figures.equal_frames(_by_task(trained))
+        yield "equal_frames", "Per agent, and at equal total frames", bands, sheet
+    if evaluated := having("eval_return"):
+        sheet = paper_figures.evaluation_returns(_by_task(evaluated))
+        yield "eval_return", "Evaluation returns", bands, sheet

@@ -1,0 +1,94 @@
+"""Learning curves in one form, whoever recorded them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from lerl.records import Run
+
+Basis = Literal["per agent", "in total"]
+
+
+@dataclasses.dataclass(frozen=True)
+class Curves:
+    """One run. Its arrays are [iteration, member], and a lone agent is a population of one."""
+
+    train_return: np.ndarray
+    eval_return: np.ndarray
+    steps: np.ndarray  # Agent steps of training within each iteration.
+    path: Path | None = None
+    seed: int | None = None
+    status: str | None = None
+    score: float | None = None  # The champion's mean return on fresh episodes.
+
+    @classmethod
+    def of_run(cls, run: Run) -> "Curves":
+        evaluation, metrics = run.evaluation, run.metrics
+        return cls(
+            metrics["train_return"],
+            metrics["eval_return"],
+            metrics["steps"],
+            run.directory.path,
+            run.description["seed"],
+            run.description["status"],
+            evaluation.estimate.value if evaluation else None,
+        )
+
+    def steps_so_far(self, basis: Basis) -> np.ndarray:
+        """At the end of each iteration."""
+        total = self.steps.sum(axis=1).cumsum()
+        return total if basis == "in total" else total / self.steps.shape[1]
+
+    def outcome(self, basis: Basis) -> np.ndarray:
+        """What the steps buy: the average agent per agent, and the best one for the total."""
+        return self.train_return.max(axis=1) if basis == "in total" else self.train_return.mean(1)
+
+
+@dataclasses.dataclass(frozen=True)
+class Condition:
+    """Runs that differ only in their seed."""
+
+    task: str
+    name: str
+    source: Literal["lerl", "dopamine", "published"]
+    runs: tuple[Curves, ...]
+    frames_per_step: int
+    agent: str | None = None
+    cycle: int | None = None
+    # Dopamine's JAX files do not say which run a value is from. Then each of `runs` is only one of
+    # the values at each iteration, and must not be drawn or read as a curve.
+    is_unlinked: bool = False
+    baseline: str | None = None  # The name of the published condition that matches.
+
+    @property
+    def num_iterations(self) -> int:
+        """Those that every run has finished."""
+        return min(len(run.steps) for run in self.runs)
+
+    @property
+    def num_members(self) -> int:
+        return self.runs[0].steps.shape[1]
+
+    def steps_so_far(self, basis: Basis) -> np.ndarray:
+        """At the end of each iteration, as the mean over runs."""
+        return np.mean(
+            [run.steps_so_far(basis)[: self.num_iterations] for run in self.runs], axis=0
+        )
+
+    def frames_so_far(self, basis: Basis) -> np.ndarray:
+        return self.steps_so_far(basis) * self.frames_per_step
+
+    def returns(self, column: str = "train_return") -> np.ndarray:
+        """[iteration, run, member]."""
+        return np.stack([getattr(run, column)[: self.num_iterations] for run in self.runs], axis=1)
+
+    def outcomes(self, basis: Basis) -> np.ndarray:
+        """[iteration, run]."""
+        return np.stack([run.outcome(basis)[: self.num_iterations] for run in self.runs], axis=1)
+
+    def best(self) -> np.ndarray:
+        """The paper's best curve: a population's best member, or the best of the lone agents."""
+        returns = self.returns()
+        return returns.max(axis=(1, 2)) if self.num_members == 1 else returns.max(2).mean(1)

@@ -1,0 +1,81 @@
+"""Plays saved weights on episodes that the run has never seen."""
+
+import dataclasses
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from lerl.config import load_gin
+from lerl.envs import open_environment
+from lerl.envs.filming import Filmed
+from lerl.experiment.errors import InputError
+from lerl.experiment.evaluation import Evaluation
+from lerl.experiment.progress import Progress
+from lerl.experiment.video import check_video_path, video_writer
+from lerl.play import Players, Setup, set_up
+from lerl.population import Member, Params
+from lerl.records import Run, load_weights
+from lerl.seeds import Stream, seeds_for
+from lerl.settings import Experiment
+
+DEFAULT_EPISODES = 30
+EPISODES_AT_ONCE = 10  # Each holds a copy of the weights.
+_FRAMES_PER_SECOND = {"atari": 15, "minatar": 10, "vector": 30}
+
+
+def evaluate(
+    run: str | Path,
+    member: int | None = None,
+    episodes: int = DEFAULT_EPISODES,
+    seed: int = 0,
+    video: str | Path | None = None,
+    experiment: Experiment | None = None,
+) -> Evaluation:
+    """Plays `member`, or the champion, with the agent's `epsilon_eval`, and stores the returns.
+
+    `video` films the first episode. The settings come from the run's `config.gin`; give
+    `experiment` if that names parts which cannot be imported, such as a lambda.
+    """
+    if video is not None:
+        check_video_path(Path(video))
+    recorded = Run.read(run)
+    folder = recorded.directory.path
+    member = recorded.description["champion"] if member is None else member
+    weights = load_weights(folder, member)
+    experiment = experiment or load_gin([folder / "config.gin"]).experiment
+    if experiment.create_environment is None:
+        raise InputError(f"{folder} learned from a data set, and has no environment to play in.")
+    setup = set_up(experiment, for_training=False)
+    _check_shapes(setup, weights, folder)
+
+    seeds = seeds_for(experiment.seed, Stream.FRESH_EPISODES, seed, episodes)
+    players, returns = Players(setup), []
+    with Progress(episodes, unit="episodes") as progress:
+        for first in range(0, episodes, EPISODES_AT_ONCE):
+            returns += _play(players, weights, seeds[first : first + EPISODES_AT_ONCE])
+            progress.update(len(returns))
+    evaluation = Evaluation(member, recorded.num_iterations, seed, tuple(returns))
+    evaluation.save(folder)
+
+    if video is not None:
+        with video_writer(Path(video), _FRAMES_PER_SECOND[setup.spec.kind]) as show:
+            filmed = Filmed(open_environment(experiment.create_environment), show)
+            on_camera = dataclasses.replace(setup.experiment, create_environment=lambda: filmed)
+            setup = dataclasses.replace(setup, experiment=on_camera, environment=filmed)
+            _play(Players(setup), weights, seeds[:1])
+    return evaluation
+
+
+def _play(players: Players, weights: Params, seeds: np.ndarray) -> list[float]:
+    """One episode from each seed: a quota of one step is met when the first episode ends."""
+    online = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(seeds), *leaf.shape)), weights)
+    zeros = jax.numpy.zeros(len(seeds), np.int32)
+    copies = Member(jax.device_put(online), None, None, zeros, zeros)
+    return np.asarray(players.evaluate(copies, seeds, quota=1).returns).tolist()
+
+
+def _check_shapes(setup: Setup, weights: Params, folder: Path) -> None:
+    expected = jax.eval_shape(setup.learner.init, jax.random.PRNGKey(0)).online
+    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, weights):
+        raise InputError(f"The weights in {folder} do not fit the network that its settings name.")

@@ -1,0 +1,138 @@
+"""Gathers what a comparison sets side by side: our runs, Dopamine's own, and published curves."""
+
+import collections
+import dataclasses
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+from lerl.analysis import baselines
+from lerl.analysis.curves import Condition, Curves
+from lerl.analysis.dopamine_run import read_dopamine_run
+from lerl.envs.atari import atari_game
+from lerl.experiment import comparing
+from lerl.experiment.errors import InputError
+from lerl.records import Run
+
+BaselineChoice = Literal["jax", "tf", "none"]
+
+
+@dataclasses.dataclass
+class Gathered:
+    conditions: list[Condition] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+def gather(
+    paths: Sequence[str | Path],
+    game: str | None,
+    folder: Path | None,
+    choice: BaselineChoice | None,
+) -> Gathered:
+    if folder is not None and not folder.is_dir():
+        raise InputError(f"--baselines {folder} is not a folder.")
+    game = None if game is None else atari_game(game, "--game")
+    gathered = Gathered()
+    if not paths:
+        if game is None or choice == "none":
+            raise InputError("Give runs to compare, or --game NAME for Dopamine's curves alone.")
+        for baseline_set in (choice,) if choice else ("tf", "jax"):
+            gathered.conditions += baselines.read_baselines(game, baseline_set, folder)
+        return gathered
+
+    found = comparing.find_runs(paths)
+    ours = _add_our_runs(gathered, [p for p in found if (p / "run.json").exists()], game)
+    _add_dopamines_runs(gathered, [p for p in found if not (p / "run.json").exists()], game)
+    if not gathered.conditions:
+        raise InputError("None of these runs has finished an iteration.")
+    if choice != "none":
+        _add_baselines(gathered, ours, folder, choice)
+    return gathered
+
+
+def _add_our_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -> list[Run]:
+    """Returns the first run of each condition that it adds."""
+    runs = []
+    for run in map(Run.read, paths):
+        if game not in (None, run.description["environment"]):
+            gathered.notes.append(f"{run.directory.path} is left out: it does not play {game}.")
+        elif run.num_iterations == 0:
+            gathered.notes.append(f"{run.directory.path} is left out: no iteration has finished.")
+        else:
+            runs.append(run)
+    directories = [run.directory for run in runs]
+    names = comparing.condition_names(directories)
+    comparing.refuse_repeated_seeds(directories, names)
+    by_name = collections.defaultdict(list)
+    for name, run in zip(names, runs, strict=True):
+        by_name[name].append(run)
+    for name, seeds in by_name.items():
+        description = seeds[0].description
+        condition = Condition(
+            task=description["environment"],
+            name=name,
+            source="lerl",
+            runs=tuple(map(Curves.of_run, seeds)),
+            frames_per_step=description["frames_per_step"],
+            agent=description["agent"],
+            cycle=description["cycle"],
+        )
+        gathered.conditions.append(condition)
+    return [seeds[0] for seeds in by_name.values()]
+
+
+def _add_dopamines_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -> None:
+    """Dopamine records neither the game nor the seed, so the other runs and the names must say."""
+    if not paths:
+        return
+    tasks = {(c.task, c.frames_per_step) for c in gathered.conditions}
+    if game is not None:
+        tasks = {(game, baselines.FRAMES_PER_STEP)}
+    if len(tasks) > 1:
+        raise InputError(f"{paths[0]} does not record its game. Compare one game at a time.")
+    task, frames_per_step = tasks.pop() if tasks else ("Unnamed task", 1)
+    by_name = collections.defaultdict(list)
+    for path in paths:
+        by_name[comparing.name_without_seed(path)].append(read_dopamine_run(path))
+    for name, runs in by_name.items():
+        label = f"{name} (Dopamine)"
+        gathered.conditions.append(Condition(task, label, "dopamine", tuple(runs), frames_per_step))
+    gathered.notes.append(
+        "Dopamine's own logs are pickles. Only plain data was loaded from them. They do not record "
+        f"their game, and are taken to be of {task}."
+    )
+
+
+def _add_baselines(
+    gathered: Gathered,
+    first_runs: Sequence[Run],
+    folder: Path | None,
+    choice: baselines.BaselineSet | None,
+) -> None:
+    @functools.cache
+    def published(game: str, baseline_set: baselines.BaselineSet) -> dict[str, Condition]:
+        try:
+            return {c.name: c for c in baselines.read_baselines(game, baseline_set, folder)}
+        except InputError as error:
+            if folder is not None:
+                raise
+            gathered.notes.append(str(error))  # Being offline should not cost the rest.
+            return {}
+
+    added: dict[tuple[str, str], Condition] = {}
+    for place, run in enumerate(first_runs):
+        condition = gathered.conditions[place]
+        if run.description["sticky_actions"] is None:  # Not Atari.
+            continue
+        match = baselines.matching_baseline(run.description, choice)
+        if isinstance(match, str):
+            gathered.notes.append(f"{condition.name} has no baseline: {match}.")
+        elif baseline := published(condition.task, match[0]).get(match[1]):
+            added[baseline.task, baseline.name] = baseline
+            gathered.conditions[place] = dataclasses.replace(condition, baseline=baseline.name)
+            gathered.notes.append(f"The baseline of {condition.name} is {baseline.name}.")
+    if not first_runs and gathered.conditions[0].frames_per_step == baselines.FRAMES_PER_STEP:
+        game = gathered.conditions[0].task  # Dopamine's runs do not record their agent either.
+        added = {(game, name): c for name, c in published(game, choice or "jax").items()}
+    gathered.conditions += added.values()

@@ -1,0 +1,218 @@
+"""The paper's Figures 2, 3 and 4, and the views that it lacks.
+
+Each function takes panels of conditions, and returns a figure and the numbers that it shows.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, MaxNLocator
+
+from lerl.analysis.curves import Basis, Condition
+from lerl.analysis.summaries import SLACK
+from lerl.experiment.figures import colour
+from lerl.experiment.statistics import interquartile_mean
+
+SMOOTHING_ITERATIONS = 10
+PANELS_IN_A_ROW = 4
+Panels = Mapping[str, Sequence[Condition]]  # By title.
+
+
+class Sheet:
+    """A figure that keeps the numbers of all that is drawn on it."""
+
+    def __init__(self, panels: Panels, rows: int = 1) -> None:
+        columns = min(len(panels), PANELS_IN_A_ROW)
+        self._blocks = math.ceil(len(panels) / columns)
+        self.figure = Figure(figsize=(max(3.7 * columns, 7.5), 2.9 * rows * self._blocks + 0.5))
+        self.numbers: list[dict[str, Any]] = []
+        self._panels, self._rows, self._columns = panels, rows, columns
+        self._panel = ""
+        self._shades: dict[str, str] = {}
+
+    def panels(self) -> Iterator[tuple[list[Axes], Sequence[Condition]]]:
+        """Each panel's column of axes, with its conditions."""
+        for place, (title, conditions) in enumerate(self._panels.items()):
+            self._panel = title
+            block, column = divmod(place, self._columns)
+            first = block * self._rows * self._columns + column + 1
+            stack = [
+                self.figure.add_subplot(
+                    self._blocks * self._rows, self._columns, first + row * self._columns
+                )
+                for row in range(self._rows)
+            ]
+            stack[0].set_title(self._panel, fontsize=11)
+            self._shades = {c.name: colour(place) for place, c in enumerate(conditions)}
+            yield stack, conditions
+            handles = [stack[0].plot([], [], color=shade)[0] for shade in self._shades.values()]
+            # Given outright, since Matplotlib hides a label that starts with an underscore.
+            legend = stack[0].legend(handles, ["-"] * len(handles), fontsize=8, loc="best")
+            for text, name in zip(legend.get_texts(), self._shades, strict=True):
+                text.set_text(name)
+
+    def plot(
+        self,
+        axes: Axes,
+        condition: Condition,
+        curve: str,
+        x: np.ndarray,
+        y: np.ndarray,
+        **style: Any,
+    ) -> None:
+        style = {"linewidth": 1.3, "marker": "." if len(x) < 4 else ""} | style
+        axes.plot(x, y, color=self._shades[condition.name], **style)
+        labels = {"panel": self._panel, "condition": condition.name, "curve": curve}
+        self.numbers += [labels | {"x": at, "y": value} for at, value in zip(x, y, strict=True)]
+
+    def band(self, axes: Axes, condition: Condition, x: np.ndarray, by_run: np.ndarray) -> None:
+        """The interquartile mean over runs, and its interval where there is one."""
+        value, low, high = np.array([interquartile_mean(row) for row in by_run], float).T
+        self.plot(axes, condition, "interquartile mean", x, value)
+        if np.isfinite(low).all():
+            axes.fill_between(x, low, high, color=self._shades[condition.name], alpha=0.15, lw=0)
+            for name, edge in (("interval low", low), ("interval high", high)):
+                self.plot(axes, condition, name, x, edge, linewidth=0, marker="")
+
+
+def figure_2(panels: Panels) -> Sheet:
+    sheet = Sheet(panels, rows=3)
+    for (every, mean, best), conditions in sheet.panels():
+        for condition in conditions:
+            frames, agents = _agents(condition, conditions)
+            dots = {"linestyle": "", "marker": ".", "markersize": 2 if len(frames) > 20 else 6}
+            for agent, curve in enumerate(agents.T):
+                name, style = (
+                    ("one of the runs", dots) if condition.is_unlinked else (f"agent {agent}", {})
+                )
+                sheet.plot(every, condition, name, frames, curve, linewidth=0.6, alpha=0.6, **style)
+            sheet.plot(mean, condition, "mean", frames, agents.mean(1), linewidth=0.8, alpha=0.5)
+            sheet.plot(
+                mean, condition, "smoothed mean", frames, smoothed(agents.mean(1)), linewidth=2
+            )
+            _best_and_median(sheet, best, condition, conditions)
+        _label(every, "per agent", "Training return,\nevery agent")
+        _label(mean, "per agent", "Mean (thin) and\nsmoothed (thick)")
+        _label(best, "per agent", "Best (solid) and\nmedian (dashed)")
+    return sheet
+
+
+def figure_3(panels: Panels) -> Sheet:
+    """Each panel has an evolving condition, then its reference, cut into the same cycles."""
+    sheet = Sheet(panels, rows=2)
+    for (growth, ratio), (condition, reference) in sheet.panels():
+        bests = [cycle_bests(side, condition) for side in (condition, reference)]
+        cycles = np.arange(1, len(bests[0]) + 1)
+        for side, best in zip((condition, reference), bests, strict=True):
+            rates = _ratio(best[1:], best[:-1])
+            sheet.plot(growth, side, "growth rate", cycles[1:], rates, marker=".")
+        sheet.plot(ratio, condition, "ratio of best scores", cycles, _ratio(*bests), marker=".")
+        for axes, label in (
+            (growth, "Best score over the\nprevious cycle's"),
+            (ratio, "Best score over the\nreference's"),
+        ):
+            axes.axhline(1, color="0.5", linewidth=0.8)
+            axes.set(xlabel="Evolution cycle", ylabel=label, xlim=(0.5, len(cycles) + 0.5))
+            axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        if np.isnan(bests[1]).all():
+            ratio.text(
+                0.5,
+                0.7,
+                "The reference has no point this early.",
+                ha="center",
+                transform=ratio.transAxes,
+            )
+    return sheet
+
+
+def figure_4(panels: Panels) -> Sheet:
+    sheet = Sheet(panels)
+    for (axes,), conditions in sheet.panels():
+        for condition in conditions:
+            _best_and_median(sheet, axes, condition, conditions)
+        _label(axes, "per agent", "Training return: best (solid)\nand median (dashed)")
+    return sheet
+
+
+def equal_frames(panels: Panels) -> Sheet:
+    sheet = Sheet(panels, rows=2)
+    for (per_agent, in_total), conditions in sheet.panels():
+        views: list[tuple[Axes, Basis, str]] = [
+            (per_agent, "per agent", "Training return,\nmean of the members"),
+            (in_total, "in total", "Training return,\nbest member"),
+        ]
+        for axes, basis, label in views:
+            for condition in conditions:
+                frames = _frames(condition, conditions, basis)
+                sheet.band(axes, condition, frames, condition.outcomes(basis)[: len(frames)])
+            _label(axes, basis, label)
+    return sheet
+
+
+def evaluation_returns(panels: Panels) -> Sheet:
+    sheet = Sheet(panels)
+    for (axes,), conditions in sheet.panels():
+        for condition in conditions:
+            by_run = condition.returns("eval_return").mean(axis=2)
+            sheet.band(axes, condition, condition.frames_so_far("per agent"), by_run)
+        _label(axes, "per agent", "Evaluation return,\nmean of the members")
+    return sheet
+
+
+def smoothed(curve: np.ndarray) -> np.ndarray:
+    """The mean of a window around each point. The window narrows toward the ends."""
+    last = len(curve) - 1
+    reaches = [min(SMOOTHING_ITERATIONS // 2, i, last - i) for i in range(len(curve))]
+    return np.array([curve[i - reach : i + reach + 1].mean() for i, reach in enumerate(reaches)])
+
+
+def cycle_bests(condition: Condition, evolving: Condition) -> np.ndarray:
+    """The best score within each whole cycle of `evolving`, or NaN where there is no point."""
+    assert evolving.cycle is not None
+    steps, best = condition.steps_so_far("per agent"), condition.best()
+    ends = evolving.steps_so_far("per agent")[evolving.cycle - 1 :: evolving.cycle]
+    # An iteration belongs to the cycle that holds its middle, unless it is longer than a cycle.
+    lengths = np.diff(steps, prepend=0)
+    cycles = np.searchsorted(ends, steps - lengths / 2)
+    cycles[lengths > ends[0] * (1 + SLACK)] = -1
+    return np.array([max(best[cycles == cycle], default=np.nan) for cycle in range(len(ends))])
+
+
+def _ratio(values: np.ndarray, bases: np.ndarray) -> np.ndarray:
+    """A ratio to a score that is not positive would point the wrong way, so it is left out."""
+    return np.divide(values, bases, out=np.full(len(values), np.nan), where=bases > 0)
+
+
+def _frames(condition: Condition, panel: Sequence[Condition], basis: Basis) -> np.ndarray:
+    """A published curve is drawn only as far as the runs beside it go, and one point further."""
+    frames = condition.frames_so_far(basis)
+    ends = [other.frames_so_far(basis)[-1] for other in panel if other.source != "published"]
+    if condition.source == "published" and ends:
+        return frames[: np.searchsorted(frames, max(ends)) + 1]
+    return frames
+
+
+def _agents(condition: Condition, panel: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
+    """Frames per agent, and returns as [iteration, agent] for all agents of all runs."""
+    frames = _frames(condition, panel, "per agent")
+    return frames, condition.returns()[: len(frames)].reshape(len(frames), -1)
+
+
+def _best_and_median(
+    sheet: Sheet, axes: Axes, condition: Condition, panel: Sequence[Condition]
+) -> None:
+    frames, agents = _agents(condition, panel)
+    sheet.plot(axes, condition, "best", frames, condition.best()[: len(frames)])
+    hollow = {"linestyle": "--", "markerfacecolor": "white"}
+    sheet.plot(axes, condition, "median", frames, np.median(agents, axis=1), **hollow)
+
+
+def _label(axes: Axes, basis: Basis, quantity: str) -> None:
+    axes.set(xlabel=f"Frames {basis}", ylabel=quantity)
+    axes.set_xlim(left=0)
+    axes.xaxis.set_major_locator(MaxNLocator(5))
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))

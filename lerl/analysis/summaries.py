@@ -1,0 +1,159 @@
+"""The numbers of a comparison: by run, by condition, and one condition against another."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lerl.analysis.curves import Basis, Condition, Curves
+from lerl.experiment import statistics
+from lerl.experiment.statistics import Estimate
+
+# An iteration plays its last episode to the end, so equal budgets differ by a little.
+SLACK = 0.1
+BASES: tuple[Basis, ...] = ("per agent", "in total")
+
+
+class Contest(NamedTuple):
+    """A condition against a reference, on one measure. Steps are each side's at that point."""
+
+    task: str
+    condition: str
+    reference: str
+    measure: str
+    steps: float
+    reference_steps: float
+    value: Estimate
+    reference_value: Estimate
+    probability_of_improvement: Estimate
+
+
+def run_rows(condition: Condition) -> list[dict[str, Any]]:
+    """Rows of `summary.csv`, at each run's last iteration. Published runs make one row."""
+
+    def row(run: Curves, **changes: Any) -> dict[str, Any]:
+        total, per_agent = (round(run.steps_so_far(basis)[-1]) for basis in reversed(BASES))
+        return {
+            "task": condition.task,
+            "condition": condition.name,
+            "seed": run.seed,
+            "steps": total,
+            "score": run.score,
+            "train_return": run.train_return[-1].mean(),
+            "best_train_return": run.train_return[-1].max(),
+            "eval_return": run.eval_return[-1].mean(),
+            "frames": total * condition.frames_per_step,
+            "steps_per_agent": per_agent,
+            "frames_per_agent": per_agent * condition.frames_per_step,
+            "iterations": len(run.steps),
+            "members": condition.num_members,
+            "runs": 1,
+            "agent": condition.agent,
+            "source": condition.source,
+            "baseline": condition.baseline,
+            "status": run.status,
+            "run": run.path and str(run.path),
+        } | changes
+
+    if condition.source != "published":
+        return [row(run) for run in condition.runs]
+    last = condition.returns()[-1]
+    return [
+        row(condition.runs[0], train_return=last.mean(), best_train_return=None, runs=len(last))
+    ]
+
+
+def scores(condition: Condition) -> list[float] | None:
+    """Each run's score, if all have one. Leaving some out could be picking seeds."""
+    found = [run.score for run in condition.runs if run.score is not None]
+    return found if len(found) == len(condition.runs) else None
+
+
+def condition_row(condition: Condition) -> dict[str, Any]:
+    """At the last iteration that all of the condition's runs have finished."""
+
+    def over_seeds(values: Sequence[float] | np.ndarray | None) -> Estimate | None:
+        is_known = values is not None and np.isfinite(values).all()
+        return statistics.interquartile_mean(np.asarray(values)) if is_known else None
+
+    training = condition.outcomes("per agent")[-1]
+    return {
+        "task": condition.task,
+        "condition": condition.name,
+        "seeds": len(condition.runs),
+        "members": condition.num_members,
+        "frames_per_agent": round(condition.frames_so_far("per agent")[-1]),
+        "frames": round(condition.frames_so_far("in total")[-1]),
+        "mean_train_return": training.mean(),
+        "train_return": over_seeds(training),
+        "eval_return": over_seeds(condition.returns("eval_return")[-1].mean(axis=1)),
+        "score": over_seeds(scores(condition)),
+    }
+
+
+def references(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
+    """What a condition of ours is measured against, the most fitting first.
+
+    Those are its published baseline, Dopamine's own runs, and the same agent without evolution.
+    Where there is none, it is the first condition of the same task and agent, or of the same task.
+    """
+    if condition.source != "lerl":
+        return []
+    peers = [other for other in conditions if other.task == condition.task]
+    ours = [other for other in peers if other.source == "lerl"]
+    alike = [other for other in ours if other.agent == condition.agent]
+    found = [other for other in peers if other.name == condition.baseline]
+    found += [other for other in peers if other.source == "dopamine"]
+    controls = [other for other in alike if other.cycle is None]
+    first = (controls or (alike if len(alike) > 1 else ours))[0]
+    return found if first is condition else [*found, first]
+
+
+def contests(condition: Condition, reference: Condition) -> Iterator[Contest | str]:
+    """Each measure on which the two can be compared, or a note on why they cannot."""
+
+    def contest(measure: str, steps: Sequence[float], ours: Any, theirs: Any) -> Contest:
+        return Contest(
+            condition.task,
+            condition.name,
+            reference.name,
+            measure,
+            round(steps[0]),
+            round(steps[1]),
+            statistics.interquartile_mean(ours),
+            statistics.interquartile_mean(theirs),
+            statistics.probability_of_improvement(ours, theirs),
+        )
+
+    sides = condition, reference
+    if scores(condition) and scores(reference):
+        totals = [side.steps_so_far("in total")[-1] for side in sides]
+        yield contest("score", totals, scores(condition), scores(reference))
+    for basis in BASES:
+        grids = [side.steps_so_far(basis) for side in sides]
+        points = equal_points(*grids)
+        if points is None:
+            short, long = sorted((0, 1), key=lambda side: grids[side][-1])
+            yield (
+                f"{sides[short].name} ends at {grids[short][-1]:,.0f} steps {basis}, before the "
+                f"first point of {sides[long].name} at {grids[long][0]:,.0f}. They cannot be "
+                f"compared {basis}."
+            )
+            continue
+        ours, theirs = (side.outcomes(basis)[i] for side, i in zip(sides, points, strict=True))
+        if np.isfinite(ours).all() and np.isfinite(theirs).all():
+            steps = [grid[point] for grid, point in zip(grids, points, strict=True)]
+            measure = "mean" if basis == "per agent" else "best"
+            yield contest(f"{measure} training return, equal steps {basis}", steps, ours, theirs)
+
+
+def equal_points(first: np.ndarray, second: np.ndarray) -> tuple[int, int] | None:
+    """The latest iteration of each side at which they have taken about the same steps."""
+    if first[0] < second[0]:
+        points = equal_points(second, first)
+        return points and (points[1], points[0])
+    # `first` has the longer iterations, so it sets the budget.
+    reached = np.flatnonzero(first <= second[-1] + SLACK * first[0])
+    if not reached.size:
+        return None
+    return int(reached[-1]), int(np.abs(second - first[reached[-1]]).argmin())

@@ -1,0 +1,104 @@
+"""What comparing runs needs in either system: finding them, and telling seeds from conditions."""
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from lerl.experiment.errors import InputError
+from lerl.experiment.files import plain
+from lerl.experiment.run_directory import RunDirectory
+from lerl.experiment.statistics import Estimate
+
+SET_ASIDE = ".unfinished"  # Marks a sweep's cell that was started again.
+
+
+def find_runs(paths: Sequence[str | Path]) -> list[Path]:
+    """Each run among `paths` once. A folder of runs, such as a sweep's, stands for all in it."""
+
+    def runs_in(folder: Path, depth: int) -> list[Path]:
+        if (folder / "run.json").is_file() or any(folder.glob("logs/log_*")):
+            return [folder]
+        inner = sorted(p for p in folder.glob("*/") if SET_ASIDE not in p.name) if depth else []
+        return [run for path in inner for run in runs_in(path, depth - 1)]
+
+    found: dict[Path, Path] = {}
+    for path in paths:
+        runs = runs_in(Path(path).expanduser(), depth=2)
+        if not runs:
+            raise InputError(f"{path} is not a run directory, and holds none.")
+        found |= {run.resolve(): run for run in runs}
+    return list(found.values())
+
+
+def refuse_as_output(out: Path, flag: str = "--out") -> None:
+    """A comparison writes `report.html` and `figures/`, which must not replace a run's."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{flag} {out} is a file, not a folder.")
+    if (out / "run.json").exists():
+        raise InputError(f"{flag} {out} is a run directory, whose report would be overwritten.")
+
+
+def name_without_seed(path: Path) -> str:
+    """`dqn` for `dqn_seed2`, `dqn/seed_2` and `dqn/2`."""
+    path = path.resolve()
+    name = re.sub(r"^\d+$|(^|[-_ .])(seed|run)[-_ =]?\d+$", "", path.name, flags=re.IGNORECASE)
+    return name or path.parent.name
+
+
+def without_seed(config: str) -> str:
+    """The text of a `config.gin`, less the line that binds the run's seed."""
+    return re.sub(r"(?m)^(\w*Agent|Run)\.seed = \d+$", "", config)
+
+
+def condition_names(runs: Sequence[RunDirectory]) -> list[str]:
+    """A name for each run, shared by those whose settings differ in nothing but the seed.
+
+    It is the name that a sweep gave, or else that of the first such run's folder.
+    """
+    names: dict[tuple[str | None, str], str] = {}
+    uses: collections.Counter[str] = collections.Counter()
+    found = []
+    for run in runs:
+        given = run.describe().get("condition")
+        key = given, without_seed((run.path / "config.gin").read_text("utf-8"))
+        if key not in names:
+            name = given or name_without_seed(run.path)
+            uses[name] += 1
+            names[key] = name if uses[name] == 1 else f"{name} ({uses[name]})"
+        found.append(names[key])
+    return found
+
+
+def refuse_repeated_seeds(runs: Sequence[RunDirectory], conditions: Sequence[str]) -> None:
+    """Two runs of one condition on one seed are the same run, and would narrow every interval."""
+    first: dict[tuple[str, int], RunDirectory] = {}
+    for run, condition in zip(runs, conditions, strict=True):
+        earlier = first.setdefault((condition, run.describe()["seed"]), run)
+        if earlier is not run:
+            raise InputError(
+                f"{earlier.path} and {run.path} have the same settings and the same seed, so they "
+                "are not independent. Leave one out."
+            )
+
+
+def flat_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Rows for a CSV file, in which each `Estimate` has three columns."""
+
+    def cells(name: str, value: Any) -> dict[str, Any]:
+        if isinstance(value, Estimate):
+            return {name: value.value, f"{name}_low": value.low, f"{name}_high": value.high}
+        return {name: value}
+
+    return [{k: v for item in row.items() for k, v in cells(*item).items()} for row in rows]
+
+
+def shown_table(
+    rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]
+) -> tuple[list[str], list[list[Any]]]:
+    """A header and cells for people to read. A column that is empty throughout is left out."""
+    kept = [name for name in titles if any(plain(row[name]) is not None for row in rows)]
+    cells = [[row[name] for name in kept] for row in rows]
+    texts = [[str(cell) if isinstance(cell, Estimate) else cell for cell in row] for row in cells]
+    return [titles[name] for name in kept], texts

@@ -1,0 +1,43 @@
+"""Returns on fresh episodes, as `evaluate` stores them in a run and `compare` reads them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+from lerl.experiment import files
+from lerl.experiment.statistics import Estimate, mean_with_interval
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """`progress` is how far the run had come, in iterations or in lifetimes."""
+
+    individual: int
+    progress: int
+    seed: int
+    returns: tuple[float, ...]
+    measures: dict[str, Any] = dataclasses.field(default_factory=dict)
+
+    @property
+    def estimate(self) -> Estimate:
+        return mean_with_interval(self.returns)
+
+    def save(self, run: Path) -> None:
+        mean, low, high = self.estimate
+        summary = {"mean": mean, "low": low, "high": high}
+        files.write_json(_path(run, self.individual), summary | dataclasses.asdict(self))
+
+    @classmethod
+    def stored(cls, run: Path, individual: int | None, progress: int) -> "Evaluation | None":
+        """The individual's latest evaluation, unless the run has moved on since."""
+        if individual is None or not _path(run, individual).exists():
+            return None
+        stored = files.read_json(_path(run, individual))
+        if stored["progress"] != progress or None in stored["returns"]:
+            return None
+        returns = tuple(stored["returns"])
+        return cls(individual, progress, stored["seed"], returns, stored["measures"])
+
+
+def _path(run: Path, individual: int) -> Path:
+    return run / "evaluations" / f"{individual}.json"

@@ -1,0 +1,128 @@
+"""A fixed data set of steps, for learning without interaction."""
+
+import dataclasses
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
+
+import jax
+import numpy as np
+
+from lerl.experiment import files
+from lerl.experiment.errors import InputError
+from lerl.experiment.settings import Range, Settings
+from lerl.replay.index import Index, IndexState
+
+_REQUIRED = ("observations", "actions", "rewards", "terminals")
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset(Settings):
+    """An `.npz` file of `Steps`, and the share of its episodes that score the members."""
+
+    path: str
+    held_out: Annotated[float, Range(above=0, below=1)] = 0.1
+
+
+class Steps(NamedTuple):
+    """Steps in order. Row t has what was seen, the action taken, and what followed it."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    terminals: np.ndarray
+    cuts: np.ndarray  # The episode ends here without being terminal. Optional in a file.
+
+    @classmethod
+    def read(cls, path: str | Path) -> "Steps":
+        try:
+            with np.load(Path(path).expanduser(), allow_pickle=False) as stored:
+                arrays = {name: stored[name] for name in cls._fields if name in stored}
+        except OSError as error:
+            raise InputError(f"Cannot read the data set {path}: {error.strerror}.") from None
+        except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+            raise InputError(f"The data set {path} is not an .npz file of plain arrays.") from None
+        problem = _problem(arrays)
+        if problem:
+            raise InputError(f"The data set {path} {problem}.")
+        seen = arrays["observations"]
+        seen = seen.astype(np.uint8 if seen.dtype in (np.uint8, bool) else np.float32, copy=False)
+        return cls(
+            observations=seen[:, None] if seen.ndim == 1 else seen,
+            actions=arrays["actions"].astype(np.int32),
+            rewards=arrays["rewards"].astype(np.float32),
+            terminals=arrays["terminals"].astype(bool),
+            cuts=arrays.get("cuts", np.zeros(len(seen))).astype(bool),
+        )
+
+    @classmethod
+    def of_replay(cls, index: IndexState, frames_at: Callable[[np.ndarray], np.ndarray]) -> "Steps":
+        """What a replay holds, from the start of its oldest whole episode."""
+        count, capacity = int(index.stored), len(index.actions)
+        slots = np.arange(max(0, count - capacity), count) % capacity
+        slots = slots[np.argmax(np.asarray(index.ages)[slots] == 0) :]
+        actions, rewards, terminals, ages = (
+            np.asarray(column)[slots]
+            for column in (index.actions, index.rewards, index.terminals, index.ages)
+        )
+        cuts = np.append(ages[1:] == 0, True) & ~terminals
+        return cls(frames_at(slots), actions, rewards, terminals, cuts)
+
+    def write(self, path: Path) -> None:
+        with files.replacing(path) as file:
+            np.savez_compressed(file, **self._asdict())
+
+    def episodes(self) -> np.ndarray:
+        """The number of each step's episode."""
+        ends = self.terminals | self.cuts
+        return np.cumsum(ends) - ends
+
+    def split(self, held_out: float) -> tuple["Steps", "Steps"]:
+        """Whole episodes to learn from, and others to hold out. Every run gets the same split."""
+        episodes = self.episodes()
+        count = int(episodes[-1]) + 1
+        if count < 2:
+            raise InputError("The data set has one episode, so none can be held out.")
+        chosen = np.random.default_rng(0).permutation(count)[
+            : np.clip(round(held_out * count), 1, count - 1)
+        ]
+        is_held = np.isin(episodes, chosen)
+        return Steps(*(column[~is_held] for column in self)), Steps(*(c[is_held] for c in self))
+
+    def indexed(self, like: Index, clip_rewards: bool) -> tuple[Index, IndexState]:
+        """A replay index in which step t has slot t."""
+        index = dataclasses.replace(
+            like, capacity=len(self.actions) + like.stack_size + like.horizon
+        )
+        episodes = self.episodes()
+        ages = (np.arange(len(episodes)) - np.searchsorted(episodes, episodes)).astype(np.int32)
+        rewards = np.clip(self.rewards, -1, 1) if clip_rewards else self.rewards
+
+        def add(state: IndexState, step: Any) -> tuple[IndexState, None]:
+            action, reward, terminal, age = step
+            return index.add(state, action, reward, terminal, age, jax.numpy.array(True)), None
+
+        state, _ = jax.lax.scan(add, index.empty(), (self.actions, rewards, self.terminals, ages))
+        if state.sampler.is_empty():
+            raise InputError("The data set has too few steps to make one whole transition.")
+        return index, state
+
+
+def _problem(arrays: dict[str, np.ndarray]) -> str | None:
+    missing = [name for name in _REQUIRED if name not in arrays]
+    if missing:
+        return f"lacks {', '.join(missing)}"
+    if arrays["observations"].size == 0 or arrays["observations"].ndim == 0:
+        return "has no steps"
+    count = len(arrays["observations"])
+    for name, array in arrays.items():
+        if name != "observations" and array.shape != (count,):
+            return f"has {count} observations, but {name} has the shape {array.shape}"
+        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+            return f"has {name} that are not all finite numbers"
+        if name in ("terminals", "cuts") and not np.isin(array, (0, 1)).all():
+            return f"has {name} other than 0 and 1"
+    if np.any((arrays["actions"] < 0) | (arrays["actions"] % 1 != 0)):
+        return "has actions that are not whole numbers from 0"
+    return None

@@ -1,0 +1,32 @@
+"""What a sweep needs to know of LERL."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from lerl.analysis.evaluation import evaluate
+from lerl.config import load_gin, load_tasks, to_gin
+from lerl.experiment.errors import InputError
+from lerl.experiment.sweep import Plan, System
+from lerl.records import Run
+from lerl.running import checked, run_gin
+
+
+def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
+    if load_tasks(gin_files, gin_bindings).bindings:
+        raise InputError("Tasks.bindings cannot be swept. Make each task a condition.")
+    experiment = checked(load_gin(gin_files, gin_bindings).experiment).experiment
+    steps = experiment.runner.num_iterations * experiment.steps_per_iteration
+    return Plan(to_gin(experiment), steps)
+
+
+def _is_evaluated(path: Path) -> bool:
+    run = Run.read(path)
+    return run.evaluation is not None or not run.description.get("is_playable", True)
+
+
+def _evaluate(path: Path) -> None:
+    if not _is_evaluated(path):
+        evaluate(path)
+
+
+SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate)

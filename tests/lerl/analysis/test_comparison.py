@@ -1,0 +1,244 @@
+import csv
+import functools
+import http.server
+import json
+import os
+import pickle
+import threading
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import lerl
+from lerl import records
+from lerl.__main__ import main
+from lerl.analysis import baselines, paper_figures
+from lerl.analysis.summaries import equal_points
+from lerl.experiment.evaluation import Evaluation
+from lerl.experiment.run_directory import RunDirectory
+
+ITERATION = 250_000
+
+
+def rows(path):
+    with path.open() as file:
+        return list(csv.DictReader(file))
+
+
+def made_up_run(folder, returns, seed=0, score=None, steps=ITERATION, **changes):
+    """A run directory whose training returns are `returns`, as [iteration, member]."""
+    size = len(returns[0])
+    details = {"agent": "DQN", "optimizer": "adam", "environment": "Asterix", "cycle": 2}
+    details |= {"frames_per_step": 4, "sticky_actions": True, "members": size} | changes
+    config = f"JaxDQNAgent.seed = {seed}\n# {details}\n"
+    run = RunDirectory.create(
+        folder, system="lerl", seed=seed, config=config, device="cpu", libraries=[], **details
+    )
+    for iteration, values in enumerate(returns):
+        known = {"iteration": [iteration] * size, "member": range(size), "train_return": values}
+        blank = {name: [np.nan] * size for name in records.COLUMNS}
+        records.append_metrics(folder, blank | known | {"steps": [steps] * size})
+    run.update(status="finished", champion=0)
+    if score is not None:
+        Evaluation(0, len(returns), 0, (score - 1, score + 1)).save(folder)
+    return folder
+
+
+@pytest.fixture
+def published(tmp_path):
+    """Five runs of 12 iterations, in Dopamine's two layouts. Run r has 10(i + 1) + r at i."""
+    folder = tmp_path / "baselines"
+    folder.mkdir()
+
+    def row(agent, iteration, run, offset=0):
+        return {
+            "Iteration": iteration,
+            "Value": 10.0 * (iteration + 1) + run + offset,
+            "Agent": agent,
+        }
+
+    blocks = [
+        row(agent, i, run, offset)
+        for agent, offset in [("DQN", 1000), ("DQN (Adam + MSE in JAX)", 2000)]
+        for run in range(5)
+        for i in range(12)
+    ]
+    interleaved = [row("DQN", i, (run + i) % 5) for i in range(12) for run in range(5)]
+    (folder / "asterix.json").write_text(json.dumps(blocks))
+    (folder / "asterix_CNN.json").write_text("\ufeff" + json.dumps(interleaved, indent="\t"))
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("game", "tensorflow", "jax"),
+    [
+        ("Asterix", [2711, 13453, 18367, 10374], [16655, 25834, 18125, 13048]),
+        ("chopper_command", [2691, 5718, 12338, 9282], [1107, 1437, 2952, 2693]),
+    ],
+)
+def test_the_published_means_at_the_last_iteration(shared_data, tmp_path, game, tensorflow, jax):
+    flags = [f"--baselines={shared_data / 'dopamine-baselines'}", f"--game={game}"]
+    assert main(["compare", *flags, f"--out={tmp_path}"]) == 0
+    found = {
+        r["condition"]: round(float(r["train_return"])) for r in rows(tmp_path / "summary.csv")
+    }
+    agents = ["DQN", "C51", "Rainbow", "IQN"]
+    assert [found[f"Dopamine {agent} (JAX)"] for agent in agents] == jax
+    names = ["DQN (TensorFlow, RMSProp)", *(f"{agent} (TensorFlow)" for agent in agents[1:])]
+    assert [found[f"Dopamine {name}"] for name in names] == tensorflow
+
+
+def test_only_the_tensorflow_file_has_runs_that_can_be_followed(published):
+    (rmsprop, _), (jax,) = (
+        baselines.read_baselines("Asterix", s, published) for s in ("tf", "jax")
+    )
+    assert_array_equal(rmsprop.runs[3].train_return[:3, 0], [1013, 1023, 1033])
+    assert (rmsprop.is_unlinked, jax.is_unlinked) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("changes", "baseline_set", "expected"),
+    [
+        ({}, None, "is Dopamine DQN (JAX)"),
+        ({}, "tf", "is Dopamine DQN (early JAX, Adam)"),
+        ({"optimizer": "rmsprop"}, None, "is Dopamine DQN (TensorFlow, RMSProp)"),
+        ({"optimizer": "rmsprop"}, "jax", "has no baseline: it uses RMSProp"),
+        ({"sticky_actions": False}, None, "has no baseline: Dopamine's curves were made with"),
+        ({"agent": "Full Rainbow"}, None, "publishes no curve of Full Rainbow"),
+    ],
+)
+def test_the_baseline_matches_the_implementation(
+    tmp_path, published, changes, baseline_set, expected
+):
+    from lerl.analysis.gathering import gather
+
+    run = made_up_run(tmp_path / "run", [[1, 2]], **changes)
+    (note,) = gather([run], None, published, baseline_set).notes
+    assert expected in note
+
+
+def test_a_comparison_worked_out_by_hand(tmp_path, published, open_page):
+    name = "_a <img src=x> & 100% $x^$"
+    for seed in range(3):
+        returns = np.array([[10, 20], [30, 40], [30, 60], [38, 44 + 40 * seed]])
+        made_up_run(tmp_path / "runs" / name / f"seed_{seed}", returns, seed, score=5 + seed)
+        made_up_run(tmp_path / f"runs/plain_seed{seed}", returns, seed, score=4 + seed, cycle=None)
+    out = tmp_path / "out"
+    page = open_page(lerl.compare([tmp_path / "runs"], out, published))
+    assert f"{name} has 3 seeds, so few that its intervals are too narrow" in page.inner_text("ul")
+    assert page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)") == [True] * 4
+    assert r"\_a \textless{}img src=x\textgreater{} \& 100\% \$x" in (out / "table.tex").read_text()
+
+    first = rows(out / "summary.csv")[0]
+    assert (first["condition"], first["score"], first["train_return"]) == (name, "5.0", "41.0")
+    counts = [first[key] for key in ("steps_per_agent", "steps", "frames_per_agent", "frames")]
+    assert counts == ["1000000", "2000000", "4000000", "8000000"]
+
+    found = {
+        (row["reference"], row["measure"].split()[0]): [
+            float(row[key])
+            for key in ("reference_steps", "value", "reference_value", "probability_of_improvement")
+        ]
+        for row in rows(out / "improvement.csv")
+        if row["condition"] == name
+    }
+    # The means (41, 61, 81) meet 40 to 44. The best (44, 84, 124) meet 80 to 84, twice as late.
+    assert found["Dopamine DQN (JAX)", "mean"] == pytest.approx([1e6, 61, 42, 11.5 / 15])
+    assert found["Dopamine DQN (JAX)", "best"] == pytest.approx([2e6, 84, 82, 9.5 / 15])
+    assert found["plain", "score"] == pytest.approx([2e6, 6, 5, 7 / 9])
+
+    curves = {}
+    for row in rows(out / "figures/figure3.csv"):
+        curves.setdefault((row["condition"], row["curve"]), []).append(float(row["y"]))
+    # The best of each cycle: 40 and 84 for us, and 24 and 44 for the baseline.
+    assert_allclose(curves[name, "growth rate"], [84 / 40])
+    assert_allclose(curves["Dopamine DQN (JAX)", "growth rate"], [44 / 24])
+    assert_allclose(curves[name, "ratio of best scores"], [40 / 24, 84 / 44])
+
+
+def test_a_short_run_with_one_seed_is_told_so(tmp_path, published, capsys):
+    run = made_up_run(tmp_path / "short", [[1, 2]] * 4, steps=1000)
+    assert main(["compare", str(run), f"--out={tmp_path / 'out'}", f"--baselines={published}"]) == 0
+    said = capsys.readouterr().out
+    assert "short ends at 4,000 steps per agent, before the first point of Dopamine DQN" in said
+    assert "short has 1 seed, too few for an interval" in said
+    assert rows(tmp_path / "out/improvement.csv") == []
+
+
+def test_equal_points_allow_for_the_end_of_an_episode():
+    nominal = np.array([100, 200, 300])
+    assert equal_points(np.array([103, 205]), nominal) == (1, 1)
+    assert equal_points(nominal, np.arange(10, 260, 10)) == (1, 19)
+    assert equal_points(np.array([10, 20]), nominal) is None
+
+
+def test_smoothing_keeps_a_straight_line_and_spreads_a_spike():
+    assert_allclose(paper_figures.smoothed(np.arange(30.0)), np.arange(30))
+    assert_allclose(paper_figures.smoothed(11 * np.eye(30)[15])[9:22], [0, *[1] * 11, 0])
+
+
+def test_the_same_seed_twice_and_a_run_as_the_output_are_refused(tmp_path):
+    first, second = (made_up_run(tmp_path / name, [[1]]) for name in "ab")
+    with pytest.raises(lerl.InputError, match="same settings and the same seed"):
+        lerl.compare([first, second], tmp_path / "out", baseline_set="none")
+    with pytest.raises(lerl.InputError, match="is a run directory"):
+        lerl.compare([first], second, baseline_set="none")
+    assert not (tmp_path / "out").exists()
+
+
+def write_dopamine_log(folder, content):
+    (folder / "logs").mkdir(parents=True)
+    (folder / "logs/log_1").write_bytes(pickle.dumps(content, pickle.HIGHEST_PROTOCOL))
+    return folder
+
+
+def test_a_run_that_dopamine_wrote_is_read(tmp_path):
+    iteration = {
+        "train_episode_returns": [np.float64(1), np.int32(4)],
+        "train_episode_lengths": [7, 3],
+    }
+    log = {"iteration_0": iteration, "iteration_1": iteration | {"eval_episode_returns": [9.0]}}
+    stock = write_dopamine_log(tmp_path / "stock", log)
+    ours = made_up_run(tmp_path / "ours", [[1], [2]], steps=10)
+    report = lerl.compare([stock, ours], tmp_path / "out", baseline_set="none")
+    assert "logs are pickles" in report.read_text()
+    row = rows(tmp_path / "out/summary.csv")[1]
+    keys = ("condition", "steps", "frames", "train_return", "eval_return")
+    assert [row[key] for key in keys] == ["stock (Dopamine)", "20", "80", "2.5", "9.0"]
+
+
+def test_a_pickle_that_would_run_code_is_refused(tmp_path):
+    class MakesAFolder:
+        def __reduce__(self):
+            return os.mkdir, (str(tmp_path / "made"),)
+
+    stock = write_dopamine_log(tmp_path / "stock", {"iteration_0": MakesAFolder()})
+    with pytest.raises(lerl.InputError, match="mkdir, which is not plain data"):
+        lerl.compare([stock], tmp_path / "out")
+    assert not (tmp_path / "made").exists()
+
+
+def test_baselines_are_downloaded_once(tmp_path, published, monkeypatch):
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=published)
+    with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
+        monkeypatch.setattr(baselines, "SOURCE", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(baselines.pooch, "os_cache", lambda _: tmp_path / "cache")
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            baselines.read_baselines("Asterix", "jax", None)
+            (published / "asterix_CNN.json").unlink()
+            (kept,) = baselines.read_baselines("Asterix", "jax", None)
+            with pytest.raises(lerl.InputError, match="pass it as --baselines"):
+                baselines.read_baselines("Pong", "jax", None)
+        finally:
+            server.shutdown()
+    assert kept.returns()[-1].mean() == 122
+
+
+@pytest.mark.parametrize("text", ["[]", "{}", "[1]", '[{"Agent": "DQN", "Iteration": 0}]', "[{"])
+def test_a_damaged_baseline_file_is_named(tmp_path, text):
+    (tmp_path / "asterix.json").write_text(text)
+    with pytest.raises(lerl.InputError, match=r"asterix\.json is not"):
+        baselines.read_baselines("Asterix", "tf", tmp_path)

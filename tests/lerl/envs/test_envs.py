@@ -1,0 +1,164 @@
+import functools
+import subprocess
+import sys
+
+import gymnasium
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lerl import envs
+from lerl.experiment.errors import InputError
+
+DOPAMINES_ATARI = """
+import sys, numpy as np
+try:
+    import cv2
+except ImportError:
+    sys.exit(77)
+from lerl.agents.dopamine import atari_lib
+game = atari_lib.create_atari_environment('Asterix', sticky_actions=False)
+frames, rewards, ended = [game.reset()], [], False
+while not ended:
+    frame, reward, ended, _ = game.step(len(rewards) // 7 % 9)
+    frames.append(frame)
+    rewards.append(reward)
+np.savez(sys.argv[1], frames=np.array(frames)[..., 0], rewards=rewards)
+"""
+
+
+def play(game, first_frame, limit):
+    frames, rewards = [first_frame], []
+    while len(rewards) < limit:
+        game.send(len(rewards) // 7 % 9)
+        outcome = game.receive()
+        frames.append(outcome.frame)
+        rewards.append(outcome.reward)
+        if outcome.terminal:
+            break
+    return np.array(frames), rewards
+
+
+def test_an_atari_episode_is_dopamines_bit_for_bit(tmp_path):
+    stock = subprocess.run([sys.executable, "-c", DOPAMINES_ATARI, tmp_path / "stock.npz"])
+    if stock.returncode == 77:
+        pytest.skip("Dopamine's preprocessing needs OpenCV, and so libGL")
+    expected = np.load(tmp_path / "stock.npz")
+    game = envs.create_atari_environment("Asterix", sticky_actions=False)
+    frames, rewards = play(game, game.reset(seed=0), limit=5000)
+    assert rewards == expected["rewards"].tolist()
+    assert max(rewards) > 1
+    # The last frame follows the end of the game, and is never stored.
+    assert_array_equal(frames[:-1], expected["frames"][:-1])
+
+
+def test_a_second_atari_episode_starts_as_the_first_did():
+    game = envs.create_atari_environment("Asterix", sticky_actions=False)
+    first, _ = play(game, game.reset(seed=0), limit=5000)
+    second, _ = play(game, game.reset(), limit=5000)
+    assert_array_equal(first, second)
+
+
+def test_an_atari_seed_decides_all_that_follows():
+    game = envs.create_atari_environment("ALE/asterix-v5")
+    first, other, again = (play(game, game.reset(seed), 150)[0] for seed in (1, 2, 1))
+    assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v0", "Acrobot-v1", "MountainCar-v0"])
+@pytest.mark.filterwarnings("ignore:.*out of date")
+def test_a_compiled_twin_steps_as_gymnasium_does_and_has_no_time_limit(name):
+    ours = envs.create_gym_environment(*name.split("-"))
+    stock = gymnasium.make(name).unwrapped
+    step, random = jax.jit(ours.step), np.random.default_rng(0)
+    world, _ = ours.start(0)
+    for _ in range(600):
+        fields = {key: value for key, value in vars(world.state).items() if key != "time"}
+        stock.reset()
+        stock.state = np.array(list(fields.values()), float)
+        action = int(random.integers(ours.spec.num_actions))
+        frame, reward, terminal, _, _ = stock.step(action)
+        world, outcome = step(world, action)
+        assert_allclose(outcome.frame, frame, atol=1e-4)
+        assert (outcome.reward, outcome.terminal, outcome.cut) == (reward, terminal, False)
+        if terminal:
+            world, _ = ours.restart(world)
+
+
+def random_episodes(game, count, limit):
+    def episode(seed):
+        def step(world, action):
+            world, outcome = game.step(world, action)
+            return world, (outcome.reward, outcome.terminal | outcome.cut, world.last_action)
+
+        actions = jax.random.randint(jax.random.PRNGKey(seed + count), (limit,), 0, 6)
+        return actions, *jax.lax.scan(step, game.start(seed)[0], actions)[1]
+
+    return jax.device_get(jax.jit(jax.vmap(episode))(jnp.arange(count)))
+
+
+def test_minatar_plays_as_the_minatar_package_does():
+    import minatar
+
+    game = envs.create_minatar_env("Breakout")
+    assert (game.spec.num_actions, game.spec.frame_shape) == (6, (10, 10, 4))
+    asked, rewards, ends, taken = random_episodes(game, 3000, 100)
+    # A repeat shows unless the new action is the same, as one in six is.
+    assert (asked != taken).mean() == pytest.approx(0.1 * 5 / 6, abs=0.003)
+    ours = np.sum(rewards * (np.cumsum(ends, axis=1) - ends == 0), axis=1).mean()
+
+    stock, random, total = minatar.Environment("breakout"), np.random.default_rng(0), 0
+    stock.seed(0)
+    for _ in range(3000):
+        stock.reset()
+        terminal = False
+        while not terminal:
+            reward, terminal = stock.act(random.integers(6))
+            total += reward
+    assert ours == pytest.approx(total / 3000, abs=0.06)
+
+
+def test_only_freeway_has_a_clock():
+    for name, terminal in [("freeway", [False, True]), ("breakout", [False, False])]:
+        game = envs.create_minatar_env(name)
+        world, _ = jax.jit(game.start)(0)
+        world = world._replace(state=world.state.replace(time=jnp.int32(2499)))
+        _, outcomes = jax.lax.scan(game.step, world, jnp.zeros(2, jnp.int32))
+        assert (outcomes.terminal.tolist(), outcomes.cut.tolist()) == (terminal, [False, False])
+
+
+def test_a_gymnasium_environment_with_a_numbered_state_and_its_own_limit():
+    game = envs.open_environment(lambda: gymnasium.make("FrozenLake-v1", max_episode_steps=1))
+    assert game.reset(0).tolist() == [1] + [0] * 15
+    game.send(0)
+    outcome = game.receive()
+    assert (outcome.terminal, outcome.cut) == (False, True)
+
+
+def test_a_missing_box2d_is_asked_for_by_name(monkeypatch):
+    for module in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+        monkeypatch.delitem(sys.modules, module)
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    with pytest.raises(InputError, match=r"LunarLander-v3 needs Box2D.*pip install box2d"):
+        envs.create_gym_environment("LunarLander", "v2")
+
+
+@pytest.mark.parametrize(
+    ("create", "message"),
+    [
+        (functools.partial(envs.create_atari_environment, "Asterics"), "Asteroids or Asterix"),
+        (functools.partial(envs.create_atari_environment, "Joust"), "'Joust', which is not known"),
+        (functools.partial(envs.create_minatar_env, "pong"), "Choose from asterix, breakout"),
+        (functools.partial(envs.create_gym_environment, "CartPol"), "Did you mean CartPole-v0"),
+        (functools.partial(envs.create_gym_environment, "Pendulum", "v1"), "discrete actions"),
+        (functools.partial(gymnax.make, "Pendulum-v1"), "discrete actions"),
+        (dict, "must return a Gymnasium or gymnax environment, not dict"),
+    ],
+)
+def test_an_environment_that_cannot_be_played_is_named(create, message):
+    with pytest.raises(InputError, match=message):
+        envs.open_environment(create)

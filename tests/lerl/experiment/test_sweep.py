@@ -1,0 +1,119 @@
+"""Sweeps over a toy system in real processes, and one over LERL."""
+
+import csv
+import os
+from pathlib import Path
+
+import filelock
+import pytest
+
+from lerl.__main__ import main
+from lerl.experiment.conditions import Condition, read_sweep
+from lerl.experiment.errors import InputError, RunError
+from lerl.experiment.run_directory import RunDirectory
+from lerl.experiment.sweep import Plan, System, run_sweep
+
+
+def plan(files, bindings):
+    if "bad=1" in bindings:
+        raise InputError("bad is not a name.")
+    return Plan("\n".join(bindings), steps=100)
+
+
+def train(path, files, bindings, seed):
+    config = plan(files, bindings).config
+    run = RunDirectory.create(path, system="toy", seed=seed, config=config, device="", libraries=[])
+    with run.recording_status():
+        run.update(process=os.getpid())
+        if seed == 1 and (path.parents[1] / "fail").exists():
+            raise RunError("It was told to fail.")
+
+
+def is_evaluated(path):
+    return (path / "evaluated").exists()
+
+
+def evaluate(path):
+    (path / "evaluated").touch()
+
+
+TOY = System(plan, train, is_evaluated, evaluate)
+
+
+def processes(cells):
+    return [RunDirectory(cell).describe()["process"] for cell in cells]
+
+
+def test_conditions_are_crossed_with_the_grid(tmp_path):
+    (tmp_path / "a.gin").touch()
+    (tmp_path / "sweep.gin").write_text(
+        "Sweep.conditions = {'x': ['a.gin', 'A.b=1']}\nSweep.grid = {'A.f': [@f]}\n"
+        "Sweep.seeds = [7]"
+    )
+    sweep = read_sweep(
+        tmp_path / "sweep.gin", ["all.gin"], ["A.c=2"], [["../y"]], ["A.game=pong,None"]
+    )
+    conditions = sweep.expand()
+    assert sweep.seeds == (7,)
+    assert conditions[0] == Condition(
+        "x f=@f game=pong",
+        ("all.gin", str(tmp_path / "a.gin")),
+        ("A.c=2", "A.b=1", "A.f = @f", "A.game = 'pong'"),
+    )
+    assert conditions[3].gin_bindings[-1] == "A.game = None"
+    assert [len(Path(c.folder_name).parts) for c in conditions] == [1] * 4
+
+
+def test_finished_cells_are_skipped_and_a_failed_one_is_run_again(tmp_path, capsys):
+    sweep = read_sweep(None, conditions=[["a", "x=1"], ["b", "x=2"]], seeds=[0, 1], parallel=2)
+    (tmp_path / "fail").touch()
+    with pytest.raises(RunError, match="2 of 4 cells failed"):
+        run_sweep(sweep, TOY, tmp_path)
+    assert "Cost: 400 steps" in capsys.readouterr().err
+    assert "It was told to fail." in (tmp_path / "a/seed_1.log").read_text()
+    finished = processes([tmp_path / "a/seed_0", tmp_path / "b/seed_0"])
+
+    (tmp_path / "fail").unlink()
+    cells = run_sweep(sweep, TOY, tmp_path)
+    assert "Cost: 200 steps" in capsys.readouterr().err
+    assert processes(cells)[:2] == finished
+    assert len(set(processes(cells))) == 4
+    assert all(map(is_evaluated, cells))
+    assert RunDirectory(tmp_path / "a/seed_1.unfinished1").describe()["status"] == "failed"
+
+    changed = read_sweep(None, conditions=[["a", "x=3"]], seeds=[0])
+    with pytest.raises(InputError, match="was run with other settings than x=3"):
+        run_sweep(changed, TOY, tmp_path)
+
+
+def test_a_bad_condition_is_refused_before_any_cell_runs(tmp_path):
+    sweep = read_sweep(None, conditions=[["good"], ["broken", "bad=1"]])
+    with pytest.raises(InputError, match="In the condition 'broken': bad is not a name"):
+        run_sweep(sweep, TOY, tmp_path / "sweep")
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_second_sweep_in_one_folder_is_refused(tmp_path):
+    with filelock.FileLock(tmp_path / ".sweep.lock"), pytest.raises(InputError, match="Another"):
+        run_sweep(read_sweep(None), TOY, tmp_path)
+
+
+def test_the_papers_sweep_states_its_cost(tmp_path, capsys):
+    flags = ["sweep", "gin_configs/lerl/sweeps/paper.gin", f"--base_dir={tmp_path}", "--dry_run"]
+    assert main(flags) == 0
+    assert f"Cost: {4 * 4 * 2 * 7 * 200 * 250_000:,} steps" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_lerl_sweep_trains_evaluates_and_compares(tmp_path):
+    short = ["--gin_bindings=Runner.num_iterations=2", "--gin_bindings=Runner.training_steps=20"]
+    flags = ["sweep", "gin_configs/lerl/sweeps/cartpole.gin", f"--base_dir={tmp_path}", *short]
+    assert main([*flags, "--seeds", "4"]) == 0
+    with (tmp_path / "summary.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert [(row["condition"], row["seed"]) for row in rows] == [
+        ("no_evolution", "4"),
+        ("lerl", "4"),
+    ]
+    # Nothing has evolved yet, so the two conditions are the same run.
+    assert float(rows[0]["score"]) == float(rows[1]["score"]) > 5

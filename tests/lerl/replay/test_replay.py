@@ -1,0 +1,119 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from lerl.replay import Index
+from lerl.replay.frames import CompressedFrames, DeviceFrames
+from lerl.replay.prioritised import PrioritisedSampler
+from tests.lerl.reference import Step, transition
+
+KEY = jax.random.PRNGKey(0)
+YES = jnp.array(True)
+
+
+@pytest.mark.parametrize("prioritised", [False, True])
+@pytest.mark.parametrize(
+    ("capacity", "stack_size", "horizon"), [(16, 1, 1), (19, 4, 3), (7, 4, 3), (32, 2, 5)]
+)
+def test_it_offers_exactly_the_transitions_of_the_slow_replay(
+    prioritised, capacity, stack_size, horizon
+):
+    index = Index(capacity, stack_size, horizon, 0.9, prioritised)
+    state, store = index.empty(), DeviceFrames.empty(1, capacity, (1,), np.int32)
+
+    @jax.jit
+    def add(state, store, step, age, enabled):
+        store = store.put(index.next_slot(state, enabled)[None], step.frame[None])
+        return index.add(state, step.action, step.reward, step.terminal, age, enabled), store
+
+    @jax.jit
+    def sample(state, store, key):
+        draw = index.draw(state, key, 0, 600)
+        batch = draw.with_frames(store.get(draw.members[:, None, None], draw.frame_slots))
+        return state.sampler.is_empty(), batch
+
+    random = np.random.default_rng(capacity)
+    steps, episode, age, compared = [], 0, 0, 0
+    for tick in range(200):
+        # Frames count the steps from 1, so a drawn state says when it was stored.
+        frame, terminal = np.array([len(steps) + 1], np.int32), random.random() < 0.1
+        step = Step(frame, int(random.integers(5)), random.normal(), terminal, episode)
+        enabled = random.random() < 0.9
+        state, store = add(state, store, step, age, enabled)
+        if enabled:
+            steps.append(step)
+            ends = terminal or random.random() < 0.07
+            episode, age = episode + ends, 0 if ends else age + 1
+
+        oldest = max(0, len(steps) - capacity + stack_size - 1)
+        expected = {
+            time: found
+            for time in range(oldest, len(steps))
+            if (found := transition(steps, time, stack_size, horizon, 0.9))
+        }
+        is_empty, batch = jax.device_get(sample(state, store, np.array([0, tick], np.uint32)))
+        assert is_empty == (not expected)
+        if expected:
+            times, rows = np.unique(batch.states[:, 0, -1] - 1, return_index=True)
+            assert times.tolist() == list(expected)
+            columns = batch.states, batch.actions, batch.rewards, batch.next_states, batch.terminals
+            for column, wanted in zip(columns, zip(*expected.values(), strict=True), strict=True):
+                assert_allclose(column[rows], np.array(wanted, float), atol=1e-5)
+            compared += 1
+    assert compared > 100
+
+
+def test_a_return_worked_out_by_hand():
+    index = Index(8, 1, 3, 0.5, prioritised=False)
+    state = index.empty()
+    for age, reward in enumerate([1.0, 2.0, 4.0, 8.0]):
+        state = index.add(state, 0, reward, jnp.array(age == 3), age, YES)
+    draw = index.draw(state, KEY, 0, 100)
+    found = set(zip(draw.rewards.tolist(), draw.terminals.tolist(), strict=True))
+    assert found == {(1 + 1 + 1, 0), (2 + 2 + 2, 1), (4 + 4, 1), (8, 1)}
+
+
+def test_priorities_and_weights_worked_out_by_hand():
+    slots = jnp.array([0, 17, 299])
+    sampler = PrioritisedSampler.empty(300).admit(slots, YES)
+    sampler = sampler.reprioritise(slots, jnp.array([1.0, 16.0, 81.0]), YES)
+    sampler = sampler.reprioritise(slots[2:], jnp.array([4.0]), YES)
+    sampler = sampler.admit(jnp.array([100]), YES)  # It gets the highest ever seen, 9.
+    drawn, weights = sampler.draw(KEY, 1600)
+    assert_allclose(np.bincount(drawn)[[0, 17, 100, 299]], [100, 400, 900, 200], atol=1)
+    by_slot = dict(zip(drawn.tolist(), weights.tolist(), strict=True))
+    assert by_slot == pytest.approx({0: 1, 17: 1 / 2, 100: 1 / 3, 299: 2**-0.5})
+
+
+def test_sums_do_not_drift_onto_an_empty_slot():
+    slots = jnp.arange(0, 4096, 64)
+
+    def churn(sampler, key):
+        return sampler.reprioritise(
+            slots, 10 ** jax.random.uniform(key, (64,), maxval=14), YES
+        ), None
+
+    sampler, _ = jax.lax.scan(churn, PrioritisedSampler.empty(4096), jax.random.split(KEY, 2000))
+    sampler = sampler.reprioritise(slots, jnp.zeros(64), YES)
+    assert sampler.total() == pytest.approx(64e-5)
+    assert set(sampler.draw(KEY, 10_000)[0].tolist()) == set(slots.tolist())
+
+
+def test_a_loss_that_is_not_finite_changes_no_priority():
+    slots = jnp.arange(2)
+    sampler = PrioritisedSampler.empty(4).admit(slots, YES)
+    sampler = sampler.reprioritise(slots, jnp.array([jnp.nan, jnp.inf]), YES)
+    assert (sampler.total(), sampler.highest) == (2, 1)
+
+
+@pytest.mark.parametrize("store", [DeviceFrames.empty, CompressedFrames])
+def test_a_store_returns_each_members_frames(store):
+    frames = np.arange(24, dtype=np.uint8).reshape(2, 2, 3, 2)
+    filled = store(2, 4, (3, 2), np.uint8).put(np.array([1, 3]), frames[0])
+    filled = filled.put(np.array([4, 1]), frames[1])  # Member 0's slot is past the end.
+    found = filled.get(np.array([0, 1, 1, 0, 0]), np.array([1, 3, 1, 1, 0]))
+    assert_array_equal(
+        found, [frames[0, 0], frames[0, 1], frames[1, 1], frames[0, 0], 0 * found[0]]
+    )

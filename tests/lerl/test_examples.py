@@ -1,0 +1,52 @@
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import lerl
+from lerl.records import Run
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "lerl"
+
+
+@pytest.fixture(autouse=True)
+def _in_the_examples_folder(monkeypatch):
+    monkeypatch.chdir(EXAMPLES)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+
+
+def trained(folder, file):
+    lerl.run_gin(folder, [file])
+    return Run.read(folder)
+
+
+def test_from_python(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "argv", ["from_python.py", str(tmp_path)])
+    runpy.run_path("from_python.py")
+    assert Run.read(tmp_path).evaluation.estimate.value >= 0.9
+
+
+def test_own_environment(tmp_path):
+    run = trained(tmp_path, "own_environment.gin")
+    assert run.metrics["train_return"][-1].max() == pytest.approx(1 - 7 * 0.1, abs=0.05)
+    evaluation = lerl.evaluate(tmp_path, episodes=2, video=tmp_path / "corridor.gif")
+    assert evaluation.returns == pytest.approx((0.3, 0.3))
+    assert (tmp_path / "corridor.gif").read_bytes().startswith(b"GIF8")
+
+
+def test_gymnax_environment(tmp_path):
+    returns = trained(tmp_path, "gymnax_environment.gin").metrics["train_return"]
+    assert returns[0].max() < 0 < returns[-1].max()
+
+
+def test_own_network_and_potential(tmp_path):
+    run = trained(tmp_path, "own_network_and_potential.gin")
+    assert run.description["perception"] == ["cortex", "retina"]
+    assert lerl.load_weights(tmp_path)["params"]["cortex"]["kernel"].shape == (48, 48)
+    (line,) = run.evolutions
+    scores, survives = np.array(line["scores"]), [not parents for parents in line["parents"]]
+    by_score = (scores - scores.min()) / np.ptp(scores)
+    assert_allclose(np.array(line["lineage_after"])[survives], by_score[survives], atol=1e-5)
