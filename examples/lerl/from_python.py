@@ -9,7 +9,7 @@ import lerl
 from lerl.networks import ClassicControlDQNNetwork
 
 experiment = lerl.Experiment(
-    partial(gymnasium.make, id="FrozenLake-v1", is_slippery=False),
+    partial(gymnasium.make, "FrozenLake-v1", is_slippery=False),
     lerl.DQN(
         network=partial(ClassicControlDQNNetwork, hidden_units=32),
         gamma=0.9,

@@ -105,10 +105,11 @@ class Agent(Settings, abc.ABC):
             self.epsilon_decay_period, steps, self.min_replay_history, self.epsilon_train
         )
 
-    def build_network(self, num_actions: int) -> Network:
+    def build_network(self, num_actions: int, wrap: Callable[[Any], Network]) -> Network:
+        """`wrap` is applied to each Flax module that is made."""
         assert self.network is not None
         given = {name: getattr(self, name) for name in self.network_fields}
-        return self.network(num_actions=num_actions, **given)
+        return wrap(self.network(num_actions=num_actions, **given))
 
     def init_params(self, network: Network, key: jax.Array, state: jax.Array) -> Params:
         return network.init(key, state)

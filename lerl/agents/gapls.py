@@ -82,9 +82,9 @@ class Gapls(DQN):
     def perception_names(self) -> Sequence[str]:
         return [_perception(place) for place in range(len(self.perceptions))]
 
-    def build_network(self, num_actions: int) -> Network:
-        perceptions = tuple(create(num_actions=num_actions) for create in self.perceptions)
-        return Mind(perceptions, super().build_network(num_actions))
+    def build_network(self, num_actions: int, wrap: Callable[[Any], Network]) -> Network:
+        perceptions = tuple(wrap(create(num_actions=num_actions)) for create in self.perceptions)
+        return Mind(perceptions, super().build_network(num_actions, wrap))
 
     def init_optimizer(self, optimizer: optax.GradientTransformation, params: Params) -> Any:
         """One state for each part, so that no momentum moves a part while it is frozen."""

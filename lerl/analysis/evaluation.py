@@ -43,7 +43,7 @@ def evaluate(
     folder = recorded.directory.path
     member = recorded.description["champion"] if member is None else member
     weights = load_weights(folder, member)
-    experiment = experiment or load_gin([folder / "config.gin"]).experiment
+    experiment = experiment or _stored_experiment(folder)
     if experiment.create_environment is None:
         raise InputError(f"{folder} learned from a data set, and has no environment to play in.")
     setup = set_up(experiment, for_training=False)
@@ -65,6 +65,16 @@ def evaluate(
             setup = dataclasses.replace(setup, experiment=on_camera, environment=filmed)
             _play(Players(setup), weights, seeds[:1])
     return evaluation
+
+
+def _stored_experiment(folder: Path) -> Experiment:
+    try:
+        return load_gin([folder / "config.gin"]).experiment
+    except InputError as error:
+        raise InputError(
+            f"{error} Run this where the run's own parts can be imported, or from Python as "
+            "lerl.evaluate(run, experiment=...)."
+        ) from None
 
 
 def _play(players: Players, weights: Params, seeds: np.ndarray) -> list[float]:

@@ -47,4 +47,4 @@ def _with_defaults(part: Callable[..., Any] | None, without: Collection[str]) ->
         for name, parameter in inspect.signature(part).parameters.items()
         if isinstance(parameter.default, plain) and name not in without
     }
-    return functools.partial(target, *getattr(part, "args", ()), **(defaults | arguments))
+    return functools.partial(target, **(defaults | arguments))

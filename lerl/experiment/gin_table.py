@@ -82,7 +82,11 @@ class GinTable:
     def configure(self, part: Callable[..., Any]) -> Callable[..., Any]:
         """`part`, with the arguments that are bound as `<its name>.argument`."""
         parameters = inspect.signature(part).parameters.values()
-        names = {p.name: f"{part.__name__}.{p.name}" for p in parameters}
+        keys = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+            bindings = self._bindings.values()
+            keys += [b.parameter for b in bindings if b.name == f"{part.__name__}.{b.parameter}"]
+        names = {key: f"{part.__name__}.{key}" for key in keys}
         self._asked.update(names.values())
         bound = {key: _frozen(self.take(name)) for key, name in names.items() if name in self}
         return functools.partial(part, **bound) if bound else part
@@ -148,6 +152,8 @@ def format_gin(
     lines: dict[str, str] = {}
 
     def write(value: Any) -> str:
+        if hasattr(value, "tolist") and not callable(value):  # NumPy's numbers and arrays.
+            value = value.tolist()
         if isinstance(value, list | tuple):
             items = ", ".join(map(write, value))
             return (
@@ -159,6 +165,8 @@ def format_gin(
             return repr(value)
         part, arguments = unbind(value)
         part_name = getattr(part, "__name__", type(part).__name__)
+        if part_name == "<lambda>":  # It cannot be read back, but two of them can be told apart.
+            part_name = f"lambda_at_line_{part.__code__.co_firstlineno}"
         for key, argument in arguments.items():
             lines[f"{part_name}.{key}"] = write(argument)
         if (parts or {}).get(part_name) is part:
@@ -177,7 +185,8 @@ def format_gin(
 def unbind(part: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The function or class behind a `functools.partial`, and its bound arguments."""
     if isinstance(part, functools.partial):
-        return part.func, dict(part.keywords)
+        by_position = zip(inspect.signature(part.func).parameters, part.args, strict=False)
+        return part.func, dict(by_position) | part.keywords
     return part, {}
 
 

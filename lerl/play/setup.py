@@ -87,13 +87,12 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
         capacity, agent.stack_size, agent.update_horizon, agent.gamma, agent.is_prioritised
     )
 
+    loops_on_cpu = isinstance(environment, CompiledEnvironment) and jax.default_backend() == "cpu"
+    wrap: Any = WithMatrixConvolutions if loops_on_cpu else lambda network: network
     try:
-        network = agent.build_network(spec.num_actions)
-        if isinstance(environment, CompiledEnvironment) and jax.default_backend() == "cpu":
-            network = WithMatrixConvolutions(network)
         learner = Learner(
             agent=agent,
-            network=network,
+            network=agent.build_network(spec.num_actions, wrap),
             optimizer=experiment.optimizer.create(agent.optimizer),
             num_actions=spec.num_actions,
             state_shape=(*(agent.observation_shape or spec.frame_shape), agent.stack_size),

@@ -31,9 +31,13 @@ def test_the_champion_is_played_filmed_and_its_score_stored(folder, tmp_path, ca
 
 def test_another_member_plays_its_own_weights_and_leaves_the_score_alone(folder):
     run = Run.read(folder)
-    member = int(run.metrics["train_return"][-1].argmin())
+    member = (run.description["champion"] + 1) % 7
+    weights = dict(np.load(folder / "weights.npz"))
+    for array in weights.values():
+        array[member] = 0
+    np.savez(folder / "weights.npz", **weights)
     first = lerl.evaluate(folder, member, episodes=10)
-    assert first.estimate.value < 120
+    assert 8 <= first.estimate.value <= 11  # It always pushes left.
     assert lerl.evaluate(folder, member, episodes=3).returns == first.returns[:3]
     assert lerl.evaluate(folder, member, episodes=10, seed=1).returns != first.returns
     assert run.evaluation is None

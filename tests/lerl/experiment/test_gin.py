@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Callable
 
+import numpy as np
 import pytest
 
 from lerl.experiment.errors import InputError
@@ -99,3 +100,10 @@ def test_a_users_function_gets_its_bindings_and_is_written_back(tmp_path):
     again = load([], [format_gin(gin_values(loop, NAMES))])
     assert isinstance(again.part, functools.partial)
     assert (again.part(2), again.sizes, again.label) == (6, (4,), "'\n%x")
+
+
+def test_a_partial_is_written_with_all_its_arguments(tmp_path):
+    (tmp_path / "my_sums.py").write_text("def total(a, **more):\n    return a + sum(more.values())")
+    total = load([], ["import my_sums", "Loop.part = @total"]).part
+    config = format_gin({"Loop.part": functools.partial(total, np.float32(1), b=2)})
+    assert load([], [config]).part() == 3

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -15,8 +16,9 @@ print(json.dumps([frame[phase + '_episode_returns'].tolist() for phase in ('trai
 """
 
 
-def test_dopamines_notebook_tools_read_the_mean_over_members(cartpole_run):
-    command = [sys.executable, "-c", NOTEBOOK, cartpole_run]
+def test_dopamines_notebook_tools_read_the_mean_over_members(cartpole_run, tmp_path):
+    shutil.copytree(cartpole_run / "logs", tmp_path / "logs")  # Dopamine reads a name as a glob.
+    command = [sys.executable, "-c", NOTEBOOK, tmp_path]
     training, evaluation = json.loads(subprocess.check_output(command).splitlines()[-1])
     metrics = Run.read(cartpole_run).metrics
     assert_allclose(training, metrics["train_return"].mean(axis=1))

@@ -1,0 +1,35 @@
+"""Runs dopamine-rl's own trainer on MinAtar, as the peer of a benchmark.
+
+    python benchmarks/stock_dopamine.py BASE_DIR SEED GIN_FILE [BINDING ...]
+
+Its imports that fail on this JAX are stood in for; its DQN calls none of them. The game is seeded,
+and no checkpoint is written. To run another version of Dopamine, put it first on PYTHONPATH.
+"""
+
+import sys
+from unittest import mock
+
+import numpy as np
+
+BROKEN = (
+    "baselines",
+    "baselines.common",
+    "tensorflow_probability",
+    "tensorflow_probability.substrates",
+)
+
+
+def main(base_dir, seed, gin_file, *bindings):
+    sys.modules.update({name: mock.MagicMock() for name in BROKEN})
+    from dopamine.discrete_domains import run_experiment
+
+    np.random.seed(int(seed))  # noqa: NPY002 - the replay of 4.0.9 uses the global generator.
+    run_experiment.load_gin_configs([gin_file], [*bindings, f"JaxDQNAgent.seed = {seed}"])
+    runner = run_experiment.create_runner(base_dir)
+    runner._environment.env.seed(int(seed))
+    runner._checkpoint_experiment = lambda iteration: None
+    runner.run_experiment()
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
