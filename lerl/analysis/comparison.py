@@ -1,10 +1,9 @@
 """Sets runs side by side, and beside Dopamine's baselines."""
 
-import collections
+import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -102,7 +101,7 @@ def compare(
             sections.append(report.Section(title, caption, report.picture(image, title)))
     facts = {"Conditions": len(conditions), "Runs": sum(len(c.runs) for c in conditions)}
     credit = " Published curves are by the Dopamine authors (Apache-2.0)."
-    subtitle = f"LERL on {', '.join(_by_task(conditions))}."
+    subtitle = f"LERL on {', '.join(dict.fromkeys(c.task for c in conditions))}."
     subtitle += credit * any(condition.source == "published" for condition in conditions)
     return report.write_report(out, "Comparison", subtitle, facts, sections)
 
@@ -120,11 +119,9 @@ def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
             yield f"{condition.name} has no score until `lerl evaluate` has played each run."
 
 
-def _by_task(conditions: Sequence[Condition]) -> dict[str, list[Condition]]:
-    panels = collections.defaultdict(list)
-    for condition in conditions:
-        panels[condition.task].append(condition)
-    return panels
+def _by_task(conditions: Sequence[Condition]) -> Panels:
+    """`conditions` are sorted by task."""
+    return [list(panel) for _, panel in itertools.groupby(conditions, lambda c: c.task)]
 
 
 def _figures(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, str, Sheet]]:
@@ -134,12 +131,7 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, str, S
         return [c for c in conditions if np.isfinite(c.returns(column)).all()]
 
     trained = having("train_return")
-    pairs: dict[str, Any] = {
-        f"{condition.name}\non {condition.task}": [condition, *found[:1]]
-        for condition in trained
-        if condition.source == "lerl"
-        for found in [summaries.references(condition, trained)]
-    }
+    pairs = [[c, *summaries.references(c, trained)[:1]] for c in trained if c.source == "lerl"]
     for agent in dict.fromkeys(c.agent or "Dopamine" for c in trained if c.source != "dopamine"):
         chosen = [c for c in trained if c.agent in (agent, None)]
         yield (
@@ -149,11 +141,11 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, str, S
             "of the lone agents. Dots stand for published values whose run is not recorded.",
             paper_figures.figure_2(_by_task(chosen)),
         )
-    evolving: Panels = {
-        title: pair
-        for title, pair in pairs.items()
+    evolving = [
+        pair
+        for pair in pairs
         if len(pair) == 2 and pair[0].cycle and pair[0].num_iterations >= 2 * pair[0].cycle
-    }
+    ]
     if evolving:
         caption = "Growth from each evolution cycle to the next, and the lead over the reference."
         yield "figure3", "Figure 3: growth rate", caption, paper_figures.figure_3(evolving)

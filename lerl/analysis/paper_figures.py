@@ -4,22 +4,27 @@ Each function takes panels of conditions, and returns a figure and the numbers t
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from lerl.analysis.curves import Basis, Condition
 from lerl.analysis.summaries import SLACK
-from lerl.experiment.figures import colour
+from lerl.experiment.figures import COLOURS, colour
 from lerl.experiment.statistics import interquartile_mean
 
-SMOOTHING_ITERATIONS = 10
+SMOOTHING_REACH = 5  # Iterations on each side.
 PANELS_IN_A_ROW = 4
-Panels = Mapping[str, Sequence[Condition]]  # By title.
+_MANY_COLOURS = colormaps["tab20"]
+Panels = Sequence[Sequence[Condition]]  # The conditions of a panel share their task.
 
 
 class Sheet:
@@ -27,33 +32,41 @@ class Sheet:
 
     def __init__(self, panels: Panels, rows: int = 1) -> None:
         columns = min(len(panels), PANELS_IN_A_ROW)
-        self._blocks = math.ceil(len(panels) / columns)
-        self.figure = Figure(figsize=(max(3.7 * columns, 7.5), 2.9 * rows * self._blocks + 0.5))
+        blocks = math.ceil(len(panels) / columns)
+        self._legend_columns = 2 if columns == 1 else 1
+        legend_lines = max(sum(_legend_text(c).count("\n") + 1 for c in panel) for panel in panels)
+        legend_height = 0.1 + 0.17 * math.ceil(legend_lines / self._legend_columns)
+        # Each panel is a strip for its legend, which then covers no curve, above its axes.
+        heights = [legend_height, *[2.3] * rows] * blocks
+        size = max(3.7 * columns, 7.5), sum(heights) + 0.55 * rows * blocks + 0.4 * blocks
+        self.figure = Figure(figsize=size)
         self.numbers: list[dict[str, Any]] = []
-        self._panels, self._rows, self._columns = panels, rows, columns
-        self._panel = ""
-        self._shades: dict[str, str] = {}
+        self._grid = self.figure.add_gridspec(len(heights), columns, height_ratios=heights)
+        self._panels, self._rows, self._panel = panels, rows, 0
+        self._shades: dict[str, Any] = {}
 
     def panels(self) -> Iterator[tuple[list[Axes], Sequence[Condition]]]:
         """Each panel's column of axes, with its conditions."""
-        for place, (title, conditions) in enumerate(self._panels.items()):
-            self._panel = title
-            block, column = divmod(place, self._columns)
-            first = block * self._rows * self._columns + column + 1
-            stack = [
-                self.figure.add_subplot(
-                    self._blocks * self._rows, self._columns, first + row * self._columns
-                )
-                for row in range(self._rows)
-            ]
-            stack[0].set_title(self._panel, fontsize=11)
-            self._shades = {c.name: colour(place) for place, c in enumerate(conditions)}
+        for place, conditions in enumerate(self._panels):
+            block, column = divmod(place, self._grid.ncols)
+            top = block * (self._rows + 1)
+            strip, *stack = (
+                self.figure.add_subplot(self._grid[top + row, column])
+                for row in range(self._rows + 1)
+            )
+            shade = colour if len(conditions) <= len(COLOURS) else lambda i: _MANY_COLOURS(i % 20)
+            self._panel = place
+            self._shades = {condition.name: shade(i) for i, condition in enumerate(conditions)}
+            self._draw_legend(strip, conditions)
             yield stack, conditions
-            handles = [stack[0].plot([], [], color=shade)[0] for shade in self._shades.values()]
-            # Given outright, since Matplotlib hides a label that starts with an underscore.
-            legend = stack[0].legend(handles, ["-"] * len(handles), fontsize=8, loc="best")
-            for text, name in zip(legend.get_texts(), self._shades, strict=True):
-                text.set_text(name)
+
+    def _draw_legend(self, strip: Axes, conditions: Sequence[Condition]) -> None:
+        strip.set_title(conditions[0].task, fontsize=11)
+        strip.set_axis_off()
+        handles = [Line2D([], [], color=shade) for shade in self._shades.values()]
+        texts = list(map(_legend_text, conditions))
+        options: dict[str, Any] = {"fontsize": 8, "borderaxespad": 0, "ncols": self._legend_columns}
+        strip.legend(handles, texts, loc="upper center", **options).set_in_layout(False)
 
     def plot(
         self,
@@ -66,7 +79,12 @@ class Sheet:
     ) -> None:
         style = {"linewidth": 1.3, "marker": "." if len(x) < 4 else ""} | style
         axes.plot(x, y, color=self._shades[condition.name], **style)
-        labels = {"panel": self._panel, "condition": condition.name, "curve": curve}
+        labels = {
+            "panel": self._panel,
+            "task": condition.task,
+            "condition": condition.name,
+            "curve": curve,
+        }
         self.numbers += [labels | {"x": at, "y": value} for at, value in zip(x, y, strict=True)]
 
     def band(self, axes: Axes, condition: Condition, x: np.ndarray, by_run: np.ndarray) -> None:
@@ -139,13 +157,12 @@ def figure_4(panels: Panels) -> Sheet:
 
 
 def equal_frames(panels: Panels) -> Sheet:
-    sheet = Sheet(panels, rows=2)
-    for (per_agent, in_total), conditions in sheet.panels():
-        views: list[tuple[Axes, Basis, str]] = [
-            (per_agent, "per agent", "Training return,\nmean of the members"),
-            (in_total, "in total", "Training return,\nbest member"),
-        ]
-        for axes, basis, label in views:
+    views: list[tuple[Basis, str]] = [("per agent", "Training return,\nmean of the members")]
+    if any(condition.num_members > 1 for panel in panels for condition in panel):
+        views.append(("in total", "Training return,\nbest member"))
+    sheet = Sheet(panels, rows=len(views))
+    for stack, conditions in sheet.panels():
+        for axes, (basis, label) in zip(stack, views, strict=True):
             for condition in conditions:
                 frames = _frames(condition, conditions, basis)
                 sheet.band(axes, condition, frames, condition.outcomes(basis)[: len(frames)])
@@ -164,10 +181,11 @@ def evaluation_returns(panels: Panels) -> Sheet:
 
 
 def smoothed(curve: np.ndarray) -> np.ndarray:
-    """The mean of a window around each point. The window narrows toward the ends."""
-    last = len(curve) - 1
-    reaches = [min(SMOOTHING_ITERATIONS // 2, i, last - i) for i in range(len(curve))]
-    return np.array([curve[i - reach : i + reach + 1].mean() for i, reach in enumerate(reaches)])
+    """The mean of a window around each point, as far as the curve goes."""
+    windows = (
+        slice(max(i - SMOOTHING_REACH, 0), i + SMOOTHING_REACH + 1) for i in range(len(curve))
+    )
+    return np.array([curve[window].mean() for window in windows])
 
 
 def cycle_bests(condition: Condition, evolving: Condition) -> np.ndarray:
@@ -213,6 +231,17 @@ def _best_and_median(
 
 def _label(axes: Axes, basis: Basis, quantity: str) -> None:
     axes.set(xlabel=f"Frames {basis}", ylabel=quantity)
-    axes.set_xlim(left=0)
-    axes.xaxis.set_major_locator(MaxNLocator(5))
+    ends = [np.max(line.get_xdata()) for line in axes.lines]
+    if max(ends) > 4 * min(ends):  # Or the shortest curve would be a smudge at the left edge.
+        axes.set_xscale("log")
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    else:
+        axes.set_xlim(left=0)
+        axes.xaxis.set_major_locator(MaxNLocator(5))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+
+
+def _legend_text(condition: Condition) -> str:
+    """Without a grid's `game_name=Asterix`, which the panel's title says."""
+    name = re.sub(rf"\s*\w+={re.escape(condition.task)}\b", "", condition.name).strip()
+    return textwrap.fill(name or condition.name, 42, max_lines=4)

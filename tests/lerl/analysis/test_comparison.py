@@ -174,7 +174,7 @@ def test_equal_points_allow_for_the_end_of_an_episode():
 
 
 def test_smoothing_keeps_a_straight_line_and_spreads_a_spike():
-    assert_allclose(paper_figures.smoothed(np.arange(30.0)), np.arange(30))
+    assert_allclose(paper_figures.smoothed(np.arange(30.0))[[0, 5, 24, 29]], [2.5, 5, 24, 26.5])
     assert_allclose(paper_figures.smoothed(11 * np.eye(30)[15])[9:22], [0, *[1] * 11, 0])
 
 
