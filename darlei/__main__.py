@@ -1,16 +1,58 @@
-"""The `darlei` command."""
+"""The `darlei` command. Handlers import their work when called, so `--help` loads no JAX."""
 
+import argparse
 import sys
 from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from darlei.run_files import SYSTEM
-from darlei.train import report, train
+from darlei.settings import FRESH_EPISODES
+from darlei.train import run_command, train
 from lerl.experiment import cli
+
+if TYPE_CHECKING:
+    from lerl.experiment.sweep import System
+
+
+def _report(run: Path) -> Path:
+    from darlei.analysis.report import write_report
+
+    return write_report(run)
+
+
+def _evaluate(flags: argparse.Namespace) -> None:
+    from darlei.analysis.evaluation import describe, evaluate
+
+    print(describe(evaluate(flags.run, flags.individual, flags.episodes, flags.seed, flags.video)))
+    if flags.video:
+        print(f"Video: {flags.video}")
+    print(f"Report: {_report(flags.run)}")
+
+
+def _compare(runs: Sequence[Path], out: Path) -> None:
+    from darlei.analysis.comparison import compare
+
+    print(f"Report: {compare(runs, out, say=print)}")
+
+
+def _system() -> "System":
+    from darlei import sweeping
+
+    return sweeping.SYSTEM
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    commands = cli.Commands(SYSTEM, "Evolve bodies that learn to move.", train, report)
-    return cli.run(commands.parser, arguments)
+    commands = cli.Commands(SYSTEM, "Evolve bodies that learn to move.", train, _report)
+    commands.add_evaluate(_evaluate, FRESH_EPISODES).add_argument(
+        "--individual",
+        type=cli.whole_number(0),
+        metavar="ID",
+        help="play this body, not the champion",
+    )
+    commands.add_compare(lambda flags: _compare(flags.runs, flags.out))
+    commands.add_sweep(_system, lambda cells, flags: _compare(cells, flags.base_dir))
+    return run_command(commands.parser, arguments)
 
 
 if __name__ == "__main__":

@@ -15,8 +15,9 @@ class BodyFiles(NamedTuple):
     policy: Path
     curve: Path
     rewards: Path
+    walk: Path
 
 
 def body_files(run: Path, id: int) -> BodyFiles:
-    endings = ("xml", "job.json", "policy.npz", "curve.csv", "rewards.json")
+    endings = ("xml", "job.json", "policy.npz", "curve.csv", "rewards.json", "walk.npy")
     return BodyFiles(*(run / BODIES / f"{id}.{ending}" for ending in endings))

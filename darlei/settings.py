@@ -19,6 +19,8 @@ BackendName = Literal["auto", "mujoco", "mjx"]
 
 # 128 times the paper's. A step takes more than a kilobyte while it is learned from.
 MAX_BATCH_SIZE = 2**24
+# What `evaluate` plays unless it is told otherwise.
+FRESH_EPISODES = 100
 
 
 @dataclasses.dataclass(frozen=True)

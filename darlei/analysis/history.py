@@ -6,17 +6,36 @@ import contextlib
 import csv
 import dataclasses
 import functools
+import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from darlei.config import from_gin
+from darlei.evolution.lineage import Origin, origins
+from darlei.learning.job import Job
 from darlei.morphology import Genotype
+from darlei.morphology.genotype import MAX_JOINTS
 from darlei.run_files import INDIVIDUALS, SYSTEM, body_files
+from darlei.settings import Experiment
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
+from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.settings import SettingError, Settings
+
+_POSE_SIZE = 7 + MAX_JOINTS  # The head's position and quaternion come first.
+_DAMAGE = (
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,11 +52,19 @@ class Life(Settings):
     steps: int
     blow_ups: int
     fitness_blow_ups: int | None
+    seconds: float
     status: str
 
     def check(self) -> None:
         if self.fitness is not None and None in (self.speed, self.episode_length):
             self.refuse("fitness", "must come with a speed and an episode_length.")
+
+    def columns(self, *names: str) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in names}
+
+    @property
+    def all_blow_ups(self) -> int:
+        return self.blow_ups + (self.fitness_blow_ups or 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,6 +73,7 @@ class History:
 
     run: RunDirectory
     lives: dict[int, Life]
+    _genotypes: dict[int, Genotype] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, path: str | Path) -> History:
@@ -67,38 +95,93 @@ class History:
     @functools.cached_property
     def ranked(self) -> list[Life]:
         """The lifetimes that succeeded, fittest first."""
-        succeeded = [life for life in self.lives.values() if life.fitness is not None]
-        return sorted(succeeded, key=lambda life: -(life.fitness or 0))
+        return [self.lives[id] for id in sorted(self.fitness, key=lambda id: -self.fitness[id])]
+
+    @property
+    def champion(self) -> Life | None:
+        return next(iter(self.ranked), None)
+
+    @property
+    def best_founder(self) -> Life | None:
+        return next((life for life in self.ranked if life.parent is None), None)
+
+    @property
+    def has_bred(self) -> bool:
+        return any(life.parent is not None for life in self.lives.values())
+
+    @functools.cached_property
+    def fitness(self) -> dict[int, float]:
+        """Of the lifetimes that succeeded, in the order of finishing."""
+        return {id: life.fitness for id, life in self.lives.items() if life.fitness is not None}
+
+    @functools.cached_property
+    def experiment(self) -> Experiment:
+        return from_gin([self.run.path / "config.gin"])
+
+    @functools.cached_property
+    def origins(self) -> dict[int, Origin]:
+        return origins(self.parents)
 
     @functools.cached_property
     def parents(self) -> dict[int, int | None]:
         return {id: life.parent for id, life in self.lives.items()}
 
     def genotype(self, id: int) -> Genotype:
+        if id not in self._genotypes:
+            path = body_files(self.run.path, id).job
+            with naming(path, "a job"):
+                self._genotypes[id] = Genotype.from_dict(files.read_json(path)["genotype"])
+        return self._genotypes[id]
+
+    def job(self, id: int) -> Job:
         path = body_files(self.run.path, id).job
-        with _naming(path, "a job"):
-            return Genotype.from_dict(files.read_json(path)["genotype"])
+        with naming(path, "a job"):
+            return Job.from_dict(files.read_json(path))
+
+    def walk(self, id: int) -> np.ndarray | None:
+        """The `qpos` at each step of a recorded episode, padded with zeros, if there is one."""
+        path = body_files(self.run.path, id).walk
+        if not path.exists():
+            return None
+        with naming(path, "a walk"):
+            poses = np.load(path).astype(float)
+            if not (poses.size and poses.shape[1:] == (_POSE_SIZE,) and np.isfinite(poses).all()):
+                raise ValueError(f"expected rows of {_POSE_SIZE} finite numbers")
+            return poses
+
+    def finished_with(self, id: int) -> int:
+        """How many lifetimes had finished when this one did. Its policy has not changed since."""
+        return list(self.lives).index(id) + 1
+
+    def evaluation(self, life: Life | None) -> Evaluation | None:
+        """What `evaluate` last stored for it."""
+        if life is None:
+            return None
+        with naming(self.run.path / "evaluations", f"an evaluation of body {life.id}"):
+            return Evaluation.stored(self.run.path, life.id, self.finished_with(life.id))
 
     def curve(self, id: int, columns: Iterable[str]) -> dict[str, np.ndarray]:
         """Columns of a body's learning curve, with NaN for an empty cell."""
         path = body_files(self.run.path, id).curve
-        with _naming(path, "a learning curve"):
+        with naming(path, "a learning curve"):
             header, *rows = csv.reader(files.whole_lines(path))
-            numbers = np.array([[float(cell or "nan") for cell in row] for row in rows])
-            return {name: numbers[:, header.index(name)] for name in columns}
+            cells = dict(zip(header, zip(*rows, strict=True), strict=True))
+            return {
+                name: np.array([cell or "nan" for cell in cells[name]], float) for name in columns
+            }
 
     def reward_terms(self, id: int) -> dict[str, float]:
         path = body_files(self.run.path, id).rewards
-        with _naming(path, "reward terms"):
+        with naming(path, "reward terms"):
             return {name: float(total) for name, total in files.read_json(path).items()}
 
 
 @contextlib.contextmanager
-def _naming(path: Path, contents: str) -> Iterator[None]:
+def naming(path: Path, contents: str) -> Iterator[None]:
     """Turns the errors that a damaged file causes into one that names it."""
     try:
         yield
     except InputError:
         raise
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         raise InputError(f"{path} is missing, or does not hold {contents}: {error!r}.") from None

@@ -13,21 +13,12 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Polygon
 
 from darlei.morphology import Genotype
-from darlei.morphology.anatomy import START_CLEARANCE, express, start_height
+from darlei.morphology.anatomy import START_CLEARANCE, Part, express, start_height
 from darlei.morphology.genotype import HEAD_RADIUS, LIMB_RADIUS
 
-_TURN, _TILT = np.radians(35), np.radians(20)
-# The camera's right, up and backward. The target lies to the right, toward the viewer.
-_CAMERA = np.array(
-    [
-        [np.cos(_TURN), np.sin(_TURN), 0],
-        [-np.sin(_TURN) * np.sin(_TILT), np.cos(_TURN) * np.sin(_TILT), np.cos(_TILT)],
-        [np.sin(_TURN) * np.cos(_TILT), -np.cos(_TURN) * np.cos(_TILT), np.sin(_TILT)],
-    ]
-)
 _SMALLEST_FRAME = 1.3
 _OUTLINE = 0.008
-_HEAD, _CENTRE, _LEFT, _RIGHT = "#E69F00", "#3D94C6", "#0B5C8C", "#8CCBEF"
+HEAD_COLOUR, _CENTRE, _LEFT, _RIGHT = "#E69F00", "#3D94C6", "#0B5C8C", "#8CCBEF"
 _INK, _SHADOW = "#1c2330", "#dde1e7"
 
 
@@ -40,15 +31,25 @@ class Stroke(NamedTuple):
     colour: str
 
 
+def camera_axes(turn: float, tilt: float) -> np.ndarray:
+    """A camera's right, up and backward. At 0° and 0° it is level, with the target to its right."""
+    turn, tilt = np.radians([turn, tilt])
+    right = np.array([np.cos(turn), np.sin(turn), 0])
+    back = np.array([np.sin(turn) * np.cos(tilt), -np.cos(turn) * np.cos(tilt), np.sin(tilt)])
+    return np.array([right, np.cross(back, right), back])
+
+
+def limb_colour(part: Part) -> str:
+    side = int(np.sign(round(part.start[1] + part.end[1], 6)))
+    return {0: _CENTRE, 1: _LEFT, -1: _RIGHT}[side]
+
+
 def strokes(genotype: Genotype) -> list[Stroke]:
     """The body standing on its shadow, from back to front, centred on the origin."""
-    parts = express(genotype)
-    solids = [Stroke(np.zeros(3), np.zeros(3), HEAD_RADIUS, _HEAD)]
-    for part in parts:
-        side = int(np.sign(round(part.start[1] + part.end[1], 6)))
-        colour = {0: _CENTRE, 1: _LEFT, -1: _RIGHT}[side]
-        solids.append(Stroke(part.start, part.end, LIMB_RADIUS, colour))
-    solids.sort(key=lambda solid: _CAMERA[2] @ (solid.start + solid.end))
+    parts, camera = express(genotype), camera_axes(turn=35, tilt=20)
+    solids = [Stroke(np.zeros(3), np.zeros(3), HEAD_RADIUS, HEAD_COLOUR)]
+    solids += [Stroke(part.start, part.end, LIMB_RADIUS, limb_colour(part)) for part in parts]
+    solids.sort(key=lambda solid: camera[2] @ (solid.start + solid.end))
     floor = START_CLEARANCE - start_height(parts)
     layers = [
         Stroke(np.append(start[:2], floor), np.append(end[:2], floor), radius * 0.8, _SHADOW)
@@ -56,7 +57,7 @@ def strokes(genotype: Genotype) -> list[Stroke]:
     ]
     for solid in solids:
         layers += [solid._replace(radius=solid.radius + _OUTLINE, colour=_INK), solid]
-    ends = np.array([[layer.start, layer.end] for layer in layers]) @ _CAMERA[:2].T
+    ends = np.array([[layer.start, layer.end] for layer in layers]) @ camera[:2].T
     ends -= (ends.min(axis=(0, 1)) + ends.max(axis=(0, 1))) / 2
     return [layer._replace(start=a, end=b) for layer, (a, b) in zip(layers, ends, strict=True)]
 

@@ -1,8 +1,25 @@
 """Who descends from whom, given each individual's parent."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 Parents = Mapping[int, int | None]
+
+
+class Origin(NamedTuple):
+    founder: int
+    mutations: int
+
+
+def origins(parents: Parents) -> dict[int, Origin]:
+    """Each individual's founder, and the mutations since. Parents must precede their children."""
+    found: dict[int, Origin] = {}
+    for id, parent in parents.items():
+        if parent is None:
+            found[id] = Origin(id, 0)
+        else:
+            found[id] = Origin(found[parent].founder, found[parent].mutations + 1)
+    return found
 
 
 def ancestry(id: int, parents: Parents) -> list[int]:

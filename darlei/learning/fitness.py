@@ -19,16 +19,26 @@ from darlei.settings import Lifetime, Upbringing
 from darlei.tasks.environment import Environment
 
 LAST_STEPS = 100_000
+RECORDED_EPISODES = 32
 
 
 class Played(NamedTuple):
-    """One number for each episode. `terms`, with `forfeit`, add up to `total_reward`."""
+    """One number for each episode. `terms`, with `forfeit`, add up to `total_reward`.
+
+    `walk` is the `qpos` at each step of a typical episode: of the first few, the median by return.
+    """
 
     total_reward: np.ndarray
     terms: dict[str, np.ndarray]
     length: np.ndarray
     advance: np.ndarray
     blew_up: np.ndarray
+    walk: np.ndarray | None = None
+
+    @property
+    def speed(self) -> np.ndarray:
+        """Toward the target, in m/s."""
+        return np.where(self.blew_up, 0, self.advance / (self.length * CONTROL_STEP))
 
 
 def play_episodes(
@@ -40,7 +50,9 @@ def play_episodes(
         _play_round(agent, environment, jax.random.fold_in(key, done), count - done, settings)
         for done in range(0, count, num_envs)
     ]
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *rounds)
+    tallies = [played._replace(walk=None) for played in rounds]
+    joined = jax.tree.map(lambda *parts: np.concatenate(parts), *tallies)
+    return joined._replace(walk=rounds[0].walk)
 
 
 def measure(played: Played, step_rewards: np.ndarray, lifetime: Lifetime) -> Measures:
@@ -50,13 +62,12 @@ def measure(played: Played, step_rewards: np.ndarray, lifetime: Lifetime) -> Mea
         "step_reward": float(played.total_reward.sum() / played.length.sum()),
         "last_steps": float(step_rewards[-math.ceil(LAST_STEPS / lifetime.num_envs) :].mean()),
     }
-    speeds = np.where(played.blew_up, 0, played.advance / (played.length * CONTROL_STEP))
     return Measures(
         fitness=by_name[lifetime.fitness],
         episode_return=by_name["episode_return"],
         mean_step_reward=by_name["step_reward"],
         last_steps_reward=by_name["last_steps"],
-        speed=float(speeds.mean()),
+        speed=float(played.speed.mean()),
         episode_length=float(played.length.mean()),
         collisions=0.0,  # Each creature is alone in its world.
         fitness_blow_ups=int(played.blew_up.sum()),
@@ -72,12 +83,14 @@ def _play_round(
     episodes = start_episodes(environment, start_key, num_envs)
     playing = (np.arange(num_envs) < count).reshape(episodes.length.shape)
     totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(playing.shape))
+    poses = []
     while playing.any():
         awake = playing.any(axis=1)
         episodes, steps, key = rollout(
             agent, environment, episodes, key, False, awake, settings.ppo, horizon
         )
         outcome = jax.device_get(steps.outcome)
+        poses.append(np.asarray(steps.qpos)[:, : min(count, RECORDED_EPISODES), 0].copy())
         ended_earlier = np.cumsum(outcome.ended, axis=0) > outcome.ended
         counts = playing & ~ended_earlier
         tallies = {"length": 1, "advance": outcome.advance, "blew_up": outcome.blew_up}
@@ -86,4 +99,7 @@ def _play_round(
         playing = playing & ~outcome.ended.any(axis=0)
     terms = {name: total.ravel()[:count] for name, total in totals.items()}
     length, advance, blew_up = map(terms.pop, ("length", "advance", "blew_up"))
-    return Played(np.sum(list(terms.values()), axis=0), terms, length, advance, blew_up > 0)
+    returns, recorded = np.sum(list(terms.values()), axis=0), poses[0].shape[1]
+    median = np.argsort(returns[:recorded], kind="stable")[(recorded - 1) // 2]
+    walk = np.concatenate(poses)[: int(length[median]), median]
+    return Played(returns, terms, length, advance, blew_up > 0, walk)

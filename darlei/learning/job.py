@@ -54,7 +54,8 @@ class Measures:
 class Result:
     """`status` is `ok`, or why the lifetime failed. `blow_ups` are those met while learning.
 
-    `curve` has a row for each update. `reward_terms` are sums per fitness episode.
+    `curve` has a row for each update. `reward_terms` are sums per fitness episode, and `walk` is
+    the `qpos` at each step of one.
     """
 
     status: str
@@ -65,3 +66,4 @@ class Result:
     reward_terms: dict[str, float] = dataclasses.field(default_factory=dict)
     curve: list[dict[str, float]] = dataclasses.field(default_factory=list)
     policy: dict[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    walk: np.ndarray | None = None

@@ -85,6 +85,7 @@ def live(job: Job, threads: int = 1, report: Callable[[int], None] = lambda step
         measures=fitness.measure(played, step_rewards, lifetime),
         reward_terms={name: float(term.mean()) for name, term in played.terms.items()},
         policy=agent.to_arrays(),
+        walk=played.walk,
     )
 
 
@@ -92,6 +93,12 @@ def lifetime_keys(job: Job) -> tuple[jax.Array, jax.Array]:
     """The keys of the job's learning and of its fitness episodes."""
     learning_key, fitness_key = jax.random.split(jax.random.key(job.seed))
     return learning_key, fitness_key
+
+
+def fresh_key(job: Job, seed: int) -> jax.Array:
+    """A key for episodes that the job has neither learned from nor been selected on."""
+    *_, unused = jax.random.split(jax.random.key(job.seed), 3)
+    return jax.random.fold_in(unused, seed)
 
 
 def _learn_for_life(

@@ -13,11 +13,15 @@ from darlei.tasks.environment import Environment, Episodes, Outcome
 
 
 class Trajectory(NamedTuple):
-    """Shaped (time, world, creature, ...). `action` is as drawn, before the motors clip it."""
+    """Shaped (time, world, creature, ...). `action` is as drawn, before the motors clip it.
+
+    `qpos` is the pose in which each step began.
+    """
 
     observation: jax.Array
     action: jax.Array
     outcome: Outcome
+    qpos: jax.Array
 
 
 @functools.partial(jax.jit, static_argnames="num_envs")
@@ -49,7 +53,7 @@ def rollout(
         policy, _ = agent.judge(now.observation, settings)
         action = policy.mean + jnp.exp(policy.log_std) * noise
         following, outcome = environment.step(now, action, key, awake)
-        return following, Trajectory(now.observation, action, outcome)
+        return following, Trajectory(now.observation, action, outcome, now.creatures.qpos)
 
     episodes, steps = jax.lax.scan(step, episodes, (noise, jax.random.split(reset_key, horizon)))
     return episodes, steps, key

@@ -28,7 +28,7 @@ def train(experiment: Experiment, base_dir: str | Path) -> list[Individual]:
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
     refuse_occupied(base_dir, _WRITES)
-    experiment, device = _on_this_machine(experiment)
+    experiment, device = on_this_machine(experiment)
     settings, backend = experiment.tournament, experiment.physics.backend
     schedule = Schedule(experiment)
     run = RunDirectory.create(
@@ -89,7 +89,7 @@ def _evolve(
     return population
 
 
-def _on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
+def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
     """The experiment with `auto` settled, and the kind of device that will run it."""
     # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")

@@ -41,6 +41,9 @@ class Recorder:
             with files.replacing(paths.policy) as file:
                 np.savez(file, allow_pickle=False, **result.policy)
             self._add_events(result, place)
+        if result.walk is not None:
+            with files.replacing(paths.walk) as file:
+                np.save(file, result.walk)
         # Last, so that a reader who finds the line also finds the files.
         files.append_json_line(self._run / INDIVIDUALS, describe(birth, result))
 

@@ -40,6 +40,8 @@ def test_bad_input_gets_one_message_and_writes_nothing(flag, named, tmp_path, ca
 def test_the_papers_days_of_training_do_not_start_by_accident(tmp_path, capsys):
     assert main(["train", f"--base_dir={tmp_path}"]) == 2
     assert "--gin_files" in capsys.readouterr().err
+    assert main(["sweep", f"--base_dir={tmp_path}", "--grid=Workers.count=1,2"]) == 2
+    assert "no Gin file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("name", ["run.json", "individuals.jsonl"])
@@ -48,6 +50,22 @@ def test_an_earlier_run_is_never_overwritten(name, tmp_path, capsys):
     assert main(["train", f"--base_dir={tmp_path}", DEMO]) == 2
     assert name in capsys.readouterr().err
     assert [path.read_text() for path in tmp_path.iterdir()] == ["precious"]
+
+
+@pytest.mark.parametrize(
+    ("name", "lifetimes", "steps_each"),
+    [
+        ("figure2", 4 * 30, 229 * 2**17),
+        ("figure2_small", 4 * 6, 196 * 2048),
+        ("figure7", 600 + 600 + 350 + 300, 229 * 2**17),
+        ("figure7_small", 28 + 28 + 18 + 14, 318 * 2048),
+    ],
+)
+def test_each_shipped_sweep_states_its_cost(name, lifetimes, steps_each, tmp_path, capsys):
+    sweep = f"gin_configs/darlei/sweeps/{name}.gin"
+    assert main(["sweep", sweep, f"--base_dir={tmp_path}", "--dry_run"]) == 0
+    assert f"Cost: {lifetimes * steps_each:,} steps" in capsys.readouterr().err
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["demo", "laptop", "paper"])

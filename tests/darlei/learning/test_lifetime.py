@@ -71,7 +71,8 @@ def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(
         agent = lifetime.init(environment, key, small).learner.agent
         played = fitness.play_episodes(agent, environment, key, 40, small)
         key, start_key = jax.random.split(jax.random.fold_in(key, 0))
-        episodes, first = start_episodes(environment, start_key, 32), {}
+        episodes = start = start_episodes(environment, start_key, 32)
+        first = {}
         while len(first) < 32:
             episodes, steps, key = rollout(
                 agent, environment, episodes, key, False, np.ones(32, bool), small.ppo, 16
@@ -84,6 +85,10 @@ def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(
     np.testing.assert_allclose(played.total_reward[:32], returns, atol=1e-3)
     np.testing.assert_array_equal(played.length[:32], lengths)
     assert len(set(played.total_reward)) == 40
+    # The walk is that of the median episode, from its start to the pose before its last step.
+    median = np.argsort(played.total_reward[:32])[15]
+    assert played.walk.shape == (lengths[median], 27)
+    np.testing.assert_array_equal(played.walk[0], start.creatures.qpos[median, 0])
 
 
 @pytest.mark.parametrize(

@@ -33,7 +33,8 @@ def trajectory():
     outcome = Outcome(*[None] * len(Outcome._fields))._replace(
         reward=rng.normal(1, 20, shape), died=died, timed_out=timed_out
     )
-    return Trajectory(rng.normal(3, 2, (*shape, SENSES)), rng.normal(size=(*shape, 20)), outcome)
+    observation, action = rng.normal(3, 2, (*shape, SENSES)), rng.normal(size=(*shape, 20))
+    return Trajectory(observation, action, outcome, qpos=np.zeros((*shape, 27)))
 
 
 @pytest.fixture(scope="module")

@@ -202,5 +202,6 @@ def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exi
     assert coordinator.wait(timeout=120) == exit_status
     wait_until(lambda: all(map(has_ended, children)))
     assert description_of(run)["status"] == status
+    assert (run / "report.html").exists() == (status != "running")
     assert "Traceback" not in errors_of(run)
     assert ("died with exit code -9" in errors_of(run)) == (victim == "worker")

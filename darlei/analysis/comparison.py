@@ -1,0 +1,159 @@
+"""Sets runs side by side. Those that differ only in their seed make one condition."""
+
+import collections
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from darlei.analysis import comparison_figures, paper_figures, summaries
+from darlei.analysis.history import History
+from darlei.analysis.paper_figures import Conditions
+from darlei.analysis.plates import Plate, publish
+from darlei.analysis.trends import Row
+from darlei.settings import Experiment
+from lerl.experiment import comparing, files, report
+from lerl.experiment.errors import InputError
+from lerl.experiment.latex import latex_table
+from lerl.experiment.statistics import too_few_seeds
+
+_CONDITION_COLUMNS = {
+    "task": "Task",
+    "condition": "Condition",
+    "seeds": "Seeds",
+    "steps": "Steps per run",
+    "score": "Score",
+    "founder_score": "Best founder's score",
+    "speed": "Speed, m/s",
+    "best_fitness": "Best fitness",
+    "living_founders": "Living founders",
+}
+_CONTEST_COLUMNS = {
+    "condition": "Condition",
+    "reference": "Reference",
+    "measure": "Measure",
+    "value": "IQM",
+    "reference_value": "Reference's IQM",
+    "probability_of_improvement": "Probability of improvement",
+}
+# Settings that change what a number means, and not only how high it comes out.
+_YARDSTICKS: dict[str, tuple[Callable[[Experiment], object], str]] = {
+    "Lifetime.fitness": (lambda e: e.lifetime.fitness, "fitness is not comparable, but scores are"),
+    "Task.episode_steps": (lambda e: e.task.episode_steps, "longer episodes can earn more"),
+    "Physics.backend": (lambda e: e.physics.backend, "they were not simulated alike"),
+}
+
+
+def compare(
+    runs: Sequence[str | Path], out: str | Path, say: Callable[[str], None] = lambda _: None
+) -> Path:
+    """Writes tables, figures and a report in `out`, and returns the report's path.
+
+    The first condition is the reference for the others. `say` gets the main table and the notes.
+    """
+    out = Path(out).expanduser()
+    comparing.refuse_as_output(out)
+    conditions = _read(runs)
+    rows = {
+        name: [summaries.run_row(history, name) for history in histories]
+        for name, histories in conditions.items()
+    }
+    by_condition = list(map(summaries.condition_row, rows.values()))
+    contests = list(_contests(conditions, rows))
+    notes = list(_notes(conditions, rows))
+    header, cells = comparing.shown_table(by_condition, _CONDITION_COLUMNS)
+
+    try:
+        figures = publish(list(_plates(conditions, rows)), out)
+    except OSError as error:
+        raise InputError(f"Cannot write to {out}: {error.strerror}.") from None
+    files.write_csv(out / "summary.csv", [row for runs in rows.values() for row in runs])
+    files.write_csv(out / "conditions.csv", comparing.flat_rows(by_condition))
+    files.write_csv(out / "improvement.csv", comparing.flat_rows(contests))
+    files.write_text(out / "table.tex", latex_table(header, cells, text_columns=2))
+    for line in (report.text_table(header, cells), *notes):
+        say(line)
+
+    sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
+    caption = (
+        "Interquartile means over seeds, with 95% bootstrap intervals. A score is a body's mean "
+        "return on fresh episodes. The best fitness is the highest of many, so it includes luck."
+    )
+    sections.append(report.Section("Results", caption, report.table(header, cells)))
+    if contests:
+        caption = "How likely a run is to beat one of the reference. At 0.5, neither is better."
+        table = report.table(*comparing.shown_table(contests, _CONTEST_COLUMNS))
+        sections.append(report.Section("Improvement", caption, table))
+    facts = {"Conditions": len(conditions), "Runs": sum(map(len, rows.values()))}
+    subtitle = "DARLEI: runs that differ only in their seed make one condition."
+    return report.write_report(out, "Comparison", subtitle, facts, [*sections, *figures.values()])
+
+
+def _read(runs: Sequence[str | Path]) -> Conditions:
+    if not runs:
+        raise InputError("Give at least one run, or a folder of runs.")
+    histories = [History.read(path) for path in comparing.find_runs(runs)]
+    for history in histories:
+        if history.champion is None:
+            raise InputError(f"No lifetime in {history.run.path} has succeeded. Leave it out.")
+        _ = history.experiment  # This names a `config.gin` that is missing or damaged.
+    directories = [history.run for history in histories]
+    names = comparing.condition_names(directories)
+    comparing.refuse_repeated_seeds(directories, names)
+    conditions = collections.defaultdict(list)
+    for name, history in zip(names, histories, strict=True):
+        conditions[name].append(history)
+    return conditions
+
+
+def _contests(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Row]:
+    reference, *others = conditions
+    for name in others:
+        fitness = {conditions[side][0].experiment.lifetime.fitness for side in (name, reference)}
+        measures = ("score", "best_fitness") if len(fitness) == 1 else ("score",)
+        yield from summaries.contests(rows[name], rows[reference], measures)
+
+
+def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[str]:
+    for name, runs in rows.items():
+        if caution := too_few_seeds(name, len(runs)):
+            yield caution
+        if summaries.over_seeds(runs, "score") is None:
+            yield f"{name} has no score until `darlei evaluate` has played each run's champion."
+        for run in runs:
+            if run["status"] != "finished":
+                yield f"{run['run']} is {run['status']}, after {run['lifetimes']} lifetimes."
+    for setting, (value_of, consequence) in _YARDSTICKS.items():
+        if len({value_of(runs[0].experiment) for runs in conditions.values()}) > 1:
+            yield f"The conditions differ in {setting}, so {consequence}."
+    steps = [run["steps"] for runs in rows.values() for run in runs]
+    if max(steps) > 1.05 * min(steps):
+        yield f"The budgets are not equal: runs took from {min(steps):,} to {max(steps):,} steps."
+
+
+def _plates(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Plate]:
+    """Each figure that these runs have the data for."""
+    if any(run["score"] is not None for runs in rows.values() for run in runs):
+        caption = "A dot for each run, a line at their interquartile mean, and its 95% interval."
+        yield Plate("scores", "Scores", caption, partial(comparison_figures.scores, rows))
+    yield Plate(
+        "best_so_far",
+        "The best so far",
+        "A line for each run.",
+        partial(comparison_figures.best_so_far, conditions),
+    )
+    if len({runs[0].experiment.lifetime.num_envs for runs in conditions.values()}) > 1:
+        yield Plate(
+            "figure2",
+            "Figure 2: the number of environments",
+            "A dot for each founder. A worker's first lifetime includes compilation, and workers "
+            "that share a device slow each other.",
+            partial(paper_figures.figure_2, conditions),
+        )
+    bred = {name: runs for name, runs in conditions.items() if any(r.has_bred for r in runs)}
+    if bred:
+        caption = f"{paper_figures.FIGURE_7_CAPTION} A condition's seeds are pooled."
+        yield Plate(
+            "figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, bred)
+        )
+        caption = comparison_figures.DIVERSITY_CAPTION
+        yield Plate("diversity", "Diversity", caption, partial(comparison_figures.diversity, bred))

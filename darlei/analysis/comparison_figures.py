@@ -1,0 +1,94 @@
+"""Figures that set conditions side by side, with a colour for each and a line for each run."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from darlei.analysis import trends
+from darlei.analysis.history import History
+from darlei.analysis.paper_figures import Conditions
+from darlei.analysis.plates import WIDTH, Drawn, legend_above, spread, whole_ticks
+from darlei.analysis.summaries import over_seeds
+from darlei.analysis.trends import Row
+from lerl.experiment.figures import colour
+from lerl.experiment.statistics import interquartile_mean
+
+DIVERSITY_CAPTION = (
+    "Among the living: those young enough for a tournament. A founder counts while it or a "
+    "descendant lives. Distance is the share of traits in which two bodies differ, over all pairs."
+)
+
+
+def scores(conditions: Mapping[str, Sequence[Row]]) -> Drawn:
+    figure = Figure(figsize=(WIDTH, 1.2 + 0.5 * len(conditions)))
+    axes = figure.subplots()
+    numbers = []
+    for place, runs in enumerate(conditions.values()):
+        scored = [run for run in runs if run["score"] is not None]
+        numbers += [{key: run[key] for key in ("condition", "seed", "score")} for run in scored]
+        places = place + spread(range(len(scored)))
+        axes.scatter([run["score"] for run in scored], places, 30, colour(place), lw=0, zorder=3)
+        if values := over_seeds(runs, "score"):
+            middle, low, high = interquartile_mean(values)
+            axes.vlines(middle, place - 0.3, place + 0.3, "black", zorder=4)
+            if low is not None and high is not None:
+                axes.barh(place, high - low, 0.6, low, color=colour(place), alpha=0.2)
+    axes.use_sticky_edges = False
+    axes.set_yticks(range(len(conditions)), list(conditions))
+    axes.set(xlabel="The champion's mean return on fresh episodes")
+    axes.set_ylim(len(conditions) - 0.5, -0.5)
+    return Drawn(figure, numbers)
+
+
+def best_so_far(conditions: Conditions) -> Drawn:
+    def rows(history: History) -> list[Row]:
+        lives = history.lives.values()
+        steps = np.cumsum([life.steps for life in lives])
+        best = np.fmax.accumulate(np.array([life.fitness for life in lives], float))
+        return [{"steps": x, "best_fitness": y} for x, y in zip(steps, best, strict=True)]
+
+    labels = {"steps": "Steps of learning, all bodies together", "best_fitness": "Best fitness"}
+    drawn = _lines(conditions, rows, labels, drawstyle="steps-post")
+    drawn.figure.axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
+    return drawn
+
+
+def diversity(conditions: Conditions) -> Drawn:
+    labels = {
+        "lifetimes": "Lifetimes finished",
+        "living_founders": "Founders with living descendants",
+        "body_distance": "Distance between bodies",
+    }
+    drawn = _lines(conditions, trends.diversity, labels, marker=".")
+    founders, distance = drawn.figure.axes
+    founders.set_ylim(0, 1.05 * max(row["living_founders"] for row in drawn.numbers))
+    distance.set_ylim(0, 1)
+    for axis in (founders.xaxis, founders.yaxis, distance.xaxis):
+        whole_ticks(axis)
+    return drawn
+
+
+def _lines(
+    conditions: Conditions,
+    rows_of: Callable[[History], list[Row]],
+    labels: Mapping[str, str],
+    **style: str,
+) -> Drawn:
+    """The first of `labels` names the x column, and each of the others gets a panel."""
+    x, *measures = labels
+    figure = Figure(figsize=(WIDTH, 4))
+    panels = figure.subplots(1, len(measures), squeeze=False)[0]
+    numbers = []
+    for index, (name, runs) in enumerate(conditions.items()):
+        for run in runs:
+            rows, label = rows_of(run), name if run is runs[0] else None
+            numbers += [{"condition": name, "seed": run.experiment.run.seed} | row for row in rows]
+            for axes, measure in zip(panels, measures, strict=True):
+                points = np.transpose([(row[x], row[measure]) for row in rows])
+                axes.plot(*points, color=colour(index), alpha=0.85, label=label, **style)
+                axes.set(xlabel=labels[x], ylabel=labels[measure])
+    if len(conditions) > 1:
+        legend_above(figure, panels[0])
+    return Drawn(figure, numbers)

@@ -1,0 +1,109 @@
+"""Plays a saved policy on episodes that had no part in its learning or its selection."""
+
+from __future__ import annotations
+
+import dataclasses
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from darlei.analysis import filming
+from darlei.analysis.history import History, Life, naming
+from darlei.analysis.motion import Motion
+from darlei.run_files import body_files
+from darlei.settings import FRESH_EPISODES
+from lerl.experiment import files
+from lerl.experiment.errors import InputError
+from lerl.experiment.evaluation import Evaluation
+from lerl.experiment.machine import available_cores
+from lerl.experiment.video import check_video_path
+
+if TYPE_CHECKING:
+    from darlei.learning.fitness import Played
+
+EPISODES_AT_ONCE = 256
+
+
+def evaluate(
+    run: str | Path,
+    individual: int | None = None,
+    episodes: int = FRESH_EPISODES,
+    seed: int = 0,
+    video: str | Path | None = None,
+) -> Evaluation:
+    """Plays `individual`, or the champion, with its mean action, and stores the returns in the run.
+
+    `video` shows a typical episode: of the first 32, the median by return.
+    """
+    if episodes < 1:
+        raise InputError(f"episodes must be at least 1, not {episodes}.")
+    if video is not None:
+        check_video_path(Path(video))
+    history = History.read(run)
+    id = _chosen(history, individual).id
+    played = _play(history, id, episodes, seed)
+    measures = {
+        "speed": float(played.speed.mean()),
+        "episode_length": float(played.length.mean()),
+        "blow_ups": int(played.blew_up.sum()),
+    }
+    returns = tuple(played.total_reward.tolist())
+    evaluation = Evaluation(id, history.finished_with(id), seed, returns, measures)
+    evaluation.save(history.run.path)
+
+    assert played.walk is not None
+    if not (recording := body_files(history.run.path, id).walk).exists():
+        with files.replacing(recording) as file:
+            np.save(file, played.walk)
+    if video is not None:
+        filming.film(Motion.of(history.genotype(id), played.walk), Path(video))
+    return evaluation
+
+
+def describe(evaluation: Evaluation) -> str:
+    count, measures = len(evaluation.returns), evaluation.measures
+    episodes = f"{count} fresh episodes, with its 95% interval" if count > 1 else "1 fresh episode"
+    return (
+        f"Body {evaluation.individual}: mean return {evaluation.estimate} over {episodes}.\n"
+        f"{measures['speed']:.2f} m/s, {measures['episode_length']:.0f} steps per episode, "
+        f"{measures['blow_ups']} blow-ups."
+    )
+
+
+def _chosen(history: History, individual: int | None) -> Life:
+    run = history.run.path
+    if history.champion is None:
+        raise InputError(f"No lifetime in {run} has succeeded yet, so there is no policy to play.")
+    if individual is None:
+        return history.champion
+    if individual not in history.lives:
+        raise InputError(
+            f"--individual {individual} has not finished a lifetime in {run}, whose "
+            f"{len(history.lives)} ids lie from {min(history.lives)} to {max(history.lives)}."
+        )
+    life = history.lives[individual]
+    if life.fitness is None:
+        raise InputError(f"Body {individual} has no policy. Its lifetime failed: {life.status}")
+    return life
+
+
+def _play(history: History, id: int, episodes: int, seed: int) -> Played:
+    """On the back end that the body learned on, since each integrates in its own way."""
+    job, policy = history.job(id), body_files(history.run.path, id).policy
+    with naming(policy, "a policy"), np.load(policy) as stored:
+        arrays = dict(stored)
+
+    # Only now, so that bad input is refused without the seconds that JAX takes to load.
+    from darlei.learning import fitness, lifetime
+    from darlei.learning.agent import Agent
+    from darlei.tasks.environment import open_environment
+
+    # Two at least, since settings refuse a batch of one step.
+    num_envs = max(min(episodes, EPISODES_AT_ONCE), 2)
+    at_once = dataclasses.replace(job.settings.lifetime, num_envs=num_envs, horizon=32)
+    settings = dataclasses.replace(job.settings, lifetime=at_once)
+    with open_environment(job.genotype, settings.task, settings.physics, available_cores()) as task:
+        with naming(policy, "the network that its job describes"):
+            agent = Agent.from_arrays(arrays, settings.ppo)
+        return fitness.play_episodes(agent, task, lifetime.fresh_key(job, seed), episodes, settings)

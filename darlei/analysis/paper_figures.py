@@ -1,0 +1,127 @@
+"""The paper's Figures 2, 5, 6 and 7."""
+
+import collections
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from darlei.analysis import portraits, trends
+from darlei.analysis.history import History
+from darlei.analysis.plates import BLUE, GREY, RED, WIDTH, Drawn, legend_above, spread, whole_ticks
+from darlei.evolution.lineage import ancestry
+from lerl.experiment.figures import colour
+from lerl.experiment.report import readable
+
+Conditions = Mapping[str, Sequence[History]]
+
+FIGURE_7_CAPTION = (
+    "Dots are medians, and bars hold the middle half. The change is from a founder to each of "
+    "its descendants that has no child. Fitness can rise with mutations though they do harm, "
+    "because the fittest are mutated most."
+)
+_COLOURED_LINEAGES = 6
+_BODIES_IN_A_ROW = 6
+
+
+def figure_2(conditions: Conditions) -> Drawn:
+    """The founders' fitness and training time against the number of environments."""
+    num_envs = {name: runs[0].experiment.lifetime.num_envs for name, runs in conditions.items()}
+    names = sorted(conditions, key=num_envs.__getitem__)
+    numbers = [
+        {"condition": name, "num_envs": num_envs[name], "seed": run.experiment.run.seed}
+        | life.columns("id", "fitness", "seconds")
+        for name in names
+        for run in conditions[name]
+        for life in run.ranked
+        if life.parent is None
+    ]
+    is_ambiguous = len(set(num_envs.values())) < len(names)
+    ticks = [f"{num_envs[name]:,}" + f"\n{name}" * is_ambiguous for name in names]
+    figure = Figure(figsize=(WIDTH, 4))
+    measures = {"fitness": "Fitness", "seconds": "Seconds for a lifetime"}
+    for axes, (measure, label) in zip(figure.subplots(1, 2), measures.items(), strict=True):
+        groups = [[row[measure] for row in numbers if row["condition"] == name] for name in names]
+        axes.boxplot(groups, tick_labels=ticks, showfliers=False, medianprops={"color": RED})
+        for place, values in enumerate(groups, start=1):
+            axes.scatter(place + spread(range(len(values))), values, 14, BLUE, lw=0, alpha=0.6)
+        axes.set(xlabel="Environments", ylabel=label)
+    figure.axes[1].set_ylim(bottom=0)
+    return Drawn(figure, numbers)
+
+
+def figure_5(history: History) -> Drawn:
+    """Each lineage's fitness over the generations, with a line from every parent to its child."""
+    alive = trends.living(history, len(history.lives))
+    sizes = collections.Counter(history.origins[id].founder for id in alive)
+    largest = [founder for founder, _ in sizes.most_common(_COLOURED_LINEAGES)]
+    place = {id: (history.lives[id].generation, value) for id, value in history.fitness.items()}
+    is_small = len(place) <= 60
+    figure = Figure(figsize=(WIDTH, 4.5))
+    axes = figure.subplots()
+
+    def trace(founders: set[int], shade: str, label: str, layer: int) -> None:
+        ids = [id for id in place if history.origins[id].founder in founders]
+        links = [(place[p], place[id]) for id in ids if (p := history.parents[id]) in place]
+        width, size = (1.4, 6) if is_small else (0.6, 3)
+        axes.add_collection(LineCollection(links, color=shade, lw=width, alpha=0.6, zorder=layer))
+        if ids:
+            points = np.transpose([place[id] for id in ids])
+            axes.plot(*points, "o", color=shade, ms=size, label=label, zorder=layer)
+
+    for rank, founder in enumerate(largest):
+        label = f"Founder {founder}: {sizes[founder]} living"
+        trace({founder}, colour(rank), label, layer=3 + rank)
+    others = {origin.founder for origin in history.origins.values()} - set(largest)
+    trace(others, GREY, "Others" if len(sizes) > len(largest) else "Extinct", layer=2)
+    axes.set(xlabel="Generation", ylabel="Fitness")
+    whole_ticks(axes.xaxis)
+    legend_above(figure, axes)
+    numbers = [
+        life.columns("id", "parent", "generation", "fitness") | history.origins[id]._asdict()
+        for id, life in history.lives.items()
+    ]
+    return Drawn(figure, numbers)
+
+
+def figure_6(history: History) -> Drawn:
+    """The champion's body at each mutation since its founder."""
+    line = [history.lives[id] for id in ancestry(history.ranked[0].id, history.parents)]
+    drawings = [portraits.strokes(history.genotype(life.id)) for life in line]
+    size = max(map(portraits.frame_size, drawings))
+    rows = math.ceil(len(line) / _BODIES_IN_A_ROW)
+    columns = math.ceil(len(line) / rows)
+    figure = Figure(figsize=(WIDTH, rows * (0.6 + min(WIDTH / columns, 2.2))))
+    for index, (life, drawing) in enumerate(zip(line, drawings, strict=True)):
+        axes = figure.add_subplot(rows, columns, index + 1)
+        portraits.draw(axes, drawing, size)
+        step = f"{index}. {life.mutation}" if index else "Founder"
+        axes.set_title(f"{step}\nbody {life.id}, fitness {readable(life.fitness)}", fontsize=9)
+    return Drawn(figure, [life.columns("id", "mutation", "fitness", "speed") for life in line])
+
+
+def figure_7(conditions: Conditions) -> Drawn:
+    """Against the number of mutations: fitness, its change since the founder, and a head count."""
+    figure = Figure(figsize=(WIDTH, 7.5))
+    top, middle, bottom = figure.subplots(3, sharex=True)
+    width, numbers = 0.8 / len(conditions), []
+    for index, (name, runs) in enumerate(conditions.items()):
+        rows, shade = trends.by_mutations(runs), colour(index)
+        numbers += [{"condition": name} | row for row in rows]
+        column = {key: np.array([row[key] for row in rows]) for key in rows[0]}
+        places = column["mutations"] + width * (index - (len(conditions) - 1) / 2)
+        for axes, measure in ((top, "fitness"), (middle, "change")):
+            quartiles = column[f"{measure}_q1"], column[f"{measure}_q3"]
+            axes.vlines(places, *quartiles, shade, lw=5, alpha=0.3)
+            axes.plot(places, column[f"{measure}_median"], "o-", color=shade, ms=4, label=name)
+        bottom.bar(places, column["count"], width, color=shade)
+    middle.axhline(0, color=GREY, lw=1)
+    top.set(ylabel="Fitness")
+    middle.set(ylabel="Change since the founder, %")
+    bottom.set(xlabel="Mutations since the founder", ylabel="Individuals in a run")
+    whole_ticks(bottom.xaxis)
+    if len(conditions) > 1:
+        legend_above(figure, top)
+    return Drawn(figure, numbers)

@@ -1,0 +1,73 @@
+"""The numbers of a comparison: by run, by condition, and one condition against another."""
+
+from collections.abc import Iterator, Sequence
+
+from darlei.analysis import trends
+from darlei.analysis.history import History
+from darlei.analysis.trends import Row
+from lerl.experiment import statistics
+
+
+def run_row(history: History, condition: str) -> Row:
+    """A row of `summary.csv`. The score, speed and length are the champion's on fresh episodes."""
+    lives, champion, founder = history.lives.values(), history.champion, history.best_founder
+    played, founder_played = history.evaluation(champion), history.evaluation(founder)
+    description = history.run.describe()
+    return {
+        "task": history.experiment.task.name,
+        "condition": condition,
+        "seed": description["seed"],
+        "steps": sum(life.steps for life in lives),
+        "score": played and played.estimate.value,
+        "score_episodes": played and len(played.returns),
+        "speed": played and played.measures.get("speed"),
+        "episode_length": played and played.measures.get("episode_length"),
+        "founder_score": founder_played and founder_played.estimate.value,
+        "champion": champion and champion.id,
+        "best_fitness": champion and champion.fitness,
+        "best_founder_fitness": founder and founder.fitness,
+        "living_founders": len(trends.living_founders(history, len(lives))),
+        "lifetimes": len(lives),
+        "failed": len(lives) - len(history.ranked),
+        "blow_ups": sum(life.all_blow_ups for life in lives),
+        "worker_seconds": round(sum(life.seconds for life in lives), 3),
+        "status": description["status"],
+        "run": str(history.run.path),
+    }
+
+
+def over_seeds(runs: Sequence[Row], measure: str) -> list[float] | None:
+    """Each run's value, or None if one lacks it: the rest would be a choice of seeds."""
+    values = [run[measure] for run in runs]
+    return None if None in values else values
+
+
+def condition_row(runs: Sequence[Row]) -> Row:
+    row = {
+        "task": runs[0]["task"],
+        "condition": runs[0]["condition"],
+        "seeds": len(runs),
+        "steps": round(sum(run["steps"] for run in runs) / len(runs)),
+    }
+    for measure in ("score", "founder_score", "speed", "best_fitness", "living_founders"):
+        values = over_seeds(runs, measure)
+        row[measure] = values and statistics.interquartile_mean(values)
+    return row
+
+
+def contests(
+    runs: Sequence[Row], reference: Sequence[Row], measures: Sequence[str]
+) -> Iterator[Row]:
+    """A row for each of `measures` that all runs on both sides have."""
+    for measure in measures:
+        ours, theirs = over_seeds(runs, measure), over_seeds(reference, measure)
+        if ours and theirs:
+            yield {
+                "task": runs[0]["task"],
+                "condition": runs[0]["condition"],
+                "reference": reference[0]["condition"],
+                "measure": measure,
+                "value": statistics.interquartile_mean(ours),
+                "reference_value": statistics.interquartile_mean(theirs),
+                "probability_of_improvement": statistics.probability_of_improvement(ours, theirs),
+            }

@@ -1,0 +1,93 @@
+"""What evolution did over a run, as rows of numbers for figures and tables."""
+
+import collections
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from darlei.analysis.history import History
+from darlei.evolution.diversity import mean_distance
+from darlei.evolution.tournament import young_enough
+from darlei.morphology.mutations import OPERATORS
+
+Row = dict[str, Any]
+
+_MOST_COMPARED = 200  # The pairs grow with the square of this.
+_MOST_MOMENTS = 50
+
+
+def living(history: History, finished: int) -> list[int]:
+    """The ids that could still be drawn for a tournament once `finished` lifetimes were over."""
+    ids, settings = list(history.lives)[:finished], history.experiment.tournament
+    if finished < settings.population_size:
+        return ids
+    return ids[young_enough(finished, settings).start :]
+
+
+def living_founders(history: History, finished: int) -> set[int]:
+    """Those who were then alive, or had a living descendant."""
+    return {history.origins[id].founder for id in living(history, finished)}
+
+
+def diversity(history: History) -> list[Row]:
+    """A row for the end of each generation, and one for now."""
+    settings, finished = history.experiment.tournament, len(history.lives)
+    ends = range(settings.population_size, finished, settings.tournaments_per_generation)
+
+    def row(moment: int) -> Row:
+        compared = _thinned(living(history, moment), _MOST_COMPARED)
+        return {
+            "lifetimes": moment,
+            "living_founders": len(living_founders(history, moment)),
+            "body_distance": mean_distance([history.genotype(id) for id in compared]),
+        }
+
+    return [row(moment) for moment in (*_thinned(ends, _MOST_MOMENTS), finished)]
+
+
+def fitness_changes(history: History) -> dict[str, dict[int, float | None]]:
+    """By operator, each child's fitness less its parent's, or None if either lifetime failed."""
+    changes: dict[str, dict[int, float | None]] = {name: {} for name in OPERATORS}
+    fitness = history.fitness
+    for id, life in history.lives.items():
+        if life.parent is not None:
+            is_known = id in fitness and life.parent in fitness
+            change = fitness[id] - fitness[life.parent] if is_known else None
+            changes.setdefault(str(life.mutation), {})[id] = change
+    return {name: children for name, children in changes.items() if children}
+
+
+def by_mutations(histories: Sequence[History]) -> list[Row]:
+    """Figure 7's numbers, with the individuals of all runs pooled. `count` is per run.
+
+    `change` is the percentage by which the end of a line, a body with no child, beats its founder.
+    """
+    counts: collections.Counter[int] = collections.Counter()
+    fitness, changes = collections.defaultdict(list), collections.defaultdict(list)
+    for history in histories:
+        counts.update(origin.mutations for origin in history.origins.values())
+        parents = set(history.parents.values())
+        for id, value in history.fitness.items():
+            founder, mutations = history.origins[id]
+            fitness[mutations].append(value)
+            if mutations and id not in parents and (start := history.fitness.get(founder)):
+                changes[mutations].append(100 * (value - start) / abs(start))
+    return [
+        {"mutations": mutations, "count": counts[mutations] / len(histories)}
+        | _spread("fitness", fitness[mutations])
+        | _spread("change", changes[mutations])
+        for mutations in sorted(counts)
+    ]
+
+
+def _spread(name: str, values: Sequence[float]) -> Row:
+    columns = [f"{name}_{kind}" for kind in ("q1", "median", "q3", "mean")]
+    if not values:
+        return dict.fromkeys(columns, math.nan)
+    return dict(zip(columns, [*np.percentile(values, (25, 50, 75)), np.mean(values)], strict=True))
+
+
+def _thinned(items: Sequence[int], most: int) -> Sequence[int]:
+    return items[:: max(math.ceil(len(items) / most), 1)]

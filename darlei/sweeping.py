@@ -1,0 +1,42 @@
+"""What a sweep needs to know of DARLEI."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from darlei.analysis.history import History
+from darlei.analysis.report import write_report
+from darlei.config import from_gin, to_gin
+from darlei.running import run_gin
+from darlei.training.coordinator import on_this_machine
+from lerl.experiment.errors import InputError
+from lerl.experiment.sweep import Plan, System
+
+
+def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
+    if not gin_files:
+        raise InputError("there is no Gin file. `darlei configs` lists the shipped ones.")
+    experiment, _ = on_this_machine(from_gin(gin_files, gin_bindings))
+    steps = experiment.tournament.num_lifetimes * experiment.lifetime.steps_taken
+    return Plan(to_gin(experiment), steps)
+
+
+def _unevaluated(run: Path) -> set[int]:
+    """Of the champion and the best founder, which together show what evolution gained."""
+    history = History.read(run)
+    chosen = filter(None, (history.champion, history.best_founder))
+    return {life.id for life in chosen if history.evaluation(life) is None}
+
+
+def _is_evaluated(run: Path) -> bool:
+    return not _unevaluated(run)
+
+
+def _evaluate(run: Path) -> None:
+    from darlei.analysis.evaluation import evaluate  # Only a cell needs Flax and Brax.
+
+    for id in _unevaluated(run):
+        evaluate(run, id)
+    write_report(run)
+
+
+SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate)

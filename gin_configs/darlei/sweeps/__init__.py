@@ -1,0 +1,1 @@
+"""Sweeps for `darlei sweep`."""

@@ -1,0 +1,87 @@
+import dataclasses
+
+import numpy as np
+import pytest
+
+from darlei.config import to_gin
+from darlei.evolution import Birth, Individual
+from darlei.learning.job import Job, Measures, Result
+from darlei.settings import Experiment, Run, Tournament
+from darlei.training.records import Recorder
+from darlei.training.schedule import Schedule
+from lerl.experiment.run_directory import RunDirectory
+
+
+def create_run(path, experiment):
+    return RunDirectory.create(
+        path,
+        system="darlei",
+        seed=experiment.run.seed,
+        config=to_gin(experiment),
+        device="cpu",
+        libraries=(),
+        num_lifetimes=experiment.tournament.num_lifetimes,
+    )
+
+
+def result_with(fitness, failure="out of luck"):
+    if fitness is None:
+        return Result(failure, 1.0)
+    row = {"step_reward": fitness / 1000, "episodes": 1, "episode_length": abs(fitness)}
+    curve = [{"steps": steps} | row for steps in (100, 200)]
+    measures = Measures(fitness, fitness, 1.0, 1.0, 0.5, 700.0, 0.0, 1)
+    return Result("ok", 1.0, 200, 2, measures, {"progress": fitness}, curve)
+
+
+@pytest.fixture(scope="session")
+def made_up_run():
+    def write(path, lifetimes, tournament, failures=None, walk=None):
+        """Real breeding and real records, around results that are drawn at random."""
+        experiment, failures = Experiment(tournament=tournament), failures or {}
+        create_run(path, experiment)
+        schedule, rng, population = Schedule(experiment), np.random.default_rng(0), []
+        with Recorder(path) as recorder:
+            for id in range(lifetimes):
+                birth = schedule.birth(id, population)
+                fitness = None if id in failures else rng.uniform(0, 1000) + 100 * birth.generation
+                result = dataclasses.replace(result_with(fitness, failures.get(id)), walk=walk)
+                recorder.started(schedule.job(birth))
+                recorder.finished(birth, result, id)
+                population.append(Individual(birth, fitness))
+        return population
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def dictated_run(pogo):
+    def write(path, lives, seed=0, **settings):
+        """A finished run. Each life is (fitness, parent, mutation, body), or the first few."""
+        settings = {"tournament": Tournament(2, 2, 2, size=2)} | settings
+        experiment = Experiment(run=Run(seed), **settings)
+        run = create_run(path, experiment)
+        with Recorder(path) as recorder:
+            for id, life in enumerate(lives):
+                fitness, parent, mutation, body = (*life, *(None, "gear", pogo)[len(life) - 1 :])
+                origin = () if parent is None else (parent, 1, mutation)
+                recorder.started(Job(id, id, body, experiment.upbringing))
+                recorder.finished(Birth(id, body, *origin), result_with(fitness), id)
+        run.update(status="finished")
+        return path
+
+    return write
+
+
+@pytest.fixture(scope="session")
+def lived_run(tmp_path_factory, quadruped, pogo, small):
+    """Two real lifetimes and a failed one, recorded as training records them."""
+    from darlei.learning.lifetime import live
+
+    path = tmp_path_factory.mktemp("lived")
+    create_run(path, Experiment(**vars(small), tournament=Tournament(3, 1, 0)))
+    with Recorder(path) as recorder:
+        for id, body in enumerate((pogo, quadruped, pogo)):
+            job = Job(id, id, body, small)
+            recorder.started(job)
+            recorder.finished(Birth(id, body), live(job) if id < 2 else result_with(None), id)
+    return path

@@ -1,0 +1,115 @@
+import json
+import shutil
+import subprocess
+
+import imageio_ffmpeg
+import jax
+import numpy as np
+import pytest
+
+from darlei.__main__ import main
+from darlei.analysis import filming
+from darlei.analysis.evaluation import evaluate
+from darlei.analysis.history import History
+from darlei.analysis.motion import Motion
+from darlei.learning import lifetime
+
+
+@pytest.fixture
+def run(lived_run, tmp_path):
+    return shutil.copytree(lived_run, tmp_path / "run")
+
+
+def test_the_champion_is_played_stored_filmed_and_reported(run, tmp_path, capsys):
+    history, video = History.read(run), tmp_path / "films" / "walk.mp4"
+    id = history.champion.id
+    (run / f"bodies/{id}.walk.npy").unlink()
+    assert main(["evaluate", str(run), "--episodes=32", f"--video={video}"]) == 0
+
+    stored = json.loads((run / f"evaluations/{id}.json").read_text())
+    returns = stored["returns"]
+    assert len(set(returns)) == 32
+    margin = 2.0395 * np.std(returns, ddof=1) / 32**0.5  # Student's t with 31 degrees of freedom.
+    assert stored["mean"] == pytest.approx(np.mean(returns))
+    assert stored["high"] - stored["mean"] == pytest.approx(margin, rel=1e-4)
+    estimate = str(history.evaluation(history.champion).estimate)
+    assert f"Body {id}: mean return {estimate} over 32" in capsys.readouterr().out
+
+    # A run without a recording gets the one that was filmed, at every second control step.
+    decode = [
+        imageio_ffmpeg.get_ffmpeg_exe(),
+        "-i",
+        video,
+        "-f",
+        "rawvideo",
+        "-pix_fmt",
+        "gray",
+        "-",
+    ]
+    pixels = subprocess.run(decode, capture_output=True, check=True).stdout
+    frames = np.frombuffer(pixels, np.uint8).reshape(-1, filming.HEIGHT, filming.WIDTH)
+    assert len(frames) == (len(history.walk(id)) + 1) // 2
+    assert np.abs(frames[0].astype(int) - frames[-1]).max() > 50
+
+
+def test_fresh_episodes_repeat_by_seed_and_are_not_those_of_selection(run):
+    first, again, other = (evaluate(run, 0, 32, seed) for seed in (0, 0, 1))
+    assert (first.individual, first.returns) == (0, again.returns)
+    assert not set(first.returns) & set(other.returns)
+    job = History.read(run).job(0)
+    keys = [*lifetime.lifetime_keys(job), *(lifetime.fresh_key(job, seed) for seed in range(3))]
+    assert len({tuple(jax.random.key_data(key).tolist()) for key in keys}) == 5
+
+
+def test_it_is_the_saved_policy_that_plays(run):
+    before = evaluate(run, 1, 32)
+    policy = dict(np.load(run / "bodies/1.policy.npz"))
+    policy["params/params/mean/bias"] += 50
+    np.savez(run / "bodies/1.policy.npz", **policy)
+    assert evaluate(run, 1, 32).estimate.high < before.estimate.low
+
+
+@pytest.mark.parametrize(
+    ("flag", "damaged", "named"),
+    [
+        ("--individual=7", None, "from 0 to 2"),
+        ("--individual=2", None, "out of luck"),
+        ("--episodes=0", None, "--episodes"),
+        ("--video=walk.avi", None, ".mp4"),
+        ("--individual=0", "bodies/0.policy.npz", "0.policy.npz"),
+        ("--individual=0", "bodies/0.job.json", "0.job.json"),
+        ("--seed=0", "individuals.jsonl", "No lifetime"),
+    ],
+)
+def test_what_cannot_be_played_is_refused(run, capsys, flag, damaged, named):
+    if damaged:
+        (run / damaged).write_text("{}")
+    assert main(["evaluate", str(run), flag]) == 2
+    (message,) = capsys.readouterr().err.splitlines()
+    assert named in message
+    assert not (run / "evaluations").exists()
+
+
+def test_motion_puts_each_capsule_where_the_joints_do(pogo):
+    walk = np.zeros((3, 27))
+    walk[:, :7] = 2, 0, 1, 1, 0, 0, 0
+    walk[2, 8] = np.pi / 2  # The knee, whose hinge is 0.35 m below the head's centre.
+    straight, bent = Motion.of(pogo, walk).ends
+    np.testing.assert_allclose(straight[..., 2], [[1, 1], [0.9, 0.65], [0.6, 0.35]])
+    np.testing.assert_allclose(bent[2], [[1.95, 0, 0.65], [1.7, 0, 0.65]], atol=1e-9)
+
+
+def test_a_picture_has_true_sizes_hides_what_is_behind_and_shows_travel():
+    camera, colours = filming.Camera(distance=3, height=1), np.array([[255, 0, 0], [0, 0, 255]])
+    ends = np.array([[[0, 0, 1], [0, 0, 1]], [[0, 0.5, 0.5], [0, 0.5, 1.5]]])
+
+    def picture(x):
+        return camera.picture(np.array([x, 0]), ends + np.array([x, 0, 0]), [0.2, 0.05], colours)
+
+    red, _, blue = np.moveaxis(picture(0).astype(int), -1, 0)
+    # A ball of 0.2 m, 3 m from a lens of 540 pixels, is a disc with a radius of 36.
+    assert (red - blue > 60).sum() == pytest.approx(np.pi * 36**2, rel=0.03)
+    assert (blue - red > 60).sum() > 1000
+    # The floor repeats every two metres.
+    assert np.abs(picture(2).astype(int) - picture(0)).max() <= 1
+    assert np.abs(picture(1).astype(int) - picture(0)).max() > 15
