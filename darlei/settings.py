@@ -12,6 +12,7 @@ from lerl.experiment.settings import (
     NonNegative,
     Positive,
     Range,
+    SettingError,
     Settings,
 )
 
@@ -43,6 +44,13 @@ class Tournament(Settings):
     @property
     def num_lifetimes(self) -> int:
         return self.population_size + self.tournaments_per_generation * self.num_generations
+
+
+@dataclasses.dataclass(frozen=True)
+class Founders(Settings):
+    """MJCF files whose bodies take the first founders' places, in order."""
+
+    files: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -148,8 +156,15 @@ class Experiment(Upbringing):
     """The settings of a whole run."""
 
     tournament: Tournament = dataclasses.field(default_factory=Tournament)
+    founders: Founders = dataclasses.field(default_factory=Founders)
     workers: Workers = dataclasses.field(default_factory=Workers)
     run: Run = dataclasses.field(default_factory=Run)
+
+    def check(self) -> None:
+        given, places = len(self.founders.files), self.tournament.population_size
+        if given > places:
+            problem = f"names {given} bodies, but Tournament.population_size is {places}."
+            raise SettingError("Founders", "files", problem)
 
     @property
     def upbringing(self) -> Upbringing:

@@ -6,6 +6,7 @@ from pathlib import Path
 from darlei.analysis.history import History
 from darlei.analysis.report import write_report
 from darlei.config import from_gin, to_gin
+from darlei.morphology.importing import read_body
 from darlei.running import run_gin
 from darlei.training.coordinator import on_this_machine
 from lerl.experiment.errors import InputError
@@ -16,6 +17,8 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
     if not gin_files:
         raise InputError("there is no Gin file. `darlei configs` lists the shipped ones.")
     experiment, _ = on_this_machine(from_gin(gin_files, gin_bindings))
+    for file in experiment.founders.files:
+        read_body(file)
     steps = experiment.tournament.num_lifetimes * experiment.lifetime.steps_taken
     return Plan(to_gin(experiment), steps)
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from numpy.random import Generator
 
 from darlei.evolution.population import Birth, Individual, fittest
-from darlei.morphology import grow_founders, mutate
+from darlei.morphology import Genotype, grow_founders, mutate
 from darlei.settings import Tournament
 
 
-def found(settings: Tournament, rng: Generator) -> list[Birth]:
-    """The P founders, with ids from 0."""
-    bodies = grow_founders(settings.population_size, rng)
+def found(settings: Tournament, rng: Generator, given: Sequence[Genotype] = ()) -> list[Birth]:
+    """The P founders, with ids from 0. `given` bodies take the first places."""
+    bodies = grow_founders(settings.population_size, rng, given)
     return [Birth(id, genotype) for id, genotype in enumerate(bodies)]
 
 

@@ -1,4 +1,7 @@
-"""UNIMAL bodies: the genotype, its mutations and the founders. `mjcf` makes MuJoCo models."""
+"""UNIMAL bodies: the genotype, its mutations and the founders.
+
+`mjcf` makes MuJoCo models, and `importing` reads them.
+"""
 
 from darlei.morphology.founders import grow_founders
 from darlei.morphology.genotype import Direction, Genotype, Joint, Limb

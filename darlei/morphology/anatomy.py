@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -61,12 +61,15 @@ class Part:
         return self.start + _along(self.direction, self.limb.length / 2 + LIMB_RADIUS)
 
     def joint_axis(self, name: str) -> np.ndarray:
-        """The limb's own x or y: the world's, after the shortest turn from straight down."""
-        pointing = _unit(self.direction)
-        world_axis = np.eye(3)["xy".index(name)]
-        # That turn reflects x and y in the plane normal to the bisector of the two directions.
-        bisector = pointing + np.array([0.0, 0.0, -1.0])
-        return world_axis - 2 * bisector * (bisector @ world_axis) / (bisector @ bisector)
+        return own_axis(self.direction, name)
+
+
+def own_axis(direction: Direction, name: str) -> np.ndarray:
+    """A limb's own x or y: the world's, after the shortest turn from straight down."""
+    world_axis = np.eye(3)["xy".index(name)]
+    # That turn reflects x and y in the plane normal to the bisector of the two directions.
+    bisector = unit(direction) + np.array([0.0, 0.0, -1.0])
+    return world_axis - 2 * bisector * (bisector @ world_axis) / (bisector @ bisector)
 
 
 def express(genotype: Genotype) -> list[Part]:
@@ -107,22 +110,30 @@ def always_touching(parts: Sequence[Part]) -> list[tuple[Part, Part]]:
 
 def is_valid(genotype: Genotype) -> bool:
     """Whether the body has at most ten limbs, which meet only where they are attached."""
-    if genotype.num_limbs > MAX_LIMBS:
-        return False
-    parts = express(genotype)
-    return not any(map(_cuts_parent_or_head, parts)) and not any(
-        itertools.starmap(_cut_each_other, itertools.combinations(parts, 2))
-    )
+    return genotype.num_limbs <= MAX_LIMBS and not any(overlaps(express(genotype)))
 
 
-def _cuts_parent_or_head(part: Part) -> bool:
-    if part.parent is None:
-        return False
-    alignment = _unit(part.direction) @ _unit(part.parent.direction)
+def overlaps(parts: Sequence[Part]) -> Iterator[tuple[Part, Part | None]]:
+    """Each limb that cuts through another at rest, or through the head, which is None."""
+    for part in parts:
+        if part.parent is not None and _cuts_parent(part, part.parent):
+            yield part, part.parent
+        if part.parent is not None and _cuts_head(part):
+            yield part, None
+    for earlier, later in itertools.combinations(parts, 2):
+        if _cut_each_other(earlier, later):
+            yield later, earlier
+
+
+def _cuts_parent(part: Part, parent: Part) -> bool:
+    alignment = unit(part.direction) @ unit(parent.direction)
     folds_back = alignment < _TOLERANCE - 1
     runs_inside = alignment > 1 - _TOLERANCE and part.limb.site == "middle"
-    from_head = _distance_to_axis(np.zeros(3), part) - HEAD_RADIUS - LIMB_RADIUS
-    return bool(folds_back or runs_inside or from_head < -_TOLERANCE)
+    return bool(folds_back or runs_inside)
+
+
+def _cuts_head(part: Part) -> bool:
+    return _distance_to_axis(np.zeros(3), part) - HEAD_RADIUS - LIMB_RADIUS < -_TOLERANCE
 
 
 def _cut_each_other(earlier: Part, later: Part) -> bool:
@@ -155,7 +166,7 @@ def _distance_to_axis(point: np.ndarray, part: Part) -> float:
     return float(np.linalg.norm(offset - fraction * axis))
 
 
-def _unit(direction: Direction) -> np.ndarray:
+def unit(direction: Direction) -> np.ndarray:
     azimuth, polar = np.radians(direction)
     vector = [np.sin(polar) * np.cos(azimuth), np.sin(polar) * np.sin(azimuth), np.cos(polar)]
     # Without the last bits, twins round to the same centimetre.
@@ -164,6 +175,6 @@ def _unit(direction: Direction) -> np.ndarray:
 
 @functools.cache
 def _along(direction: Direction, distance: float) -> np.ndarray:
-    offset = np.round(round(distance, 2) * _unit(direction), 2) + 0.0  # Adding 0 clears -0.
+    offset = np.round(round(distance, 2) * unit(direction), 2) + 0.0  # Adding 0 clears -0.
     offset.flags.writeable = False
     return offset

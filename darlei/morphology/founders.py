@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from numpy.random import Generator
 
 from darlei.morphology.anatomy import express
 from darlei.morphology.genotype import DENSITIES, Direction, Genotype
 from darlei.morphology.mutations import MIN_LIMBS, attempt, grow_limb, pick
+from lerl.experiment.errors import InputError
 
 MAX_FOUNDER_LIMBS = 8
 CANDIDATES_PER_FOUNDER = 10
@@ -31,16 +34,25 @@ def random_body(rng: Generator) -> Genotype:
     return body
 
 
-def grow_founders(count: int, rng: Generator) -> list[Genotype]:
+def grow_founders(count: int, rng: Generator, given: Sequence[Genotype] = ()) -> list[Genotype]:
     """The first `count` distinct bodies among ten times as many candidates.
 
     Candidates are grown only until there are enough, a few milliseconds each. So a smaller
-    population is the start of a larger one from the same generator.
+    population is the start of a larger one from the same generator. `given` bodies take the first
+    places, and no grown body repeats their topology.
     """
-    founders: dict[tuple[Direction, ...], Genotype] = {}
+    founders, taken, seen = list(given), set(map(topology, given)), set()
     for _ in range(CANDIDATES_PER_FOUNDER * count):
-        candidate = random_body(rng)
-        founders.setdefault(topology(candidate), candidate)
         if len(founders) == count:
-            return list(founders.values())
-    raise ValueError(f"Found only {len(founders)} distinct founders of the {count} asked for.")
+            break
+        candidate = random_body(rng)
+        if (shape := topology(candidate)) not in seen:
+            seen.add(shape)
+            if len(seen) > len(given) and shape not in taken:
+                founders.append(candidate)
+    if len(founders) < count:
+        raise InputError(
+            f"Tournament.population_size is {count}, but only {len(founders)} distinct founders "
+            "were found."
+        )
+    return founders

@@ -8,7 +8,8 @@ from darlei import run_files
 from darlei.config import to_gin
 from darlei.evolution import Birth, Individual, champion
 from darlei.learning.job import OK, Result
-from darlei.settings import Experiment, Physics
+from darlei.morphology.importing import read_body
+from darlei.settings import Experiment, Founders, Physics
 from darlei.training.records import Recorder
 from darlei.training.schedule import Schedule
 from darlei.training.workers import LocalWorkers
@@ -28,9 +29,10 @@ def train(experiment: Experiment, base_dir: str | Path) -> list[Individual]:
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
     refuse_occupied(base_dir, _WRITES)
+    imported = [read_body(file) for file in experiment.founders.files]
     experiment, device = on_this_machine(experiment)
     settings, backend = experiment.tournament, experiment.physics.backend
-    schedule = Schedule(experiment)
+    schedule = Schedule(experiment, imported)
     run = RunDirectory.create(
         base_dir,
         system=run_files.SYSTEM,
@@ -90,7 +92,7 @@ def _evolve(
 
 
 def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
-    """The experiment with `auto` settled, and the kind of device that will run it."""
+    """The experiment with `auto` settled and absolute paths, and the device that will run it."""
     # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
@@ -99,7 +101,10 @@ def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
 
     backend = choose_backend(experiment.physics.backend)
     device = "cpu" if backend == "mujoco" else jax.devices()[0].device_kind
-    return dataclasses.replace(experiment, physics=Physics(backend)), device
+    files = tuple(str(Path(file).expanduser().absolute()) for file in experiment.founders.files)
+    return dataclasses.replace(
+        experiment, physics=Physics(backend), founders=Founders(files)
+    ), device
 
 
 def _news(birth: Birth, result: Result) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 
 from darlei.evolution import Birth, Individual, breed, found
 from darlei.learning.job import Job
+from darlei.morphology import Genotype
 from darlei.settings import Experiment
 
 
@@ -19,9 +20,9 @@ class _Stream(enum.IntEnum):
 class Schedule:
     """Each draw has a generator of its own, from the run's seed and the individual's id."""
 
-    def __init__(self, experiment: Experiment) -> None:
+    def __init__(self, experiment: Experiment, imported: Sequence[Genotype] = ()) -> None:
         self._experiment = experiment
-        self._founders = found(experiment.tournament, self._generator(_Stream.FOUNDERS))
+        self._founders = found(experiment.tournament, self._generator(_Stream.FOUNDERS), imported)
 
     def birth(self, id: int, population: Sequence[Individual]) -> Birth | None:
         """Individual `id`, or None if the run is full or the founders have not all finished."""
