@@ -25,7 +25,6 @@ _CONDITION_COLUMNS = {
     "founder_score": "Best founder's score",
     "speed": "Speed, m/s",
     "best_fitness": "Best fitness",
-    "living_founders": "Living founders",
 }
 _CONTEST_COLUMNS = {
     "condition": "Condition",

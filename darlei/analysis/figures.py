@@ -1,44 +1,38 @@
-"""The report's figures. Each takes a history with a champion, and gives its numbers too."""
+"""A run's figures other than the paper's. Each takes a history that has a champion."""
 
-from typing import Any, NamedTuple
+import math
 
 import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
+from matplotlib.ticker import EngFormatter
 
-from darlei.analysis import portraits
-from darlei.analysis.history import History, Life
+from darlei.analysis import portraits, trends
+from darlei.analysis.history import History
+from darlei.analysis.plates import BLUE, GREY, RED, WIDTH, Drawn, spread, whole_ticks
 from darlei.evolution.lineage import Parents, ancestry, children_of
-from lerl.experiment.figures import colour
+from lerl.experiment.report import readable
 
-_WIDTH = 10
+CURVE_LABELS = {"step_reward": "Reward per step", "episode_length": "Steps per episode"}
 _MOST_LABELS = 60
 _CURVE_POINTS = 12
-_BLUE, _RED = colour(0), colour(3)
-
-
-class Drawn(NamedTuple):
-    figure: Figure
-    numbers: list[dict[str, Any]]
 
 
 def fitness_by_generation(history: History) -> Drawn:
-    numbers = [_columns(life, "id", "generation", "fitness") for life in history.lives.values()]
+    numbers = [life.columns("id", "generation", "fitness") for life in history.lives.values()]
     generation = np.array([life.generation for life in history.ranked])
     fitness = np.array([life.fitness for life in history.ranked])
     generations = np.unique(generation)
-    figure = Figure(figsize=(_WIDTH, 4))
+    figure = Figure(figsize=(WIDTH, 4))
     axes = figure.subplots()
-    # Multiples of the golden ratio spread the dots evenly, and the same way every time.
-    spread = 0.4 * (np.array([life.id for life in history.ranked]) * 0.618 % 1 - 0.5)
+    places = generation + spread(life.id for life in history.ranked)
     size = 28 if len(fitness) <= _MOST_LABELS else 10
-    axes.scatter(generation + spread, fitness, size, "#8a94a3", lw=0, alpha=0.7, label="One body")
-    for label, summarise, shade in (("Best", np.max, _RED), ("Median", np.median, _BLUE)):
+    axes.scatter(places, fitness, size, GREY, lw=0, alpha=0.7, label="One body")
+    for label, summarise, shade in (("Best", np.max, RED), ("Median", np.median, BLUE)):
         values = [summarise(fitness[generation == each]) for each in generations]
         axes.plot(generations, values, "D-", color=shade, markersize=4, label=label)
     axes.set(xlabel="Generation", ylabel="Fitness", xlim=(-0.5, generations[-1] + 0.5))
-    axes.xaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    whole_ticks(axes.xaxis)
     figure.legend(loc="outside upper center", ncols=3)
     return Drawn(figure, numbers)
 
@@ -63,7 +57,7 @@ def family_tree(history: History) -> Drawn:
     place = tree_layout(history.parents)
     deepest = max(depth for _, depth in place.values())
     is_small = len(place) <= _MOST_LABELS
-    figure = Figure(figsize=(_WIDTH, min(2.2 + 0.6 * deepest, 7)))
+    figure = Figure(figsize=(WIDTH, min(2.2 + 0.6 * deepest, 7)))
     axes = figure.subplots()
 
     def elbows(ids: list[int]) -> list[list[tuple[float, float]]]:
@@ -75,62 +69,87 @@ def family_tree(history: History) -> Drawn:
     champion_line = ancestry(history.ranked[0].id, history.parents)
     width = 1.2 if is_small else 0.5
     axes.add_collection(LineCollection(elbows(list(place)), color="#aab2bd", lw=width, zorder=1))
-    axes.add_collection(LineCollection(elbows(champion_line), color=_RED, lw=2, zorder=1))
+    axes.add_collection(LineCollection(elbows(champion_line), color=RED, lw=2, zorder=1))
     size = 130 if is_small else 14
     fittest_on_top = history.ranked[::-1]
     columns, depths = np.transpose([place[life.id] for life in fittest_on_top])
     fitness = np.array([life.fitness for life in fittest_on_top])
     dots = axes.scatter(columns, depths, size, fitness, lw=0)
-    axes.scatter(*place[champion_line[-1]], size + 160, facecolor="none", edgecolor=_RED, lw=2)
+    axes.scatter(*place[champion_line[-1]], size + 160, facecolor="none", edgecolor=RED, lw=2)
     for id, life in history.lives.items():
         if life.fitness is None:
             axes.scatter(*place[id], size / 2, "black", marker="x")
         if is_small or id in champion_line:
             axes.annotate(str(id), place[id], (7, 7), textcoords="offset points", fontsize=9)
     axes.set(xticks=[], ylabel="Mutations since the founder", ylim=(deepest + 0.5, -0.5))
-    axes.yaxis.set_major_locator(MaxNLocator(12, integer=True, min_n_ticks=1))
+    whole_ticks(axes.yaxis)
     axes.spines["bottom"].set_visible(False)
     axes.grid(False)
     figure.colorbar(dots, label="Fitness", pad=0.02)
     numbers = [
-        _columns(life, "id", "parent", "mutation", "fitness") | {"mutations": place[id][1]}
+        life.columns("id", "parent", "mutation", "fitness") | {"mutations": place[id][1]}
         for id, life in history.lives.items()
     ]
     return Drawn(figure, numbers)
 
 
 def best_bodies(history: History) -> Drawn:
-    best = history.ranked[:5]
+    best = history.ranked[:10]
     drawings = [portraits.strokes(history.genotype(life.id)) for life in best]
     size = max(map(portraits.frame_size, drawings))
-    figure = Figure(figsize=(_WIDTH, 2.6))
-    panels = figure.subplots(1, len(best), squeeze=False)[0]
-    for axes, life, drawing in zip(panels, best, drawings, strict=True):
+    rows = math.ceil(len(best) / 5)
+    figure = Figure(figsize=(WIDTH, 2.4 * rows))
+    for place, (life, drawing) in enumerate(zip(best, drawings, strict=True), start=1):
+        axes = figure.add_subplot(rows, min(len(best), 5), place)
         portraits.draw(axes, drawing, size)
         axes.set_title(
-            f"Body {life.id}\nfitness {life.fitness:.4g}, {life.speed:.2f} m/s", fontsize=10
+            f"Body {life.id}\nfitness {readable(life.fitness)}, {life.speed:.2f} m/s", fontsize=10
         )
-    return Drawn(figure, [_columns(life, "id", "fitness", "speed") for life in best])
+    return Drawn(figure, [life.columns("id", "fitness", "speed") for life in best])
 
 
 def learning_curves(history: History) -> Drawn:
     """Those of the five fittest."""
-    figure = Figure(figsize=(_WIDTH, 4))
+    figure = Figure(figsize=(WIDTH, 4))
     panels = figure.subplots(1, 2)
-    measures = {"step_reward": "Reward per step", "episode_length": "Steps per episode"}
     numbers = []
     for life in history.ranked[:5]:
-        points = binned(history.curve(life.id, ("steps", "episodes", *measures)), _CURVE_POINTS)
+        points = learning_curve(history, life.id, _CURVE_POINTS)
         numbers += [{"id": life.id} | point for point in points]
-        for axes, name in zip(panels, measures, strict=True):
+        for axes, name in zip(panels, CURVE_LABELS, strict=True):
             steps, values = np.transpose([(point["steps"], point[name]) for point in points])
             known = np.isfinite(values)
             axes.plot(steps[known], values[known], ".-", markersize=4, label=f"Body {life.id}")
-    for axes, label in zip(panels, measures.values(), strict=True):
+    for axes, label in zip(panels, CURVE_LABELS.values(), strict=True):
         axes.set(xlabel="Steps of learning", ylabel=label)
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.legend(handles=panels[0].lines, loc="outside upper center", ncols=5)
     return Drawn(figure, numbers)
+
+
+def operators(history: History) -> Drawn:
+    """What each mutation operator did to fitness."""
+    by_operator = trends.fitness_changes(history)
+    figure = Figure(figsize=(WIDTH, 4))
+    axes = figure.subplots()
+    size = 28 if len(history.lives) <= _MOST_LABELS else 10
+    for place, children in enumerate(by_operator.values()):
+        if changes := [change for change in children.values() if change is not None]:
+            axes.scatter(place + spread(range(len(changes))), changes, size, BLUE, lw=0, alpha=0.6)
+            axes.hlines(np.mean(changes), place - 0.3, place + 0.3, RED, lw=2)
+    axes.axhline(0, color=GREY, lw=1)
+    axes.set_xticks(range(len(by_operator)), list(by_operator))
+    axes.set(ylabel="Child's fitness less its parent's", xlim=(-0.5, len(by_operator) - 0.5))
+    numbers = [
+        {"mutation": name, "id": id, "parent": history.parents[id], "change": change}
+        for name, children in by_operator.items()
+        for id, change in children.items()
+    ]
+    return Drawn(figure, numbers)
+
+
+def learning_curve(history: History, id: int, most_points: int) -> list[dict[str, float]]:
+    return binned(history.curve(id, ("steps", "episodes", *CURVE_LABELS)), most_points)
 
 
 def binned(curve: dict[str, np.ndarray], most_points: int) -> list[dict[str, float]]:
@@ -148,7 +167,3 @@ def binned(curve: dict[str, np.ndarray], most_points: int) -> list[dict[str, flo
             }
         )
     return points
-
-
-def _columns(life: Life, *names: str) -> dict[str, Any]:
-    return {name: getattr(life, name) for name in names}

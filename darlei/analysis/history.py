@@ -157,7 +157,7 @@ class History:
         """What `evaluate` last stored for it."""
         if life is None:
             return None
-        with naming(self.run.path / "evaluations", f"an evaluation of body {life.id}"):
+        with naming(self.run.path / "evaluations" / f"{life.id}.json", "an evaluation"):
             return Evaluation.stored(self.run.path, life.id, self.finished_with(life.id))
 
     def curve(self, id: int, columns: Iterable[str]) -> dict[str, np.ndarray]:

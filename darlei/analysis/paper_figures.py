@@ -19,8 +19,8 @@ Conditions = Mapping[str, Sequence[History]]
 
 FIGURE_7_CAPTION = (
     "Dots are medians, and bars hold the middle half. The change is from a founder to each of "
-    "its descendants that has no child. Fitness can rise with mutations though they do harm, "
-    "because the fittest are mutated most."
+    "its descendants that has no child. Selection colours both: the fittest are mutated most, and "
+    "a founder that bred was partly lucky, where a body that did not may have been unlucky."
 )
 _COLOURED_LINEAGES = 6
 _BODIES_IN_A_ROW = 6
@@ -48,7 +48,7 @@ def figure_2(conditions: Conditions) -> Drawn:
         for place, values in enumerate(groups, start=1):
             axes.scatter(place + spread(range(len(values))), values, 14, BLUE, lw=0, alpha=0.6)
         axes.set(xlabel="Environments", ylabel=label)
-    figure.axes[1].set_ylim(bottom=0)
+    figure.axes[1].set_ylim(0, 1.1 * max(row["seconds"] for row in numbers))
     return Drawn(figure, numbers)
 
 

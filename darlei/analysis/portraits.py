@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from markupsafe import Markup
 from matplotlib.axes import Axes
-from matplotlib.patches import Polygon
+from matplotlib.collections import PolyCollection
 
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import START_CLEARANCE, Part, express, start_height
@@ -70,24 +70,27 @@ def frame_size(drawing: Sequence[Stroke]) -> float:
 
 def draw(axes: Axes, drawing: Sequence[Stroke], size: float) -> None:
     half_turn = np.linspace(-np.pi / 2, np.pi / 2, 24)
-    for start, end, radius, colour in drawing:
+    outlines = []
+    for start, end, radius, _ in drawing:
         angles = np.arctan2(*(end - start)[::-1]) + half_turn
         cap = radius * np.column_stack([np.cos(angles), np.sin(angles)])
-        axes.add_patch(Polygon(np.vstack([end + cap, start - cap]), color=colour, linewidth=0))
+        outlines.append(np.vstack([end + cap, start - cap]))
+    colours = [stroke.colour for stroke in drawing]
+    axes.add_collection(PolyCollection(outlines, facecolors=colours, linewidths=0))
     axes.set(xlim=(-size / 2, size / 2), ylim=(-size / 2, size / 2), aspect="equal")
-    axes.set_axis_off()
+    axes.set(xticks=[], yticks=[], frame_on=False)
 
 
 def svg(genotype: Genotype) -> Markup:
     drawing = strokes(genotype)
     scale = 1000 / frame_size(drawing)
-    path = Markup('<path d="M{:.0f} {:.0f}L{:.0f} {:.0f}" stroke="{}" stroke-width="{:.0f}"/>')
+    path = '<path d="M{:.0f} {:.0f}L{:.0f} {:.0f}" stroke="{}" stroke-width="{:.0f}"/>'
     flip = np.array([scale, -scale])
-    paths = Markup().join(
+    paths = "".join(
         path.format(*(start * flip), *(end * flip), colour, 2 * radius * scale)
         for start, end, radius, colour in drawing
     )
     return Markup(
         '<svg viewBox="-500 -500 1000 1000" stroke-linecap="round" role="img" '
         'aria-label="A body with {} limbs">{}</svg>'
-    ).format(genotype.num_limbs, paths)
+    ).format(genotype.num_limbs, Markup(paths))

@@ -1,58 +1,32 @@
 """Writes a run's `report.html` and `figures/`."""
 
-import importlib.resources
-import itertools
+import collections
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from markupsafe import Markup
-
-from darlei.analysis import figures, portraits
-from darlei.analysis.history import History
-from darlei.evolution.lineage import ancestry
+from darlei.analysis import comparison_figures, figures, interactive, paper_figures, trends
+from darlei.analysis.history import History, Life
+from darlei.analysis.motion import Motion
+from darlei.analysis.plates import Plate, publish
 from lerl.experiment import files
 from lerl.experiment import report as page
-from lerl.experiment.figures import figure_style, save_figure
-
-_MOST_UNFOLDED = 60
-_FIGURES = (
-    (figures.best_bodies, "The fittest bodies", "At rest and to one scale, facing right."),
-    (
-        figures.fitness_by_generation,
-        "Fitness by generation",
-        "Generation 0 holds the founders. Each body learns once, from scratch, so its fitness "
-        "includes the luck of that one lifetime.",
-    ),
-    (
-        figures.family_tree,
-        "Family tree",
-        "Founders are in the top row, and each step down is one mutation. Red marks the champion "
-        "and its line. A cross is a failed lifetime.",
-    ),
-    (
-        figures.learning_curves,
-        "How the fittest learned",
-        "During learning, when actions are noisy. Fitness episodes use the policy's mean action.",
-    ),
-)
+from lerl.experiment.statistics import mean_with_interval
 
 
 def write_report(run: str | Path) -> Path:
     """Reports on the lifetimes that have finished so far, and returns the page's path."""
     history = History.read(run)
-    folder = history.run.path
-    sections = _champion(history) if history.ranked else []
+    folder, facts = history.run.path, _facts(history)
     if history.lives:
-        caption = "By generation, fittest first. Left limbs are dark, and right ones light."
-        sections.append(page.Section("Every body", caption, _gallery(history)))
+        sections = _results(history)
     else:
-        sections.append(page.Section("No results yet", "No lifetime has finished."))
-    if history.ranked:  # Last, so that a damaged file is found before anything is written.
-        sections = _figures(history) + sections
+        sections = [page.Section("No results yet", "No lifetime has finished.")]
     config = page.listing("config.gin", "\n".join(files.whole_lines(folder / "config.gin")))
     sections.append(page.Section("Settings", "Give these back as a Gin file to run again.", config))
     subtitle = "DARLEI: bodies evolve, and each learns to move within its lifetime."
-    return page.write_report(folder, history.run.name, subtitle, _facts(history), sections)
+    return page.write_report(folder, history.run.name, subtitle, facts, sections)
 
 
 def _facts(history: History) -> dict[str, Any]:
@@ -62,55 +36,161 @@ def _facts(history: History) -> dict[str, Any]:
         "Lifetimes": f"{len(lives)} of {description.get('num_lifetimes')}",
         "Steps": sum(life.steps for life in lives),
         "Failed": len(lives) - len(history.ranked),
-        "Blow-ups": sum(life.blow_ups + (life.fitness_blow_ups or 0) for life in lives),
+        "Blow-ups": sum(life.all_blow_ups for life in lives),
         "Physics": f"{description.get('backend')} on {description.get('device')}",
         "Seed": str(description.get("seed")),
     }
-    if history.ranked:
-        best = history.ranked[0]
+    if best := history.champion:
         facts["Champion"] = f"Body {best.id}"
-        facts[f"Its fitness ({description.get('fitness')})"] = best.fitness
+        facts[f"Fitness ({history.experiment.lifetime.fitness})"] = best.fitness
+    if "error" in description:
+        facts["Why the run failed"] = description["error"]
     return facts
 
 
-def _figures(history: History) -> list[page.Section]:
-    sections = []
-    with figure_style():
-        drawn = [draw(history) for draw, _, _ in _FIGURES]
-        for (draw, title, caption), (figure, numbers) in zip(_FIGURES, drawn, strict=True):
-            png = save_figure(figure, history.run.path, draw.__name__, numbers)
-            sections.append(page.Section(title, caption, page.picture(png, title)))
-    return sections
-
-
-def _champion(history: History) -> list[page.Section]:
-    best = history.ranked[0]
-    line = [history.lives[id] for id in ancestry(best.id, history.parents)]
-    ancestors = page.table(
-        ("Body", "Generation", "Mutation", "Fitness", "Speed, m/s", "Steps per episode"),
-        [(a.id, a.generation, a.mutation, a.fitness, a.speed, a.episode_length) for a in line],
+def _results(history: History) -> list[page.Section]:
+    tree = page.Section(
+        "Family tree",
+        "Founders are in the top row, and each step down is one mutation. A hollow dot is a failed "
+        "lifetime. Choose a dot to see its body, its mutation, its learning and its reward terms.",
+        interactive.family_tree(history),
     )
-    terms = history.reward_terms(best.id)
-    return [
-        page.Section("The champion's ancestors", "From its founder down to itself.", ancestors),
-        page.Section(
-            "The champion's reward",
-            "Each term's sum over a fitness episode. The forfeit is what blow-ups took back.",
-            page.table(list(terms), [list(terms.values())]),
-        ),
+    caption = "By generation, fittest first. Left limbs are dark, and right ones light."
+    closing = [
+        _failures(history),
+        page.Section("Every body", caption, interactive.gallery(history)),
     ]
+    if history.champion is None:
+        return [tree, *closing]
+    opening = [_walk(history, history.champion), _fresh_episodes(history), tree]
+    # Last, so that a damaged file is found before anything is written.
+    plates = publish(list(_plates(history)), history.run.path)
+    if len(history.lives) <= interactive.MOST_AT_A_GLANCE:
+        del plates["family_tree"]  # The one that can be clicked shows as much.
+    operators = [_operators(history)] if history.has_bred else []
+    return [*opening, *plates.values(), *operators, *closing]
 
 
-def _gallery(history: History) -> Markup:
-    failed = [life for life in history.lives.values() if life.fitness is None]
-    lives = sorted(history.ranked + failed, key=lambda life: life.generation)
-    generations = itertools.groupby(lives, key=lambda life: life.generation)
-    return page.render(
-        importlib.resources.files(__package__).joinpath("gallery.html").read_text("utf-8"),
-        generations=[(generation, list(group)) for generation, group in generations],
-        champion=next(iter(history.ranked), None),
-        unfolded=len(lives) <= _MOST_UNFOLDED,
-        genotype=history.genotype,
-        portrait=portraits.svg,
-        readable=page.readable,
+def _plates(history: History) -> Iterator[Plate]:
+    alone = {history.run.name: [history]}
+    yield Plate(
+        "family_tree",
+        "The whole tree",
+        "The tree above scrolls sideways, and this is all of it. Red marks the champion's line, "
+        "and a cross a failed lifetime.",
+        partial(figures.family_tree, history),
     )
+    yield Plate(
+        "best_bodies",
+        "The fittest bodies",
+        "At rest and to one scale, facing right.",
+        partial(figures.best_bodies, history),
+    )
+    yield Plate(
+        "learning_curves",
+        "How the fittest learned",
+        "During learning, when actions are noisy. Fitness episodes use the policy's mean action.",
+        partial(figures.learning_curves, history),
+    )
+    yield Plate(
+        "fitness_by_generation",
+        "Fitness by generation",
+        "Generation 0 holds the founders. Each body learns once, from scratch, so its fitness "
+        "includes the luck of that one lifetime.",
+        partial(figures.fitness_by_generation, history),
+    )
+    if not history.has_bred:
+        return
+    yield Plate(
+        "figure5",
+        "Figure 5: lineages",
+        "A line joins each parent to its child. The largest living lineages have colours.",
+        partial(paper_figures.figure_5, history),
+    )
+    yield Plate(
+        "figure6",
+        "Figure 6: the champion's ancestors",
+        "Its body at each mutation since its founder. Densities, gears and joints do not show.",
+        partial(paper_figures.figure_6, history),
+    )
+    caption = paper_figures.FIGURE_7_CAPTION
+    yield Plate("figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, alone))
+    caption = comparison_figures.DIVERSITY_CAPTION
+    yield Plate("diversity", "Diversity", caption, partial(comparison_figures.diversity, alone))
+    yield Plate(
+        "operators",
+        "What each mutation did",
+        "A dot for each child, and a line at the mean. A parent won its tournament partly by luck, "
+        "so even a mutation that changed nothing would tend to fall below zero.",
+        partial(figures.operators, history),
+    )
+
+
+def _walk(history: History, champion: Life) -> page.Section:
+    title, walk = "The champion's walk", history.walk(champion.id)
+    if walk is None:
+        return page.Section(title, "This run has no recording. `darlei evaluate` makes one.")
+    caption = (
+        f"A typical episode of body {champion.id}, with the median return. The target lies along "
+        "x, and squares are 1 m wide. Drag to orbit; click, then scroll, to zoom."
+    )
+    motion = Motion.of(history.genotype(champion.id), walk)
+    return page.Section(title, caption, interactive.viewer(motion))
+
+
+def _fresh_episodes(history: History) -> page.Section:
+    def row(role: str, life: Life) -> list[Any]:
+        if (played := history.evaluation(life)) is None:
+            command = f"darlei evaluate RUN --individual {life.id}"
+            return [role, str(life.id), life.fitness, command, None, None, None]
+        measures = (played.measures.get(name) for name in ("speed", "episode_length"))
+        estimate, episodes = str(played.estimate), len(played.returns)
+        return [role, str(life.id), life.fitness, estimate, episodes, *measures]
+
+    roles = {"Champion": history.champion, "Best founder": history.best_founder}
+    if history.champion is history.best_founder:
+        roles = {"Champion, a founder": history.champion}
+    header = ("", "Body", "Fitness", "Fresh return", "Episodes", "Speed, m/s", "Steps per episode")
+    return page.Section(
+        "On fresh episodes",
+        "The highest fitness of many is high partly by luck. The mean return of fresh episodes, "
+        "shown with its 95% interval, had no part in that choice.",
+        page.table(header, [row(role, life) for role, life in roles.items() if life]),
+    )
+
+
+def _operators(history: History) -> page.Section:
+    rows = []
+    for name, children in trends.fitness_changes(history).items():
+        changes = [change for change in children.values() if change is not None]
+        failed = sum(id not in history.fitness for id in children)
+        mean = str(mean_with_interval(changes)) if changes else None
+        rows.append((name, len(children), sum(change > 0 for change in changes), failed, mean))
+    header = ("Mutation", "Children", "Fitter than the parent", "Failed", "Mean change")
+    caption = "The 95% intervals take children as independent, though siblings share a parent."
+    return page.Section("Mutations in numbers", caption, page.table(header, rows))
+
+
+def _failures(history: History) -> page.Section:
+    lives = history.lives.values()
+    troubled = collections.defaultdict(list)
+    for life in lives:
+        if life.fitness is None:
+            troubled[f"Failed: {life.status}"].append(life.id)
+        if life.blow_ups:
+            troubled["Blew up while learning"].append(life.id)
+        if life.fitness_blow_ups:
+            troubled["Blew up in a fitness episode"].append(life.id)
+    title = "Failures and blow-ups"
+    if not troubled:
+        return page.Section(title, "No lifetime failed, and no episode blew up.")
+    caption = (
+        f"Of {len(lives):,} lifetimes, {len(lives) - len(history.ranked):,} failed and "
+        f"{sum(life.all_blow_ups > 0 for life in lives):,} met a blow-up: a state that no body "
+        "could reach by itself. An episode that blows up earns no fitness."
+    )
+    rows = [
+        (trouble, len(ids), ", ".join(map(str, ids[:10])) + ", …" * (len(ids) > 10))
+        for trouble, ids in troubled.items()
+    ]
+    return page.Section(title, caption, page.table(("What happened", "Lifetimes", "Bodies"), rows))

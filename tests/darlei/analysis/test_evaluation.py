@@ -34,6 +34,7 @@ def test_the_champion_is_played_stored_filmed_and_reported(run, tmp_path, capsys
     assert stored["high"] - stored["mean"] == pytest.approx(margin, rel=1e-4)
     estimate = str(history.evaluation(history.champion).estimate)
     assert f"Body {id}: mean return {estimate} over 32" in capsys.readouterr().out
+    assert estimate in (run / "report.html").read_text()
 
     # A run without a recording gets the one that was filmed, at every second control step.
     decode = [

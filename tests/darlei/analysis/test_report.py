@@ -7,69 +7,125 @@ from darlei.__main__ import main
 from darlei.analysis import portraits
 from darlei.analysis.figures import binned, tree_layout
 from darlei.analysis.report import write_report
-from darlei.evolution import Individual
-from darlei.learning.job import Measures, Result
-from darlei.settings import Experiment, Tournament
-from darlei.training.records import Recorder
-from darlei.training.schedule import Schedule
-from lerl.experiment.run_directory import RunDirectory
+from darlei.evolution.lineage import ancestry
+from darlei.morphology.traits import differences
+from darlei.settings import Tournament
 
 MARKUP = "<img src=x onerror=alert(1)>"
-FIGURES = ("best_bodies", "family_tree", "fitness_by_generation", "learning_curves")
+FAILURE = f"</script>{MARKUP}"
+FIGURES = (
+    *("best_bodies", "family_tree", "fitness_by_generation", "learning_curves"),
+    *("figure5", "figure6", "figure7", "diversity", "operators"),
+)
 
 
-def made_up_run(path, lifetimes, tournament, failing=()):
-    """Real breeding and real records, around results that are drawn at random."""
-    details = {"device": "cpu", "libraries": (), "num_lifetimes": tournament.num_lifetimes}
-    RunDirectory.create(path, system="darlei", seed=0, config=f"# {MARKUP}\n", **details)
-    schedule, rng = Schedule(Experiment(tournament=tournament)), np.random.default_rng(0)
-    population = []
-    with Recorder(path) as recorder:
-        for id in range(lifetimes):
-            birth = schedule.birth(id, population)
-            fitness = rng.uniform(0, 1000) + 100 * birth.generation
-            row = {"step_reward": fitness / 1000, "episodes": 1, "episode_length": fitness}
-            curve = [{"steps": steps} | row for steps in (100, 200)]
-            measures = Measures(fitness, fitness, 1.0, 1.0, 0.5, 700.0, 0.0, 1)
-            result = Result("ok", 1.0, 200, 2, measures, {"progress": fitness}, curve)
-            result = Result(MARKUP, 1.0) if id in failing else result
-            recorder.started(schedule.job(birth))
-            recorder.finished(birth, result, id)
-            population.append(Individual(birth, result.measures.fitness))
-    return population
+@pytest.fixture(scope="module")
+def large(made_up_run, tmp_path_factory):
+    """600 individuals, each of which glides along x at 1.5 m/s for four seconds."""
+    run = tmp_path_factory.mktemp("large") / MARKUP
+    walk = np.zeros((240, 27), np.float32)
+    walk[:, 0], walk[:, 2:4] = 1.5 * np.arange(240) / 60, 1
+    population = made_up_run(run, 600, Tournament(), dict.fromkeys((3, 250), FAILURE), walk)
+    return write_report(run), population
 
 
-def test_a_report_on_600_individuals(tmp_path, open_page):
-    run = tmp_path / MARKUP
-    population = made_up_run(run, 600, Tournament(), failing={3, 250})
-    best = max(population, key=lambda one: one.fitness or 0).birth
-    report = write_report(run)
-    assert report.stat().st_size < 3e6
-    assert {path.name for path in (run / "figures").iterdir()} == {
+def fittest(population):
+    return max(population, key=lambda one: one.fitness or 0).birth
+
+
+def test_each_figure_is_saved_with_its_numbers(large):
+    report, population = large
+    folder = report.with_name("figures")
+
+    def column(figure, name):
+        with (folder / f"{figure}.csv").open() as file:
+            return [float(row[name]) if row[name] else None for row in csv.DictReader(file)]
+
+    assert report.stat().st_size < 4e6
+    assert {path.name for path in folder.iterdir()} == {
         f"{name}.{kind}" for name in FIGURES for kind in ("pdf", "png", "csv")
     }
-    with (run / "figures/fitness_by_generation.csv").open() as file:
-        drawn = [float(row["fitness"]) if row["fitness"] else None for row in csv.DictReader(file)]
-    assert drawn == [one.fitness for one in population]
+    fitness = [one.fitness for one in population]
+    assert column("fitness_by_generation", "fitness") == column("figure5", "fitness") == fitness
+    parents = {one.birth.id: one.birth.parent for one in population}
+    assert column("figure6", "id") == ancestry(fittest(population).id, parents)
+    assert sum(column("figure7", "count")) == 600
+    assert column("diversity", "lifetimes") == list(range(100, 601, 50))
+    assert sorted(column("operators", "id")) == list(range(100, 600))
 
-    page = open_page(report)
+
+def test_the_family_tree_and_the_gallery_of_600_individuals(large, open_page):
+    report, population = large
+    page, best = open_page(report), fittest(population)
     assert page.inner_text("h1") == MARKUP
-    assert MARKUP in page.text_content("#body-250")
-    assert (page.locator("img").count(), page.locator("figure svg").count()) == (4, 600)
+    assert (page.locator("img").count(), page.locator(".bodies svg").count()) == (9, 600)
     assert page.inner_text("dt:text('Blow-ups') + dd") == f"{598 * 3:,}"
-    assert page.get_attribute(".champion", "id") == f"body-{best.id}"
+    assert f"Failed: {FAILURE}\t2\t3, 250" in page.inner_text("section:has(h2:text('Failures'))")
+    assert page.inner_text("#chosen h3").startswith(f"Body {best.id},")
+
+    child = population[400]
+    parent = population[child.birth.parent].birth
+    page.click("circle[data-id='400']")
+    assert page.inner_text("#chosen .origin") == f"Made by {child.birth.mutation} from {parent.id}"
+    changes = page.locator("#chosen li").all_inner_texts()
+    assert changes == differences(parent.genotype, child.birth.genotype) != []
+    assert page.inner_html("#chosen figure svg") == page.inner_html("#body-400 svg")
+    assert page.inner_text("#chosen .terms").split() == ["progress", f"{child.fitness:,.1f}"]
+    # The made-up curves are level, with points halfway and at the end.
+    assert page.get_attribute("#chosen polyline", "points") == "166,24 290,24"
+    page.click("#chosen .origin a")
+    assert page.get_attribute("circle.chosen", "data-id") == str(parent.id)
+    assert "400" in page.locator("#chosen .children a").all_inner_texts()
+    page.select_option("#tree select", "250")
+    assert page.inner_text("#chosen .outcome") == f"Failed: {FAILURE}"
+
     # Generations start folded, and following a link to a parent unfolds the parent's.
     assert not page.is_visible(f"#body-{best.parent}")
     page.click(f"summary:text('Generation {best.generation} ')")
-    page.click(".champion a")
+    page.click(".champion a[href^='#body']")
     assert page.is_visible(f"#body-{best.parent} svg")
+    page.click(".champion a[data-id]")
+    assert page.input_value("#tree select") == str(best.id)
+
+
+def test_the_viewer_plays_pauses_scrubs_orbits_and_zooms(large, open_page):
+    page = open_page(large[0])
+
+    def picture():
+        return page.evaluate("document.querySelector('canvas').toDataURL()")
+
+    page.wait_for_function("document.querySelector('#viewer input').value > 0")
+    page.click("button:text('Pause')")
+    paused = picture()
+    page.wait_for_timeout(150)
+    assert picture() == paused
+
+    page.fill("#viewer input", "0")
+    pictures = [picture()]
+    page.fill("#viewer input", "60")
+    assert page.inner_text("#viewer output") == "2.0 s, x = 3.0 m"
+    pictures.append(picture())
+    box = {"source_position": {"x": 100, "y": 100}, "target_position": {"x": 250, "y": 130}}
+    page.drag_and_drop("canvas", "canvas", **box)
+    pictures.append(picture())
+    for key in ("ArrowLeft", "+"):
+        page.keyboard.press(key)
+        pictures.append(picture())
+    assert len(set(pictures)) == 5
+
+    page.click("button:text('Play')")
+    page.wait_for_function("document.querySelector('#viewer input').value != 60")
 
 
 @pytest.mark.parametrize(
     ("lifetimes", "failing", "expected"),
-    [(0, (), "No lifetime has finished"), (1, {0}, "Failed: "), (1, (), "Family tree")],
+    [
+        (0, {}, "No lifetime has finished"),
+        (1, {0: "no luck"}, "Failed: no luck"),
+        (1, {}, "no recording"),
+    ],
 )
-def test_a_run_that_has_only_begun(tmp_path, capsys, lifetimes, failing, expected):
+def test_a_run_that_has_only_begun(made_up_run, tmp_path, capsys, lifetimes, failing, expected):
     made_up_run(tmp_path, lifetimes, Tournament(4), failing)
     with (tmp_path / "individuals.jsonl").open("a") as file:
         file.write('{"id": 1, "par')
@@ -87,10 +143,14 @@ def test_a_run_that_has_only_begun(tmp_path, capsys, lifetimes, failing, expecte
         ("bodies/0.curve.csv", ""),
         ("bodies/0.curve.csv", "steps\n1\n"),
         ("bodies/0.rewards.json", "3"),
+        ("bodies/0.walk.npy", ""),
+        ("config.gin", "Tournament.size = 0"),
+        ("evaluations/0.json", "{}"),
     ],
 )
-def test_a_damaged_file_is_named(tmp_path, capsys, name, text):
+def test_a_damaged_file_is_named(made_up_run, tmp_path, capsys, name, text):
     made_up_run(tmp_path, 1, Tournament(4))
+    (tmp_path / "evaluations").mkdir()
     (tmp_path / name).write_text(text)
     assert main(["report", str(tmp_path)]) == 2
     assert name in capsys.readouterr().err
@@ -98,7 +158,7 @@ def test_a_damaged_file_is_named(tmp_path, capsys, name, text):
 
 
 @pytest.mark.parametrize(("speed", "problem"), [('"fast"', "speed must be"), ("null", "fitness")])
-def test_a_line_with_a_wrong_value_is_named(tmp_path, capsys, speed, problem):
+def test_a_line_with_a_wrong_value_is_named(made_up_run, tmp_path, capsys, speed, problem):
     made_up_run(tmp_path, 1, Tournament(4))
     lines = tmp_path / "individuals.jsonl"
     lines.write_text(lines.read_text().replace('"speed": 0.5', f'"speed": {speed}'))

@@ -143,7 +143,9 @@ def test_a_run_leaves_its_description_log_events_and_report(run):
     assert "[14/14] Body" in (run / "train.log").read_text()
     (events,) = run.glob("events.out.tfevents.*")
     assert events.read_bytes().count(b"Reward/progress") == 14
-    assert (run / "report.html").read_text().count("<svg") == 14
+    report = (run / "report.html").read_text()
+    assert report.count('<figure id="body-') == 14
+    assert '<div id="viewer">' in report
 
 
 def test_no_training_process_loads_tensorflow_opencv_dopamine_or_opengl(run):

@@ -1,0 +1,131 @@
+"""The parts of a report that answer to the reader: the viewer, the family tree and the gallery."""
+
+import importlib.resources
+import itertools
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from markupsafe import Markup
+from matplotlib.colors import Normalize, to_hex, to_rgb
+
+from darlei.analysis import figures, portraits
+from darlei.analysis.history import History, Life
+from darlei.analysis.motion import FRAMES_PER_SECOND, Motion
+from darlei.morphology.traits import differences
+from darlei.run_files import body_files
+from lerl.experiment import files
+from lerl.experiment.report import readable, render
+
+MOST_AT_A_GLANCE = 60  # With more bodies than this, the tree may scroll and the gallery folds.
+_CURVE_POINTS = 20
+# In pixels. A wide tree scrolls, since dots any closer could not be clicked.
+_TREE_WIDTH, _NARROWEST_COLUMN, _WIDEST_COLUMN, _MARGIN = 900, 12, 70, 28
+
+
+def viewer(motion: Motion) -> Markup:
+    def millimetres(points: np.ndarray) -> list[list[int]]:
+        return np.rint(1000 * points).astype(int).reshape(len(points), -1).tolist()
+
+    walk = {
+        "frames": millimetres(motion.ends),
+        "track": millimetres(motion.track[:, :2]),
+        "height": motion.track[:, 2].mean(),
+        "reach": motion.reach,
+        "radii": motion.radii,
+        "colours": [255 * np.array(to_rgb(colour)) for colour in motion.colours],
+        "rate": FRAMES_PER_SECOND,
+    }
+    return render(_source("viewer.html"), walk=files.plain(walk)) + _script("viewer.js")
+
+
+def family_tree(history: History) -> Markup:
+    layout = figures.tree_layout(history.parents)
+    columns, depths = np.max(list(layout.values()), axis=0)
+    is_small = len(layout) <= MOST_AT_A_GLANCE
+    across = np.clip(_TREE_WIDTH / (columns + 1), _NARROWEST_COLUMN, _WIDEST_COLUMN)
+    down = 56 if is_small else 34
+    place = {id: (round(_MARGIN + x * across), _MARGIN + y * down) for id, (x, y) in layout.items()}
+    fitness = list(history.fitness.values()) or [0.0]
+    ramp, scale = mpl.colormaps["viridis"], Normalize(min(fitness), max(fitness))
+
+    def node(life: Life) -> dict[str, Any]:
+        (x, y), has_failed = place[life.id], life.fitness is None
+        above = None if life.parent is None else place[life.parent]
+        result = "failed" if has_failed else f"fitness {readable(life.fitness)}"
+        return {
+            "id": life.id,
+            "x": x,
+            "y": y,
+            "branch": f"M{x} {y}V{y - down // 2}H{above[0]}V{above[1]}" if above else "",
+            "colour": None if has_failed else to_hex(ramp(scale(history.fitness[life.id]))),
+            "label": f"Body {life.id}, {result}",
+        }
+
+    nodes = [node(life) for life in _fittest_first(history)]
+    lives = [
+        {key: node[key] for key in ("id", "branch", "label")} | _details(history, node["id"])
+        for node in nodes
+    ]
+    page = render(
+        _source("tree.html"),
+        nodes=nodes,
+        lives=files.plain(lives),
+        width=round(2 * _MARGIN + columns * across),
+        height=round(2 * _MARGIN + depths * down),
+        radius=min(round(across * 0.45), 10),
+        is_labelled=is_small,
+        ramp=[to_hex(ramp(level)) for level in np.linspace(0, 1, 6)],
+        lowest=readable(min(fitness)),
+        highest=readable(max(fitness)),
+    )
+    return page + _script("tree.js")
+
+
+def gallery(history: History) -> Markup:
+    lives = sorted(_fittest_first(history), key=lambda life: life.generation)
+    generations = itertools.groupby(lives, key=lambda life: life.generation)
+    return render(
+        _source("gallery.html"),
+        generations=[(generation, list(group)) for generation, group in generations],
+        champion=history.champion,
+        unfolded=len(lives) <= MOST_AT_A_GLANCE,
+        genotype=history.genotype,
+        portrait=portraits.svg,
+        readable=readable,
+    )
+
+
+def _details(history: History, id: int) -> dict[str, Any]:
+    """What the tree shows of the individual that is chosen."""
+    life = history.lives[id]
+    details: dict[str, Any] = life.columns("parent", "mutation")
+    details |= {"changes": [], "curves": [], "terms": [], "outcome": f"Failed: {life.status}"}
+    if life.parent is not None:
+        details["changes"] = differences(history.genotype(life.parent), history.genotype(id))
+    if life.fitness is not None:
+        terms = history.reward_terms(id)
+        details["terms"] = [(name, round(total, 1)) for name, total in terms.items()]
+        details["outcome"] = f"{life.speed:.2f} m/s for {life.episode_length:.0f} steps, on average"
+    # A lifetime that failed may have learned for a while first.
+    if life.fitness is not None or body_files(history.run.path, id).curve.exists():
+        points = figures.learning_curve(history, id, _CURVE_POINTS)
+        details["steps"] = [point["steps"] for point in points]
+        details["curves"] = [
+            (label, np.round([point[name] for point in points], 3))
+            for name, label in figures.CURVE_LABELS.items()
+        ]
+    return details
+
+
+def _fittest_first(history: History) -> list[Life]:
+    return history.ranked + [life for life in history.lives.values() if life.fitness is None]
+
+
+def _source(name: str) -> str:
+    return importlib.resources.files("darlei.analysis.page").joinpath(name).read_text("utf-8")
+
+
+def _script(name: str) -> Markup:
+    """A module, so that it has names of its own and runs once the whole page has been read."""
+    return Markup(f'<script type="module">\n{_source(name)}</script>')

@@ -1,0 +1,1 @@
+"""The templates and scripts of the report's interactive parts."""

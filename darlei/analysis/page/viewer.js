@@ -1,0 +1,181 @@
+// Plays a recorded walk on a 2D canvas. Seen from any side, a capsule is a line with round ends,
+// so the page needs neither WebGL nor a library. Lengths are in metres.
+
+const viewer = document.getElementById("viewer");
+const [canvas, button, slider, clock, data] = ["canvas", "button", "input", "output", "script"].map(
+  (tag) => viewer.querySelector(tag),
+);
+const walk = JSON.parse(data.textContent);
+const pen = canvas.getContext("2d");
+const FLOOR_REACH = 9;
+const PIECES = 5; // Limbs are sorted by depth in pieces, so that one can pass through another.
+
+const view = { turn: 0.35, tilt: 0.25, distance: 3.2 * Math.max(walk.reach, 0.7) };
+let frame = 0;
+let isPlaying = false;
+let request, lastTime;
+
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+const between = (a, b, fraction) => a.map((value, axis) => value + fraction * (b[axis] - value));
+const metres = (millimetres) => millimetres.map((value) => value / 1000);
+
+// A function from a point to its place on the canvas, with the pixels that a metre takes there.
+function camera([centreX, centreY]) {
+  const [sin, cos] = [Math.sin(view.turn), Math.cos(view.turn)];
+  const [rise, run] = [Math.sin(view.tilt), Math.cos(view.tilt)];
+  return ([x, y, z]) => {
+    const [east, north, up] = [x - centreX, y - centreY, z - walk.height];
+    const toward = east * sin - north * cos;
+    const depth = view.distance - toward * run - up * rise;
+    const scale = (1.5 * canvas.height) / depth;
+    return {
+      x: canvas.width / 2 + scale * (east * cos + north * sin),
+      y: canvas.height / 2 - scale * (up * run - toward * rise),
+      depth,
+      scale,
+    };
+  };
+}
+
+function outline(points) {
+  if (points.some((point) => point.depth < 0.1)) return;
+  points.forEach((point, index) => pen[index ? "lineTo" : "moveTo"](point.x, point.y));
+  pen.closePath();
+}
+
+function drawFloor(project, [centreX, centreY]) {
+  for (let x = Math.floor(centreX) - FLOOR_REACH; x <= centreX + FLOOR_REACH; x++) {
+    for (let y = Math.floor(centreY) - FLOOR_REACH; y <= centreY + FLOOR_REACH; y++) {
+      const fade = 1 - (Math.hypot(x + 0.5 - centreX, y + 0.5 - centreY) / FLOOR_REACH) ** 2;
+      pen.fillStyle = `rgba(110, 125, 150, ${Math.max(fade, 0) * ((x + y) % 2 ? 0.27 : 0.13)})`;
+      pen.beginPath();
+      outline([[x, y, 0], [x + 1, y, 0], [x + 1, y + 1, 0], [x, y + 1, 0]].map(project));
+      pen.fill();
+    }
+  }
+}
+
+function drawShadow(project, solids) {
+  pen.beginPath();
+  for (const { start, end, radius } of solids) {
+    const heading = Math.atan2(end[1] - start[1], end[0] - start[0]);
+    const cap = ([x, y], from) =>
+      Array.from({ length: 9 }, (_, step) => {
+        const angle = from + (step * Math.PI) / 8;
+        return project([x + radius * Math.cos(angle), y + radius * Math.sin(angle), 0]);
+      });
+    outline([...cap(end, heading - Math.PI / 2), ...cap(start, heading + Math.PI / 2)]);
+  }
+  pen.fillStyle = "rgba(28, 35, 48, 0.22)";
+  pen.fill();
+}
+
+// Bright along the side that faces up and left, which makes a flat line look round.
+function shading(a, b, width, colour) {
+  const length = Math.hypot(b.x - a.x, b.y - a.y);
+  let [x, y] = length > 0.5 ? [(a.y - b.y) / length, (b.x - a.x) / length] : [0.6, 0.8];
+  if (0.6 * x + 0.8 * y < 0) [x, y] = [-x, -y];
+  const [dx, dy] = [(x * width) / 2, (y * width) / 2];
+  const gradient = pen.createLinearGradient(a.x - dx, a.y - dy, a.x + dx, a.y + dy);
+  for (const [place, light] of [[0, 0.9], [0.3, 1.15], [0.65, 0.9], [1, 0.55]]) {
+    gradient.addColorStop(place, `rgb(${colour.map((value) => value * light).join()})`);
+  }
+  return gradient;
+}
+
+function drawBody(project, solids) {
+  const pieces = solids.flatMap(({ start, end, radius, colour }) => {
+    const points = Array.from({ length: PIECES + 1 }, (_, step) =>
+      project(between(start, end, step / PIECES)),
+    );
+    const width = radius * (points[0].scale + points[PIECES].scale);
+    const paint = shading(points[0], points[PIECES], width, colour);
+    return points.slice(1).map((b, step) => {
+      const a = points[step];
+      return { a, b, width, paint, depth: (a.depth + b.depth) / 2 - radius };
+    });
+  });
+  pen.lineCap = "round";
+  for (const { a, b, width, paint } of pieces.sort((p, q) => q.depth - p.depth)) {
+    [pen.strokeStyle, pen.lineWidth] = [paint, width];
+    pen.beginPath();
+    pen.moveTo(a.x, a.y);
+    pen.lineTo(b.x + 0.01, b.y); // A line of no length, as the head's is, would not be drawn.
+    pen.stroke();
+  }
+}
+
+function draw() {
+  const index = Math.floor(frame);
+  const [ends, centre] = [metres(walk.frames[index]), metres(walk.track[index])];
+  const solids = walk.radii.map((radius, solid) => ({
+    start: ends.slice(6 * solid, 6 * solid + 3),
+    end: ends.slice(6 * solid + 3, 6 * solid + 6),
+    radius,
+    colour: walk.colours[solid],
+  }));
+  const project = camera(centre);
+  pen.clearRect(0, 0, canvas.width, canvas.height);
+  drawFloor(project, centre);
+  drawShadow(project, solids);
+  drawBody(project, solids);
+  slider.value = index;
+  clock.value = `${(index / walk.rate).toFixed(1)} s, x = ${ends[0].toFixed(1)} m`;
+}
+
+function advance(time) {
+  const before = Math.floor(frame);
+  frame = (frame + (walk.rate * (time - (lastTime ?? time))) / 1000) % walk.frames.length;
+  lastTime = time;
+  if (Math.floor(frame) !== before) draw();
+  request = requestAnimationFrame(advance);
+}
+
+function play(shouldPlay) {
+  [isPlaying, lastTime] = [shouldPlay, undefined];
+  button.textContent = isPlaying ? "Pause" : "Play";
+  cancelAnimationFrame(request);
+  if (isPlaying) request = requestAnimationFrame(advance);
+}
+
+function move(turn, tilt, zoom = 1) {
+  view.turn += turn;
+  view.tilt = clamp(view.tilt + tilt, 0, Math.PI / 2);
+  view.distance = clamp(view.distance * zoom, 1.5 * walk.reach + 0.5, 20);
+  draw();
+}
+
+button.addEventListener("click", () => play(!isPlaying));
+slider.addEventListener("input", () => {
+  play(false);
+  frame = slider.valueAsNumber;
+  draw();
+});
+canvas.addEventListener("pointerdown", (event) => canvas.setPointerCapture(event.pointerId));
+canvas.addEventListener("pointermove", ({ pointerId, movementX, movementY }) => {
+  if (canvas.hasPointerCapture(pointerId)) move(-movementX / 150, movementY / 150);
+});
+canvas.addEventListener("wheel", (event) => {
+  if (document.activeElement !== canvas) return; // Until it is clicked, the wheel scrolls the page.
+  event.preventDefault();
+  move(0, 0, 1.1 ** Math.sign(event.deltaY));
+});
+canvas.addEventListener("keydown", (event) => {
+  const change = {
+    ArrowLeft: [0.1, 0],
+    ArrowRight: [-0.1, 0],
+    ArrowUp: [0, -0.1],
+    ArrowDown: [0, 0.1],
+    "+": [0, 0, 1 / 1.1],
+    "-": [0, 0, 1.1],
+  }[event.key];
+  if (!change || event.ctrlKey || event.metaKey) return;
+  event.preventDefault();
+  move(...change);
+});
+new ResizeObserver(() => {
+  canvas.width = canvas.clientWidth * devicePixelRatio;
+  canvas.height = canvas.width / 2;
+  draw();
+}).observe(canvas);
+play(!matchMedia("(prefers-reduced-motion: reduce)").matches);
