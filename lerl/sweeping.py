@@ -14,9 +14,10 @@ from lerl.running import checked, run_gin
 def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
     if load_tasks(gin_files, gin_bindings).bindings:
         raise InputError("Tasks.bindings cannot be swept. Make each task a condition.")
-    experiment = checked(load_gin(gin_files, gin_bindings).experiment).experiment
+    loaded = load_gin(gin_files, gin_bindings)
+    experiment = checked(loaded.experiment).experiment
     steps = experiment.runner.num_iterations * experiment.steps_per_iteration
-    return Plan(to_gin(experiment), steps)
+    return Plan(to_gin(experiment), steps, loaded.notes)
 
 
 def _is_evaluated(path: Path) -> bool:

@@ -34,6 +34,11 @@ class Optimizer(Settings):
         return dqn_agent.create_optimizer(name, **dataclasses.asdict(self))
 
 
+class Model(NamedTuple):
+    network: Network
+    optimizer: optax.GradientTransformation
+
+
 class Update(NamedTuple):
     online: Params
     optimizer_state: Any
@@ -118,26 +123,12 @@ class Agent(Settings, abc.ABC):
         return optimizer.init(params)
 
     @abc.abstractmethod
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         """One gradient step."""
 
-    def td_loss(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> jax.Array:
+    def td_loss(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
         """Dopamine gives the loss only with an update. XLA drops the rest of that."""
-        return self.update(network, optimizer, member, batch, key).loss
+        return self.update(model, member, batch, key).loss
 
     def select_action(
         self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
@@ -161,15 +152,13 @@ class Agent(Settings, abc.ABC):
         )
 
 
-def train_arguments(
-    network: Network, optimizer: optax.GradientTransformation, member: Member, batch: Batch
-) -> tuple[Any, ...]:
+def train_arguments(model: Model, member: Member, batch: Batch) -> tuple[Any, ...]:
     """The arguments that each of Dopamine's `train` functions starts with."""
     return (
-        network,
+        model.network,
         member.online,
         member.target,
-        optimizer,
+        model.optimizer,
         member.optimizer_state,
         batch.states,
         batch.actions,

@@ -4,9 +4,8 @@ import dataclasses
 from typing import ClassVar, Literal
 
 import jax
-import optax
 
-from lerl.agents.agent import Agent, Network, Update, train_arguments
+from lerl.agents.agent import Agent, Model, Update, train_arguments
 from lerl.agents.dopamine import dqn_agent, minatar_env, networks
 from lerl.population import Member
 from lerl.replay import Batch
@@ -29,16 +28,9 @@ class DQN(Agent):
     def label(self) -> str:
         return "DQN"
 
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         optimizer_state, online, loss = dqn_agent.train(
-            *train_arguments(network, optimizer, member, batch),
+            *train_arguments(model, member, batch),
             self.cumulative_gamma,
             self.loss_type,
         )

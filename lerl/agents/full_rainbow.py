@@ -5,9 +5,8 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
-import optax
 
-from lerl.agents.agent import Network, Update, train_arguments
+from lerl.agents.agent import Model, Network, Update, train_arguments
 from lerl.agents.dopamine import full_rainbow_agent, networks
 from lerl.agents.rainbow import Rainbow
 from lerl.experiment.settings import Count
@@ -47,16 +46,9 @@ class FullRainbow(Rainbow):
         # Without a key, Dopamine's network seeds its noise from the clock.
         return network.init(key, state, support=self.support, key=key)
 
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         optimizer_state, online, losses, loss, _ = full_rainbow_agent.train(
-            *train_arguments(network, optimizer, member, batch),
+            *train_arguments(model, member, batch),
             batch.weights,
             self.support,
             self.cumulative_gamma,

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lerl.agents.agent import Network, Update
+from lerl.agents.agent import Model, Network, Update
 from lerl.agents.dopamine import networks
 from lerl.agents.dqn import DQN
 from lerl.agents.perceptions import InverseDynamics, Reconstruction
@@ -90,49 +90,28 @@ class Gapls(DQN):
         """One state for each part, so that no momentum moves a part while it is frozen."""
         return {name: optimizer.init(_part(params, name)) for name in params["params"]}
 
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         batches = jax.tree.map(
             lambda x: x.reshape(self.batches_per_update, -1, *x.shape[1:]), batch
         )
         parts, states = dict(member.online["params"]), dict(member.optimizer_state)
-        for name, perception in zip(self.perception_names, network.perceptions, strict=True):
+        for name, perception in zip(self.perception_names, model.network.perceptions, strict=True):
             trained, states[name] = _train_perception(
-                name, perception, optimizer, member, take(batches, slice(1, None))
+                name, perception, model.optimizer, member, take(batches, slice(1, None))
             )
             parts |= trained["params"]
 
         member = member._replace(online={"params": parts})
-        thought = self._think(network, optimizer, member, take(batches, 0), key)
+        thought = self._think(model, member, take(batches, 0), key)
         online = {"params": parts | thought.online["params"]}
         return Update(online, states | {THINKING: thought.optimizer_state}, thought.loss)
 
-    def td_loss(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> jax.Array:
-        return self._think(network, optimizer, member, batch, key).loss
+    def td_loss(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
+        return self._think(model, member, batch, key).loss
 
-    def _think(
-        self,
-        mind: Mind,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def _think(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         """Dopamine's DQN update on features, which no gradient passes through."""
-        perceive = jax.vmap(mind.perceive, in_axes=(None, 0))
+        perceive = jax.vmap(model.network.perceive, in_axes=(None, 0))
         features = batch._replace(
             states=perceive(member.online, batch.states),
             next_states=perceive(member.target, batch.next_states),
@@ -142,7 +121,8 @@ class Gapls(DQN):
             target=_part(member.target, THINKING),
             optimizer_state=member.optimizer_state[THINKING],
         )
-        return super().update(_Thinking(mind.thinking), optimizer, thinker, features, key)
+        thinking = model._replace(network=_Thinking(model.network.thinking))
+        return super().update(thinking, thinker, features, key)
 
 
 def reuse_perceptions(params: Params, donor: Params, source: str) -> Params:

@@ -4,10 +4,9 @@ import dataclasses
 from typing import ClassVar
 
 import jax
-import optax
 
 from lerl.agents import quantile_networks
-from lerl.agents.agent import Agent, Network, Update, train_arguments
+from lerl.agents.agent import Agent, Model, Network, Update, train_arguments
 from lerl.agents.dopamine import implicit_quantile_agent, networks
 from lerl.experiment.settings import Count, Positive
 from lerl.population import Member, Params
@@ -40,16 +39,9 @@ class ImplicitQuantile(Agent):
     def init_params(self, network: Network, key: jax.Array, state: jax.Array) -> Params:
         return network.init(key, state, num_quantiles=self.num_tau_samples, rng=key)
 
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         _, optimizer_state, online, loss = implicit_quantile_agent.train(
-            *train_arguments(network, optimizer, member, batch),
+            *train_arguments(model, member, batch),
             self.num_tau_samples,
             self.num_tau_prime_samples,
             self.num_quantile_samples,

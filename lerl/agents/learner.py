@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from lerl.agents.agent import Agent, Network, Update
+from lerl.agents.agent import Agent, Model, Network, Update
 from lerl.agents.split import perception_layers
 from lerl.population import Member
 from lerl.replay import Batch
@@ -35,10 +35,10 @@ class Learner:
         return Member(online, online, optimizer_state, key, jnp.zeros((), jnp.int32))
 
     def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
-        return self.agent.update(self.network, self.optimizer, member, batch, key)
+        return self.agent.update(Model(self.network, self.optimizer), member, batch, key)
 
     def td_loss(self, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
-        return self.agent.td_loss(self.network, self.optimizer, member, batch, key)
+        return self.agent.td_loss(Model(self.network, self.optimizer), member, batch, key)
 
     def select_action(
         self, member: Member, state: jax.Array, eval_mode: bool

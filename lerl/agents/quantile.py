@@ -5,9 +5,8 @@ from typing import Annotated, ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from lerl.agents.agent import Agent, Network, ReplayScheme, Update, train_arguments
+from lerl.agents.agent import Agent, Model, ReplayScheme, Update, train_arguments
 from lerl.agents.dopamine import minatar_env, networks, quantile_agent
 from lerl.experiment.settings import Count, Fraction, Natural, Positive, Range
 from lerl.population import Member
@@ -42,16 +41,9 @@ class Quantile(Agent):
     def is_prioritised(self) -> bool:
         return self.replay_scheme == "prioritized"
 
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         optimizer_state, online, losses, _ = quantile_agent.train(
-            *train_arguments(network, optimizer, member, batch),
+            *train_arguments(model, member, batch),
             self.kappa,
             self.num_atoms,
             self.cumulative_gamma,

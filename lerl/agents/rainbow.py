@@ -1,15 +1,14 @@
 """Dopamine's `JaxRainbowAgent`, which is also its C51."""
 
 import dataclasses
-from typing import Annotated, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-import optax
 
-from lerl.agents.agent import Agent, Network, ReplayScheme, Update, train_arguments
+from lerl.agents.agent import Agent, Model, Network, ReplayScheme, Update, train_arguments
 from lerl.agents.dopamine import minatar_env, networks, rainbow_agent
-from lerl.experiment.settings import Count, Range
+from lerl.experiment.settings import Count
 from lerl.population import Member, Params
 from lerl.replay import Batch
 
@@ -18,7 +17,7 @@ from lerl.replay import Batch
 class Rainbow(Agent):
     """C51 (Bellemare and others, 2017), with n-step returns and prioritised replay if asked."""
 
-    num_atoms: Annotated[Count, Range(at_least=2)] = 51
+    num_atoms: Count = 51
     vmin: float | None = None
     vmax: float = 10.0
     replay_scheme: ReplayScheme = "prioritized"
@@ -32,6 +31,8 @@ class Rainbow(Agent):
     loss_tag: ClassVar[str] = "CrossEntropyLoss"
 
     def check(self) -> None:
+        if self.num_atoms < 2 and getattr(self, "distributional", True):
+            self.refuse("num_atoms", "must be at least 2 for a distribution.")
         if self.vmax <= self._lowest_value:
             self.refuse("vmax", f"must be above vmin, which is {self._lowest_value}.")
 
@@ -54,16 +55,9 @@ class Rainbow(Agent):
     def init_params(self, network: Network, key: jax.Array, state: jax.Array) -> Params:
         return network.init(key, state, self.support)
 
-    def update(
-        self,
-        network: Network,
-        optimizer: optax.GradientTransformation,
-        member: Member,
-        batch: Batch,
-        key: jax.Array,
-    ) -> Update:
+    def update(self, model: Model, member: Member, batch: Batch, key: jax.Array) -> Update:
         optimizer_state, online, losses, loss = rainbow_agent.train(
-            *train_arguments(network, optimizer, member, batch),
+            *train_arguments(model, member, batch),
             batch.weights,
             self.support,
             self.cumulative_gamma,

@@ -96,6 +96,10 @@ def _condition(
         table.append(values[len(table)])
     if not table:
         raise InputError(f"{path} has no iteration 0 for {agent}.")
+    caveat = (
+        f"{path} does not have all {num_runs} runs of {agent} at iteration {len(table)}, so its "
+        "curve ends before that."
+    )
     steps = np.full((len(table), 1), STEPS_PER_ITERATION)
     return Condition(
         task=game,
@@ -105,6 +109,7 @@ def _condition(
         frames_per_step=FRAMES_PER_STEP,
         agent=_EARLY_JAX.get(agent, agent),
         is_unlinked=baseline_set == "jax",
+        caveat=caveat if len(table) < len(values) else None,
     )
 
 

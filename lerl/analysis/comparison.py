@@ -108,6 +108,8 @@ def compare(
 
 def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
     for condition in conditions:
+        if condition.caveat:
+            yield condition.caveat
         if caution := too_few_seeds(condition.name, len(condition.runs)):
             yield caution
         if any(len(run.steps) > condition.num_iterations for run in condition.runs):

@@ -22,6 +22,7 @@ class Curves:
     seed: int | None = None
     status: str | None = None
     score: float | None = None  # The champion's mean return on fresh episodes.
+    score_episodes: int | None = None
 
     @classmethod
     def of_run(cls, run: Run) -> "Curves":
@@ -34,6 +35,7 @@ class Curves:
             run.description["seed"],
             run.description["status"],
             evaluation.estimate.value if evaluation else None,
+            len(evaluation.returns) if evaluation else None,
         )
 
     def steps_so_far(self, basis: Basis) -> np.ndarray:
@@ -61,6 +63,8 @@ class Condition:
     # the values at each iteration, and must not be drawn or read as a curve.
     is_unlinked: bool = False
     baseline: str | None = None  # The name of the published condition that matches.
+    learning: frozenset[str] = frozenset()  # The lines of config.gin, but for evolution and seed.
+    caveat: str | None = None
 
     @property
     def num_iterations(self) -> int:

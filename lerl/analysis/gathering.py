@@ -77,9 +77,16 @@ def _add_our_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -
             frames_per_step=description["frames_per_step"],
             agent=description["agent"],
             cycle=description["cycle"],
+            learning=_learning_settings(seeds[0]),
         )
         gathered.conditions.append(condition)
     return [seeds[0] for seeds in by_name.values()]
+
+
+def _learning_settings(run: Run) -> frozenset[str]:
+    config = comparing.without_seed((run.directory.path / "config.gin").read_text("utf-8"))
+    apart = ("Evolution.", "import ")
+    return frozenset(line for line in config.splitlines() if not line.startswith(apart))
 
 
 def _add_dopamines_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -> None:
@@ -92,15 +99,16 @@ def _add_dopamines_runs(gathered: Gathered, paths: Sequence[Path], game: str | N
     if len(tasks) > 1:
         raise InputError(f"{paths[0]} does not record its game. Compare one game at a time.")
     task, frames_per_step = tasks.pop() if tasks else ("Unnamed task", 1)
-    by_name = collections.defaultdict(list)
+    by_folder = collections.defaultdict(list)
     for path in paths:
-        by_name[comparing.name_without_seed(path)].append(read_dopamine_run(path))
-    for name, runs in by_name.items():
-        label = f"{name} (Dopamine)"
+        by_folder[comparing.path_without_seed(path)].append(read_dopamine_run(path))
+    for folder, name in comparing.distinct_names(by_folder).items():
+        label, runs = f"{name} (Dopamine)", by_folder[folder]
         gathered.conditions.append(Condition(task, label, "dopamine", tuple(runs), frames_per_step))
     gathered.notes.append(
         "Dopamine's own logs are pickles. Only plain data was loaded from them. They do not record "
-        f"their game, and are taken to be of {task}."
+        f"their game, and are taken to be of {task}, with {frames_per_step} frames to a step. "
+        "For Atari, --game says which."
     )
 
 

@@ -39,6 +39,7 @@ def run_rows(condition: Condition) -> list[dict[str, Any]]:
             "seed": run.seed,
             "steps": total,
             "score": run.score,
+            "score_episodes": run.score_episodes,
             "train_return": run.train_return[-1].mean(),
             "best_train_return": run.train_return[-1].max(),
             "eval_return": run.eval_return[-1].mean(),
@@ -94,18 +95,19 @@ def condition_row(condition: Condition) -> dict[str, Any]:
 def references(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
     """What a condition of ours is measured against, the most fitting first.
 
-    Those are its published baseline, Dopamine's own runs, and the same agent without evolution.
-    Where there is none, it is the first condition of the same task and agent, or of the same task.
+    Those are its published baseline, Dopamine's own runs, and its control: the condition that
+    differs from it only in not evolving. Without a control, the first of the most alike stands in.
     """
     if condition.source != "lerl":
         return []
     peers = [other for other in conditions if other.task == condition.task]
-    ours = [other for other in peers if other.source == "lerl"]
-    alike = [other for other in ours if other.agent == condition.agent]
     found = [other for other in peers if other.name == condition.baseline]
     found += [other for other in peers if other.source == "dopamine"]
-    controls = [other for other in alike if other.cycle is None]
-    first = (controls or (alike if len(alike) > 1 else ours))[0]
+    ours = [other for other in peers if other.source == "lerl"]
+    twins = [other for other in ours if other.learning == condition.learning]
+    controls = [other for other in twins if other.cycle is None]
+    alike = [other for other in ours if other.agent == condition.agent]
+    first = (controls or next((group for group in (twins, alike) if len(group) > 1), ours))[0]
     return found if first is condition else [*found, first]
 
 

@@ -158,7 +158,10 @@ def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
     by_reason: dict[str, list[str]] = {}
     for binding in gin.unused():
         selector = binding.name.partition(".")[0]
-        reason = table.IGNORED.get(binding.name, f"this run does not use {selector}")
+        unused = f"this run does not use {selector}"
+        if selector == "JaxDQNAgent":
+            unused = f"Dopamine does not pass these on to {experiment.agent.label}"
+        reason = table.IGNORED.get(binding.name, unused)
         by_reason.setdefault(reason, []).append(binding.name)
     for reason, names in by_reason.items():
         yield f"No meaning here, since {reason}: {', '.join(names)}."

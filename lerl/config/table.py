@@ -113,6 +113,13 @@ IGNORED: dict[str, str] = {
     "create_optimizer.name": "the agent's `optimizer` chooses it, as in Dopamine",
     "create_agent.debug_mode": "TensorBoard events are always written",
     "Runner.checkpoint_file_prefix": "Dopamine's checkpoints are not written",
+    **dict.fromkeys(
+        (
+            f"Checkpointer.{name}"
+            for name in ("checkpoint_frequency", "checkpoint_duration", "keep_every")
+        ),
+        "Dopamine's checkpoints are not written",
+    ),
     "Runner.logging_file_prefix": _LOGGING,
     "Runner.log_every_n": _LOGGING,
     "Runner.use_legacy_logger": _LOGGING,

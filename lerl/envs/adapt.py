@@ -12,6 +12,18 @@ from lerl.envs.interface import HostEnvironment
 from lerl.experiment.errors import InputError
 
 
+def refuse_shared(create: Callable[[], Any], first: CompiledEnvironment | HostEnvironment) -> None:
+    """Members that stepped one Gymnasium environment would spoil each other's episodes."""
+    if isinstance(first, GymnasiumEnvironment):
+        second = open_environment(create)
+        assert isinstance(second, GymnasiumEnvironment)
+        if second.gymnasium.unwrapped is first.gymnasium.unwrapped:
+            raise InputError(
+                f"The function that creates {first.spec.name} returns the same environment each "
+                "time. It must make a new one, since each member needs its own."
+            )
+
+
 def open_environment(create: Callable[[], Any]) -> CompiledEnvironment | HostEnvironment:
     """Calls `create`, which may return a Gymnasium or gymnax environment, or gymnax's pair."""
     match create():

@@ -88,7 +88,7 @@ class SteppedByHost(HostEnvironment):
     world: World
 
     def __init__(self, environment: CompiledEnvironment) -> None:
-        self.spec = environment.spec
+        self.spec, self.gymnax_name = environment.spec, environment.environment.name
         self._start, self._restart = jax.jit(environment.start), jax.jit(environment.restart)
         self._step = jax.jit(environment.step)
 

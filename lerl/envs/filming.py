@@ -66,8 +66,8 @@ def _painter(environment: HostEnvironment) -> Callable[[np.ndarray], np.ndarray]
         return lambda frame: _enlarged(
             _CHANNEL_COLOURS[frame.argmax(-1)] * frame.max(-1, keepdims=True)
         )
-    if isinstance(environment, SteppedByHost) and environment.spec.name in _GYMNASIUM_DRAWS:
-        easel: Any = gymnasium.make(environment.spec.name, render_mode="rgb_array").unwrapped
+    if isinstance(environment, SteppedByHost) and environment.gymnax_name in _GYMNASIUM_DRAWS:
+        easel: Any = gymnasium.make(environment.gymnax_name, render_mode="rgb_array").unwrapped
 
         def draw(_: np.ndarray) -> np.ndarray:
             variables = vars(jax.device_get(environment.world.state))

@@ -1,5 +1,6 @@
 """Gymnasium environments with discrete actions."""
 
+import dataclasses
 import warnings
 
 import gymnasium
@@ -28,7 +29,10 @@ def create_gym_environment(
     setting = "create_gym_environment.environment_name, with its version,"
     name = match_name(SUCCESSORS.get(full_name, full_name), gymnasium.registry, setting)
     if name in _COMPILED:
-        return CompiledEnvironment.of(*gymnax.make(_COMPILED[name]), time_limit="ignored")
+        twin = CompiledEnvironment.of(*gymnax.make(_COMPILED[name]), time_limit="ignored")
+        return dataclasses.replace(twin, spec=dataclasses.replace(twin.spec, name=name))
+    if str(gymnasium.registry[name].entry_point).startswith("ale_py"):
+        raise InputError(f"{name} would miss Atari's preprocessing. Use create_atari_environment.")
     try:
         with warnings.catch_warnings(action="ignore"):
             return GymnasiumEnvironment(gymnasium.make(name, max_episode_steps=-1))

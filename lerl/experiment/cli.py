@@ -4,6 +4,7 @@ It imports nothing heavy, so `--help` answers at once. Handlers import their wor
 """
 
 import argparse
+import os
 import signal
 import sys
 from collections.abc import Callable, Sequence
@@ -160,6 +161,8 @@ class Commands:
                 flags.seeds,
                 flags.parallel,
             )
+            # Otherwise the first process to touch a GPU takes most of its memory.
+            os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
             with stopping.deferring_signals():
                 cells = run_sweep(settings, system(), flags.base_dir, flags.dry_run)
             if not flags.dry_run:

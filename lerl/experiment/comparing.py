@@ -1,13 +1,14 @@
 """What comparing runs needs in either system: finding them, and telling seeds from conditions."""
 
 import collections
+import itertools
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from lerl.experiment.errors import InputError
-from lerl.experiment.files import plain
+from lerl.experiment.files import plain, refuse_unwritable
 from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.statistics import Estimate
 
@@ -34,17 +35,25 @@ def find_runs(paths: Sequence[str | Path]) -> list[Path]:
 
 def refuse_as_output(out: Path, flag: str = "--out") -> None:
     """A comparison writes `report.html` and `figures/`, which must not replace a run's."""
-    if out.exists() and not out.is_dir():
-        raise InputError(f"{flag} {out} is a file, not a folder.")
+    refuse_unwritable(out, f"{flag} {out}")
     if (out / "run.json").exists():
         raise InputError(f"{flag} {out} is a run directory, whose report would be overwritten.")
 
 
-def name_without_seed(path: Path) -> str:
-    """`dqn` for `dqn_seed2`, `dqn/seed_2` and `dqn/2`."""
+def path_without_seed(path: Path) -> Path:
+    """`runs/dqn` for `runs/dqn_seed2`, `runs/dqn/seed_2` and `runs/dqn/2`."""
     path = path.resolve()
     name = re.sub(r"^\d+$|(^|[-_ .])(seed|run)[-_ =]?\d+$", "", path.name, flags=re.IGNORECASE)
-    return name or path.parent.name
+    return path.parent / name
+
+
+def distinct_names(paths: Collection[Path]) -> dict[Path, str]:
+    """The fewest last parts of the paths that tell them all apart."""
+    for length in itertools.count(1):
+        names = {path: "/".join(path.parts[-length:]) for path in paths}
+        if len(set(names.values())) == len(names):
+            break
+    return names
 
 
 def without_seed(config: str) -> str:
@@ -64,7 +73,7 @@ def condition_names(runs: Sequence[RunDirectory]) -> list[str]:
         given = run.describe().get("condition")
         key = given, without_seed((run.path / "config.gin").read_text("utf-8"))
         if key not in names:
-            name = given or name_without_seed(run.path)
+            name = given or path_without_seed(run.path).name
             uses[name] += 1
             names[key] = name if uses[name] == 1 else f"{name} ({uses[name]})"
         found.append(names[key])

@@ -101,11 +101,20 @@ def read_sweep(
     given = {name: items for name, *items in conditions}
     if len(given) < len(conditions):
         raise InputError("Two of the --condition flags have the same name.")
+    axes = {**sweep.grid, **dict(map(_grid_axis, grid))}
+    swept = [name.split(".")[-2:] for name in axes]
+    for binding in gin_bindings:
+        if binding.partition("=")[0].strip().split(".")[-2:] in swept:
+            raise InputError(f"The grid would override {binding!r}. Give it with --grid.")
+    # Flags win over the file's conditions, and a --condition wins over the other flags.
+    flags = [*gin_files, *gin_bindings]
+    merged = {name: [*items, *flags] for name, items in sweep.conditions.items()}
+    merged |= {name: [*flags, *items] for name, items in given.items()}
     return Sweep(
-        gin_files=(*sweep.gin_files, *gin_files),
-        gin_bindings=(*sweep.gin_bindings, *gin_bindings),
-        conditions={**sweep.conditions, **given},
-        grid={**sweep.grid, **dict(map(_grid_axis, grid))},
+        gin_files=(*sweep.gin_files, *(() if merged else gin_files)),
+        gin_bindings=(*sweep.gin_bindings, *(() if merged else gin_bindings)),
+        conditions=merged,
+        grid=axes,
         seeds=tuple(seeds or sweep.seeds),
         parallel=parallel or sweep.parallel,
     )

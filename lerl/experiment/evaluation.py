@@ -23,13 +23,17 @@ class Evaluation:
         return mean_with_interval(self.returns)
 
     def save(self, run: Path) -> None:
+        """Unless one of more episodes is there: a quick look must not replace a run's score."""
+        earlier = self.stored(run, self.individual, self.progress)
+        if earlier is not None and len(earlier.returns) > len(self.returns):
+            return
         mean, low, high = self.estimate
         summary = {"mean": mean, "low": low, "high": high}
         files.write_json(_path(run, self.individual), summary | dataclasses.asdict(self))
 
     @classmethod
     def stored(cls, run: Path, individual: int | None, progress: int) -> "Evaluation | None":
-        """The individual's latest evaluation, unless the run has moved on since."""
+        """The individual's evaluation, unless the run has moved on since."""
         if individual is None or not _path(run, individual).exists():
             return None
         stored = files.read_json(_path(run, individual))

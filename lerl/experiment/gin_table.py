@@ -119,7 +119,14 @@ class GinTable:
         self._resolving.append(name)
         part = self.configure(self._find(value, name))
         self._resolving.pop()
-        return part() if value.called else part
+        if not value.called:
+            return part
+        try:
+            inspect.signature(part).bind()
+        except TypeError as error:
+            problem = f"calls {value}, but {error}. To pass the function, leave out the brackets."
+            raise self.error(name, problem) from None
+        return part()
 
     def _find(self, reference: Reference, name: str) -> Callable[..., Any]:
         qualifier, _, short_name = reference.name.rpartition(".")

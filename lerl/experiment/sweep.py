@@ -7,6 +7,7 @@ import itertools
 import multiprocessing
 import multiprocessing.connection
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -30,6 +31,7 @@ SECONDS_TO_STOP = 60
 class Plan(NamedTuple):
     config: str  # The text that the run's `config.gin` will have, but for its seed.
     steps: int
+    notes: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,9 +67,8 @@ class _Cell:
 def run_sweep(sweep: Sweep, system: System, base_dir: Path, dry_run: bool = False) -> list[Path]:
     """Checks every cell, says what is left to do, does it, and returns the cells' folders."""
     refuse_as_output(base_dir, "--base_dir")
-    # Otherwise the first process to touch a GPU takes most of its memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    by_condition = [_planned(system, base_dir, c, sweep.seeds) for c in sweep.expand()]
+    plans = _plans(system, sweep.expand())
+    by_condition = [_cells(base_dir, c, plan, sweep.seeds) for c, plan in plans.items()]
     # Seed by seed, so that a sweep that is cut short has some of every condition.
     cells = [cell for same_seed in zip(*by_condition, strict=True) for cell in same_seed]
     waiting = [cell for cell in cells if not (cell.is_trained and system.is_evaluated(cell.path))]
@@ -92,15 +93,27 @@ def run_sweep(sweep: Sweep, system: System, base_dir: Path, dry_run: bool = Fals
     return [cell.path for cell in cells]
 
 
-def _planned(
-    system: System, base_dir: Path, condition: Condition, seeds: Sequence[int]
-) -> list[_Cell]:
+def _plans(system: System, conditions: Sequence[Condition]) -> dict[Condition, Plan]:
+    """Two conditions with the same settings would read as "this makes no difference"."""
+    plans: dict[Condition, Plan] = {}
+    by_config: dict[str, Condition] = {}
+    for condition in conditions:
+        stopping.stop_if_asked()
+        try:
+            plan = plans[condition] = system.plan(condition.gin_files, condition.gin_bindings)
+        except InputError as error:
+            raise InputError(f"In the condition {condition.name!r}: {error}") from None
+        twin = by_config.setdefault(without_seed(plan.config), condition)
+        if twin is not condition:
+            same = f"The conditions {twin.name!r} and {condition.name!r} have the same settings."
+            raise InputError(" ".join([same, *plan.notes]))
+    for note in dict.fromkeys(note for plan in plans.values() for note in plan.notes):
+        _say(note)
+    return plans
+
+
+def _cells(base_dir: Path, condition: Condition, plan: Plan, seeds: Sequence[int]) -> list[_Cell]:
     """The condition's cells. One that has finished must have had the same settings."""
-    stopping.stop_if_asked()
-    try:
-        plan = system.plan(condition.gin_files, condition.gin_bindings)
-    except InputError as error:
-        raise InputError(f"In the condition {condition.name!r}: {error}") from None
     folder = base_dir / condition.folder_name
     cells = [_Cell(condition, seed, folder / f"seed_{seed}", plan.steps) for seed in seeds]
     for cell in filter(lambda cell: cell.is_trained, cells):
@@ -123,7 +136,7 @@ def _run_cells(cells: Sequence[_Cell], system: System, parallel: int) -> None:
                 if waiting:
                     cell = waiting.popleft()
                     process = multiprocessing.get_context("spawn").Process(
-                        target=_cell_process, args=(cell, system, share, parallel)
+                        target=_cell_process, args=(cell, pickle.dumps(system), share, parallel)
                     )
                     process.start()
                     running[share] = cell, process
@@ -151,7 +164,7 @@ def _run_cells(cells: Sequence[_Cell], system: System, parallel: int) -> None:
         )
 
 
-def _cell_process(cell: _Cell, system: System, share: int, shares: int) -> None:
+def _cell_process(cell: _Cell, pickled_system: bytes, share: int, shares: int) -> None:
     keep_to_share(share, shares)
     cell.path.parent.mkdir(exist_ok=True)
     with cell.log.open("a") as log:
@@ -160,6 +173,8 @@ def _cell_process(cell: _Cell, system: System, share: int, shares: int) -> None:
     threading.Thread(target=_stop_with_parent, daemon=True).start()
 
     def work() -> None:
+        # Not before the cores are set, since importing a system may start JAX.
+        system: System = pickle.loads(pickled_system)
         condition = cell.condition
         if not cell.is_trained:
             _set_aside(cell.path)

@@ -10,6 +10,7 @@ import imageio_ffmpeg
 import numpy as np
 
 from lerl.experiment.errors import InputError, RunError
+from lerl.experiment.files import refuse_unwritable
 
 _EVEN_SIDES = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"]
 _ENCODINGS = {
@@ -25,9 +26,7 @@ def check_video_path(path: Path) -> None:
         raise InputError(f"--video {path} must end in {', '.join(_ENCODINGS)}.")
     if path.is_dir():
         raise InputError(f"--video {path} is a folder.")
-    nearest = next(folder for folder in path.absolute().parents if folder.exists())
-    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
-        raise InputError(f"Cannot write --video {path}: {nearest} is not a writable folder.")
+    refuse_unwritable(path.parent, f"--video {path}")
 
 
 @contextlib.contextmanager

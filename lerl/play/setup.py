@@ -12,6 +12,7 @@ import numpy as np
 from lerl.agents import Agent, Learner
 from lerl.agents.convolution import WithMatrixConvolutions
 from lerl.envs import CompiledEnvironment, HostEnvironment, Spec, open_environment
+from lerl.envs.adapt import refuse_shared
 from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError
 from lerl.experiment.gin_table import unbind
@@ -73,6 +74,8 @@ def environment_spec(experiment: Experiment) -> Spec:
 def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     """Without `for_training`, it leaves alone what only training reads, such as a data set."""
     environment, steps, spec = _sources(experiment, for_training)
+    if experiment.create_environment and environment:
+        refuse_shared(experiment.create_environment, environment)
     agent = fit_agent(experiment.agent, spec)
     assert agent.network is not None
     assert agent.stack_size is not None

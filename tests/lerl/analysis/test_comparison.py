@@ -14,7 +14,8 @@ import lerl
 from lerl import records
 from lerl.__main__ import main
 from lerl.analysis import baselines, paper_figures
-from lerl.analysis.summaries import equal_points
+from lerl.analysis.gathering import gather
+from lerl.analysis.summaries import equal_points, references
 from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.run_directory import RunDirectory
 
@@ -31,7 +32,8 @@ def made_up_run(folder, returns, seed=0, score=None, steps=ITERATION, **changes)
     size = len(returns[0])
     details = {"agent": "DQN", "optimizer": "adam", "environment": "Asterix", "cycle": 2}
     details |= {"frames_per_step": 4, "sticky_actions": True, "members": size} | changes
-    config = f"JaxDQNAgent.seed = {seed}\n# {details}\n"
+    config = f"JaxDQNAgent.seed = {seed}\nEvolution.cycle = {details['cycle']}\n"
+    config += f"# {details | {'cycle': None}}\n"
     run = RunDirectory.create(
         folder, system="lerl", seed=seed, config=config, device="cpu", libraries=[], **details
     )
@@ -111,8 +113,6 @@ def test_only_the_tensorflow_file_has_runs_that_can_be_followed(published):
 def test_the_baseline_matches_the_implementation(
     tmp_path, published, changes, baseline_set, expected
 ):
-    from lerl.analysis.gathering import gather
-
     run = made_up_run(tmp_path / "run", [[1, 2]], **changes)
     (note,) = gather([run], None, published, baseline_set).notes
     assert expected in note
@@ -184,6 +184,8 @@ def test_the_same_seed_twice_and_a_run_as_the_output_are_refused(tmp_path):
         lerl.compare([first, second], tmp_path / "out", baseline_set="none")
     with pytest.raises(lerl.InputError, match="is a run directory"):
         lerl.compare([first], second, baseline_set="none")
+    with pytest.raises(lerl.InputError, match="is not a writable folder"):
+        lerl.compare([first], second / "run.json" / "out", baseline_set="none")
     assert not (tmp_path / "out").exists()
 
 
@@ -206,6 +208,39 @@ def test_a_run_that_dopamine_wrote_is_read(tmp_path):
     row = rows(tmp_path / "out/summary.csv")[1]
     keys = ("condition", "steps", "frames", "train_return", "eval_return")
     assert [row[key] for key in keys] == ["stock (Dopamine)", "20", "80", "2.5", "9.0"]
+
+
+def test_dopamines_runs_of_different_agents_are_not_taken_for_seeds(tmp_path):
+    for agent, value in [("dqn", 1.0), ("rainbow", 9.0)]:
+        for run in "12":
+            log = {"iteration_0": {"train_episode_returns": [value], "train_episode_lengths": [1]}}
+            write_dopamine_log(tmp_path / agent / "Pong" / run, log)
+    conditions = gather([tmp_path / "dqn", tmp_path / "rainbow"], None, None, "none").conditions
+    assert {c.name: c.returns().ravel().tolist() for c in conditions} == {
+        "dqn/Pong (Dopamine)": [1, 1],
+        "rainbow/Pong (Dopamine)": [9, 9],
+    }
+
+
+def test_a_condition_meets_the_control_that_differs_only_in_evolution(tmp_path):
+    for rate in ("slow", "fast"):
+        made_up_run(tmp_path / f"evolving {rate}", [[1]], rate=rate)
+        made_up_run(tmp_path / f"plain {rate}", [[1]], rate=rate, cycle=None)
+    conditions = gather([tmp_path], None, None, "none").conditions
+    assert {c.name: [other.name for other in references(c, conditions)] for c in conditions} == {
+        "evolving fast": ["plain fast"],
+        "evolving slow": ["plain slow"],
+        "plain fast": [],
+        "plain slow": [],
+    }
+
+
+def test_a_baseline_that_lacks_a_row_says_where_it_ends(published):
+    whole = json.loads((published / "asterix.json").read_text())
+    (published / "asterix.json").write_text(json.dumps(whole[:7] + whole[8:]))
+    short, other = baselines.read_baselines("Asterix", "tf", published)
+    assert (short.num_iterations, other.caveat) == (7, None)
+    assert "all 5 runs of DQN at iteration 7" in short.caveat
 
 
 def test_a_pickle_that_would_run_code_is_refused(tmp_path):

@@ -125,7 +125,7 @@ def test_dqn_bindings_reach_full_rainbow_but_not_the_other_agents():
         51,
     )
     assert as_rainbow.notes[0] == (
-        "No meaning here, since this run does not use JaxDQNAgent: "
+        "No meaning here, since Dopamine does not pass these on to Rainbow: "
         "JaxDQNAgent.min_replay_history, JaxDQNAgent.update_horizon."
     )
 
@@ -173,6 +173,7 @@ def test_each_binding_without_a_meaning_is_named_once():
             ],
             "TensorFlow agent",
         ),
+        ([CARTPOLE, "JaxDQNAgent.epsilon_fn = @identity_epsilon()"], "leave out the brackets"),
         ([CARTPOLE, "create_agent.agent_name = 'dqn'"], "must be one of 'jax_dqn'"),
         ([FULL_RAINBOW, "AtariPreprocessing.terminal_on_life_loss = True"], "can only be False"),
         ([LUNAR, "ClassicControlRainbowNetwork.num_atoms = 3"], "the agent sets it"),

@@ -122,6 +122,25 @@ def test_minatar_plays_as_the_minatar_package_does():
     assert ours == pytest.approx(total / 3000, abs=0.06)
 
 
+def test_asterix_keeps_its_entities_and_its_pace_late_in_the_game():
+    from minatar.environments.asterix import Env
+
+    game, stock = envs.create_minatar_env("asterix"), Env()
+    stock.random = np.random.RandomState(0)
+    step, (world, _), crowded = jax.jit(game.step), game.start(0), 0
+    for _ in range(1500):
+        rows = [[*entity, 1] if entity else [0] * 5 for entity in stock.entities]
+        crowded += all(stock.entities)
+        world = world._replace(state=world.state.replace(entities=np.array(rows, np.int32)))
+        world, outcome = step(world, 0)
+        assert (outcome.reward, outcome.terminal) == stock.act(0)
+        stock.terminal = False
+        state = jax.device_get(world.state)
+        assert state.entities[:, 4].sum() == sum(map(bool, stock.entities))
+        assert (state.move_speed, state.spawn_speed) == (stock.move_speed, stock.spawn_speed)
+    assert crowded > 20
+
+
 def test_only_freeway_has_a_clock():
     for name, terminal in [("freeway", [False, True]), ("breakout", [False, False])]:
         game = envs.create_minatar_env(name)
@@ -156,6 +175,7 @@ def test_a_missing_box2d_is_asked_for_by_name(monkeypatch):
         (functools.partial(envs.create_gym_environment, "CartPol"), "Did you mean CartPole-v0"),
         (functools.partial(envs.create_gym_environment, "Pendulum", "v1"), "discrete actions"),
         (functools.partial(gymnax.make, "Pendulum-v1"), "discrete actions"),
+        (functools.partial(envs.create_gym_environment, "ALE/Pong", "v5"), "create_atari_env"),
         (dict, "must return a Gymnasium or gymnax environment, not dict"),
     ],
 )

@@ -1,6 +1,7 @@
 """Sweeps over a toy system in real processes, and one over LERL."""
 
 import csv
+import math
 import os
 from pathlib import Path
 
@@ -10,8 +11,11 @@ import pytest
 from lerl.__main__ import main
 from lerl.experiment.conditions import Condition, read_sweep
 from lerl.experiment.errors import InputError, RunError
+from lerl.experiment.machine import available_cores
 from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.sweep import Plan, System, run_sweep
+
+CORES_AT_IMPORT = available_cores()
 
 
 def plan(files, bindings):
@@ -24,7 +28,7 @@ def train(path, files, bindings, seed):
     config = plan(files, bindings).config
     run = RunDirectory.create(path, system="toy", seed=seed, config=config, device="", libraries=[])
     with run.recording_status():
-        run.update(process=os.getpid())
+        run.update(process=os.getpid(), cores=CORES_AT_IMPORT)
         if seed == 1 and (path.parents[1] / "fail").exists():
             raise RunError("It was told to fail.")
 
@@ -57,8 +61,8 @@ def test_conditions_are_crossed_with_the_grid(tmp_path):
     assert sweep.seeds == (7,)
     assert conditions[0] == Condition(
         "x f=@f game=pong",
-        ("all.gin", str(tmp_path / "a.gin")),
-        ("A.c=2", "A.b=1", "A.f = @f", "A.game = 'pong'"),
+        (str(tmp_path / "a.gin"), "all.gin"),
+        ("A.b=1", "A.c=2", "A.f = @f", "A.game = 'pong'"),
     )
     assert conditions[3].gin_bindings[-1] == "A.game = None"
     assert [len(Path(c.folder_name).parts) for c in conditions] == [1] * 4
@@ -78,6 +82,8 @@ def test_finished_cells_are_skipped_and_a_failed_one_is_run_again(tmp_path, caps
     assert "Cost: 200 steps" in capsys.readouterr().err
     assert processes(cells)[:2] == finished
     assert len(set(processes(cells))) == 4
+    if hasattr(os, "sched_setaffinity"):
+        assert RunDirectory(cells[0]).describe()["cores"] == math.ceil(available_cores() / 2)
     assert all(map(is_evaluated, cells))
     assert RunDirectory(tmp_path / "a/seed_1.unfinished1").describe()["status"] == "failed"
 
@@ -91,6 +97,19 @@ def test_a_bad_condition_is_refused_before_any_cell_runs(tmp_path):
     with pytest.raises(InputError, match="In the condition 'broken': bad is not a name"):
         run_sweep(sweep, TOY, tmp_path / "sweep")
     assert list(tmp_path.iterdir()) == []
+
+
+def test_a_binding_that_the_grid_would_override_is_refused():
+    with pytest.raises(InputError, match="The grid would override"):
+        read_sweep(None, gin_bindings=["module.A.game = 'pong'"], grid=["A.game=a,b"])
+
+
+def test_a_grid_over_a_binding_without_effect_is_refused(tmp_path, capsys):
+    flags = ["--gin_files=gin_configs/lerl/rainbow_cartpole.gin", "--grid=JaxDQNAgent.gamma=0.5,1"]
+    assert main(["sweep", f"--base_dir={tmp_path}", *flags]) == 2
+    said = capsys.readouterr().err
+    assert "have the same settings" in said
+    assert "JaxDQNAgent.gamma" in said
 
 
 def test_a_second_sweep_in_one_folder_is_refused(tmp_path):

@@ -159,3 +159,9 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
     same = functools.partial(assert_allclose, atol=1e-5)
     jax.tree.map(same, take(members.online, 0), stock.online_params)
     jax.tree.map(same, take(members.target, 0), stock.target_network_params)
+
+
+def test_members_cannot_share_one_environment():
+    corridor = Corridor()
+    with pytest.raises(lerl.InputError, match="returns the same environment each time"):
+        set_up(lerl.Experiment(lambda: corridor))

@@ -138,7 +138,7 @@ def test_held_out_episodes_are_whole_and_never_learned_from():
         ({"actions": np.full(4, 0.5)}, "not whole numbers"),
         ({"rewards": np.full(4, np.nan)}, "rewards that are not all finite"),
         ({"rewards": np.full(4, None)}, "not an .npz file of plain arrays"),
-        ({"actions": np.arange(4)}, "4 actions, but CartPole-v1 has"),
+        ({"actions": np.arange(4)}, "4 actions, but CartPole-v0 has"),
     ],
 )
 def test_a_bad_data_set_is_refused(tmp_path, change, message):
