@@ -1,4 +1,41 @@
 """DARLEI (Nair, Shafiee and Wong): bodies evolve, and each learns to move within its lifetime.
 
-`darlei.settings.Experiment` describes a run, and `darlei.training.coordinator.train` runs it.
+An `Experiment` describes a run, and `run_experiment` runs it. The public names are imported when
+one is first used, which keeps the command's `--help` quick.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from darlei._public import *  # noqa: F403
+
+__all__ = [  # noqa: F405
+    "PPO",
+    "Experiment",
+    "Founders",
+    "InputError",
+    "Lifetime",
+    "Physics",
+    "Run",
+    "Task",
+    "Tournament",
+    "Workers",
+    "compare",
+    "evaluate",
+    "from_gin",
+    "read_body",
+    "run_experiment",
+    "run_gin",
+    "write_report",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'darlei' has no attribute {name!r}")
+    return getattr(importlib.import_module("darlei._public"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from darlei.analysis.evaluation import evaluate
 from darlei.analysis.history import History
 from darlei.analysis.report import write_report
 from darlei.config import from_gin, to_gin
@@ -35,8 +36,6 @@ def _is_evaluated(run: Path) -> bool:
 
 
 def _evaluate(run: Path) -> None:
-    from darlei.analysis.evaluation import evaluate  # Only a cell needs Flax and Brax.
-
     for id in _unevaluated(run):
         evaluate(run, id)
     write_report(run)

@@ -61,10 +61,7 @@ def compare(
     notes = list(_notes(conditions, rows))
     header, cells = comparing.shown_table(by_condition, _CONDITION_COLUMNS)
 
-    try:
-        figures = publish(list(_plates(conditions, rows)), out)
-    except OSError as error:
-        raise InputError(f"Cannot write to {out}: {error.strerror}.") from None
+    figures = publish(list(_plates(conditions, rows)), out)
     files.write_csv(out / "summary.csv", [row for runs in rows.values() for row in runs])
     files.write_csv(out / "conditions.csv", comparing.flat_rows(by_condition))
     files.write_csv(out / "improvement.csv", comparing.flat_rows(contests))

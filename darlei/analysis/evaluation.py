@@ -42,6 +42,7 @@ def evaluate(
         check_video_path(Path(video))
     history = History.read(run)
     id = _chosen(history, individual).id
+    files.refuse_unwritable(history.run.path, "the evaluation")
     played = _play(history, id, episodes, seed)
     measures = {
         "speed": float(played.speed.mean()),

@@ -154,7 +154,7 @@ class History:
         return list(self.lives).index(id) + 1
 
     def evaluation(self, life: Life | None) -> Evaluation | None:
-        """What `evaluate` last stored for it."""
+        """What `evaluate` has stored for it."""
         if life is None:
             return None
         with naming(self.run.path / "evaluations" / f"{life.id}.json", "an evaluation"):

@@ -30,7 +30,7 @@ def figure_2(conditions: Conditions) -> Drawn:
     """The founders' fitness and training time against the number of environments."""
     num_envs = {name: runs[0].experiment.lifetime.num_envs for name, runs in conditions.items()}
     names = sorted(conditions, key=num_envs.__getitem__)
-    numbers = [
+    numbers: list[trends.Row] = [
         {"condition": name, "num_envs": num_envs[name], "seed": run.experiment.run.seed}
         | life.columns("id", "fitness", "seconds")
         for name in names

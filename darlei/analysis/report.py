@@ -19,6 +19,7 @@ def write_report(run: str | Path) -> Path:
     """Reports on the lifetimes that have finished so far, and returns the page's path."""
     history = History.read(run)
     folder, facts = history.run.path, _facts(history)
+    files.refuse_unwritable(folder, "the report")
     if history.lives:
         sections = _results(history)
     else:

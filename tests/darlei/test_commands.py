@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+import darlei
 from darlei.__main__ import main
 from darlei.config import from_gin, to_gin
 
@@ -88,6 +89,14 @@ def test_help_and_configs_load_nothing_heavy(command):
     imports = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "lerl.experiment.cli" in imports
     assert not imports & {"jax", "mujoco", "matplotlib"}
+
+
+def test_the_public_names_load_and_need_no_gin(tmp_path):
+    assert [getattr(darlei, name).__name__ for name in darlei.__all__] == darlei.__all__
+    experiment = darlei.Experiment(founders=darlei.Founders([str(tmp_path / "absent.xml")]))
+    with pytest.raises(darlei.InputError, match="absent"):
+        darlei.run_experiment(experiment, tmp_path / "run")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_manual_gives_every_gin_name_with_its_default():

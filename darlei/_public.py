@@ -1,0 +1,21 @@
+"""Where each name in `darlei.__all__` comes from."""
+
+# ruff: noqa: F401
+from darlei.analysis.comparison import compare
+from darlei.analysis.evaluation import evaluate
+from darlei.analysis.report import write_report
+from darlei.config import from_gin
+from darlei.morphology.importing import read_body
+from darlei.running import run_experiment, run_gin
+from darlei.settings import (
+    PPO,
+    Experiment,
+    Founders,
+    Lifetime,
+    Physics,
+    Run,
+    Task,
+    Tournament,
+    Workers,
+)
+from lerl.experiment.errors import InputError
