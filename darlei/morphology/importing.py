@@ -8,7 +8,7 @@ and any difference is the part that does not fit.
 from __future__ import annotations
 
 import codecs
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,8 +28,8 @@ _EXACT = 2e-4
 _SLACK = {"hinge axis": 0.005}  # For an axis written with two decimals.
 # A limb that slants along all three axes has coordinates on the half centimetre, which a file may
 # round either way. That moves its end by 1 cm, its child by 2 cm, and its hinge axes by 3°.
-_SLACK_IF_SLANTED = {
-    "position on its parent": 0.021,
+_SLACK_IF_PARENT_SLANTS = _SLACK | {"position on its parent": 0.021}
+_SLACK_IF_SLANTED = _SLACK_IF_PARENT_SLANTS | {
     "extent": 0.011,
     "hinge position": 0.011,
     "radii of gyration": 0.005,
@@ -122,7 +122,7 @@ def _check(genotype: Genotype, original: Solid) -> None:
             raise Misfit(solid.name, "has no twin on the other side of the x-z plane")
     ours = _by_place(survey(body_spec(genotype).compile()))
     for place, solid in theirs.items():
-        _compare(solid, ours[place], is_slanted=any(_slants(way) for _, way in place[-2:]))
+        _compare(solid, ours[place], _slacks(place))
     names = [theirs[place].name for place in ours]  # The head, then the order of `express`.
     for part, other in anatomy.overlaps(anatomy.express(genotype)):
         cut = names[0 if other is None else other.index + 1]
@@ -150,10 +150,9 @@ def _by_place(solid: Solid, place: Place = ()) -> dict[Place, Solid]:
     return found
 
 
-def _compare(theirs: Solid, ours: Solid, is_slanted: bool) -> None:
+def _compare(theirs: Solid, ours: Solid, slacks: Mapping[str, float]) -> None:
     if len(theirs.hinges) != len(ours.hinges):
         raise Misfit(theirs.name, "does not have the same hinges as its twin")
-    slacks = _SLACK_IF_SLANTED if is_slanted else _SLACK
     pairs: list[tuple[Solid | Hinge, Solid | Hinge]] = [(theirs, ours)]
     for their, our in (*pairs, *zip(theirs.hinges, ours.hinges, strict=True)):
         for quantity, expected in our.quantities.items():
@@ -166,8 +165,11 @@ def _compare(theirs: Solid, ours: Solid, is_slanted: bool) -> None:
                 )
 
 
-def _slants(direction: Direction) -> bool:
-    return bool(anatomy.unit(direction).all())
+def _slacks(place: Place) -> Mapping[str, float]:
+    slants = [anatomy.unit(direction).all() for _, direction in place]
+    if any(slants[-1:]):
+        return _SLACK_IF_SLANTED
+    return _SLACK_IF_PARENT_SLANTS if any(slants[-2:]) else _SLACK
 
 
 def _shown(value: Any) -> str:

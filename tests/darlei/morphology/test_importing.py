@@ -145,6 +145,16 @@ def test_a_file_outside_the_design_space_is_refused_with_its_part(read, tmp_path
     assert [path.name for path in tmp_path.iterdir()] == ["body.xml"]
 
 
+def test_the_child_of_a_slanted_limb_may_lie_a_centimetre_off_but_not_be_longer(read, pogo):
+    body = pogo.spliced((0,), dataclasses.replace(pogo.children[0], direction=Direction(45, 135)))
+    spec = body_spec(body)
+    spec.body("limb1").pos[0] += 0.01
+    assert read(spec.to_xml()) == body
+    spec.geom("limb1").fromto[5] -= 0.01
+    with pytest.raises(InputError, match="'limb1' has the extent"):
+        read(spec.to_xml())
+
+
 def test_too_many_limbs_none_and_limbs_that_cut_each_other_are_refused(read, pogo):
     thigh = pogo.children[0]
     spokes = [dataclasses.replace(thigh, direction=Direction(a, 90)) for a in (45, 90, 135)]
