@@ -15,7 +15,7 @@ demo: install
 	@printf '\nOpen these in a browser:\n  %s\n  %s\n' "$(DEMO_DIR)/lerl/report.html" "$(DEMO_DIR)/darlei/report.html"
 
 test: lint
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadgroup
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -32,7 +32,7 @@ $(BIN)/uv:
 	$(BIN)/python -m pip install --quiet uv
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/uv
-	@echo "Installing into $(VENV). The first time this takes about 3 GB, most of it the"
+	@echo "Installing into $(VENV). The first time this takes about 4 GB, much of it the"
 	@echo "TensorFlow that Dopamine declares and that training never loads."
 	$(BIN)/uv pip install --python $(BIN)/python --compile-bytecode --editable .
 	@touch $@

@@ -1,5 +1,6 @@
 """The two frame stores. Both are addressed by (member, slot), and drop a slot past the end."""
 
+import mmap
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import zstandard
 from jax.typing import DTypeLike
+
+BLOCK_BYTES = 4 << 20
 
 
 class DeviceFrames(NamedTuple):
@@ -29,32 +32,47 @@ class DeviceFrames(NamedTuple):
 
 
 class CompressedFrames:
-    """Frames on the host, each compressed by itself. An Atari replay is too large otherwise."""
+    """Frames on the host, each compressed by itself. An Atari replay is too large otherwise.
+
+    They are packed into blocks of mapped memory, each freed once no slot refers to it. As separate
+    objects they would lodge between XLA's large buffers, and the heap would grow by gigabytes an
+    hour.
+    """
 
     def __init__(self, members: int, capacity: int, shape: tuple[int, ...], dtype: DTypeLike):
         self._capacity, self._shape, self._dtype = capacity, shape, np.dtype(dtype)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
-        blank = self._compress(np.zeros(shape, dtype))
-        self._packed = np.full((members, capacity), None, object)
-        self._packed.fill(blank)
+        self._blocks = np.empty((members, capacity), object)
+        self._spans = np.empty((members, capacity, 2), np.int32)
+        self._open_block = mmap.mmap(-1, BLOCK_BYTES)
+        self._spans[:] = self._append(np.zeros(shape, dtype))
+        self._blocks.fill(self._open_block)
 
     def put(self, slots: np.ndarray, frames: np.ndarray) -> "CompressedFrames":
         """Stores one frame for each member."""
         for member, (slot, frame) in enumerate(zip(slots, frames, strict=True)):
             if slot < self._capacity:
-                self._packed[member, slot] = self._compress(frame)
+                self._spans[member, slot] = self._append(frame)
+                self._blocks[member, slot] = self._open_block
         return self
 
     def get(self, members: np.ndarray, slots: np.ndarray) -> np.ndarray:
         places = members.astype(np.int64) * self._capacity + slots
         # A state and its next state share most of their frames.
         distinct, position = np.unique(places, return_inverse=True)
-        raw = b"".join(map(self._decompressor.decompress, self._packed.ravel()[distinct]))
+        blocks, spans = self._blocks.ravel()[distinct], self._spans.reshape(-1, 2)[distinct]
+        raw = b"".join(
+            self._decompressor.decompress(block[start:end])
+            for block, (start, end) in zip(blocks, spans.tolist(), strict=True)
+        )
         frames = np.frombuffer(raw, self._dtype).reshape(-1, *self._shape)
         return frames[position.reshape(places.shape)]
 
-    def _compress(self, frame: np.ndarray) -> bytes:
+    def _append(self, frame: np.ndarray) -> tuple[int, int]:
+        """Where the frame starts and ends in the open block, which may now be a new one."""
         packed = self._compressor.compress(np.ascontiguousarray(frame, self._dtype).tobytes())
-        # zstandard's result keeps the memory of the worst case, which is more than the raw frame.
-        return bytes(memoryview(packed))
+        if self._open_block.tell() + len(packed) > len(self._open_block):
+            self._open_block = mmap.mmap(-1, max(BLOCK_BYTES, len(packed)))
+        start = self._open_block.tell()
+        return start, start + self._open_block.write(packed)

@@ -1,3 +1,6 @@
+import mmap
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -117,3 +120,21 @@ def test_a_store_returns_each_members_frames(store):
     assert_array_equal(
         found, [frames[0, 0], frames[0, 1], frames[1, 1], frames[0, 0], 0 * found[0]]
     )
+
+
+def test_compressed_frames_span_blocks_and_free_those_that_are_overwritten(monkeypatch):
+    made, make = [], mmap.mmap
+
+    def noted(*arguments):
+        block = make(*arguments)
+        made.append(weakref.ref(block))
+        return block
+
+    monkeypatch.setattr("lerl.replay.frames.BLOCK_BYTES", 250)
+    monkeypatch.setattr(mmap, "mmap", noted)
+    noise = np.random.default_rng(0).integers(256, size=(60, 1, 100), dtype=np.uint8)
+    store = CompressedFrames(1, 6, (100,), np.uint8)
+    for time, frames in enumerate(noise):
+        store.put(np.array([time % 6]), frames)
+    assert_array_equal(store.get(np.array(0), np.arange(6)), noise[-6:, 0])
+    assert (len(made), sum(block() is not None for block in made)) == (30, 3)
