@@ -1,3 +1,4 @@
+import dataclasses
 import functools
 import subprocess
 import sys
@@ -182,3 +183,26 @@ def test_a_missing_box2d_is_asked_for_by_name(monkeypatch):
 def test_an_environment_that_cannot_be_played_is_named(create, message):
     with pytest.raises(InputError, match=message):
         envs.open_environment(create)
+
+
+def test_breakout_keeps_in_step_with_minatar_under_good_play():
+    from minatar.environments.breakout import Env
+
+    game = dataclasses.replace(envs.create_minatar_env("breakout"), repeat_probability=0.0)
+    start, step, stock = jax.jit(game.start), jax.jit(game.step), Env()
+    random, total = np.random.default_rng(0), 0
+    for seed in range(30):
+        world, frame = start(seed)
+        stock.reset()
+        while not np.array_equal(frame, stock.state()):  # The ball starts on either side.
+            stock.reset()
+        for _ in range(500):
+            toward_ball = [1, 0, 3][np.sign(stock.ball_x - stock.pos) + 1]
+            action = toward_ball if random.random() < 0.95 else int(random.integers(6))
+            world, outcome = step(world, action)
+            assert (outcome.reward, outcome.terminal) == stock.act(action)
+            assert_array_equal(outcome.frame, stock.state())
+            total += outcome.reward
+            if outcome.terminal:
+                break
+    assert total > 100
