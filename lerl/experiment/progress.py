@@ -61,7 +61,8 @@ class Progress:
             since, before = self._started, 0
         rate = (self._done - before) / max(now - since, 1e-9)
         left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
-        return f"{min(self._done / self._total, 1):.0%}, {rate:,.0f} {self._unit}/s, {left} left"
+        speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
+        return f"{min(self._done / self._total, 1):.0%}, {speed} {self._unit}/s, {left} left"
 
     def say(self, line: str) -> None:
         self._last_line = time.monotonic()

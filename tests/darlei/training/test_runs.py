@@ -16,6 +16,7 @@ import pytest
 from darlei.config import from_gin
 from darlei.learning.job import Job
 from darlei.morphology.founders import topology
+from lerl.experiment.machine import keep_to_share
 
 P, T, GENERATIONS = 5, 3, 3
 DEMO = "--gin_files=gin_configs/darlei/demo.gin"
@@ -154,12 +155,27 @@ def test_no_training_process_loads_tensorflow_opencv_dopamine_or_opengl(run):
     assert not {"tensorflow", "cv2", "dopamine", "glfw", "OpenGL"} & set(imports)
 
 
+@pytest.fixture
+def share_of_one_worker(run):
+    """The cores that one of `run`'s two workers had. XLA's rounding depends on their number."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = os.sched_getaffinity(0)
+    if len(cores) > 1 and len(cores) % 2:
+        pytest.skip("two workers get unequal shares of an odd number of cores")
+    keep_to_share(0, 2)
+    yield
+    os.sched_setaffinity(0, cores)
+
+
+@pytest.mark.usefixtures("share_of_one_worker")
 def test_a_run_with_one_worker_is_repeated_by_its_config(train, run):
     first = train(f"--gin_files={run / 'config.gin'}", bindings=["Workers.count=1"])
     second = train(f"--gin_files={first / 'config.gin'}")
     timeless = [[line | {"seconds": 0} for line in lines_of(each)] for each in (first, second, run)]
     assert timeless[0] == timeless[1]
-    # Founders do not depend on the number of workers, though their order does.
+    # With equal cores each, founders do not depend on the number of workers, though their order does.
     assert timeless[0][:P] == sorted(timeless[2][:P], key=lambda line: line["id"])
 
 
