@@ -175,7 +175,7 @@ def test_a_run_with_one_worker_is_repeated_by_its_config(train, run):
     second = train(f"--gin_files={first / 'config.gin'}")
     timeless = [[line | {"seconds": 0} for line in lines_of(each)] for each in (first, second, run)]
     assert timeless[0] == timeless[1]
-    # With equal cores each, founders do not depend on the number of workers, though their order does.
+    # With equal cores each, only the order of the founders depends on the number of workers.
     assert timeless[0][:P] == sorted(timeless[2][:P], key=lambda line: line["id"])
 
 
