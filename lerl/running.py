@@ -5,8 +5,6 @@ import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
-import jax
-
 from lerl import records, training
 from lerl.agents import Gapls
 from lerl.agents.gapls import reuse_perceptions
@@ -17,7 +15,6 @@ from lerl.config.tasks import Tasks
 from lerl.experiment.errors import InputError
 from lerl.experiment.run_directory import refuse_occupied
 from lerl.play import Setup, set_up
-from lerl.population import Params
 from lerl.settings import Experiment
 
 
@@ -50,7 +47,7 @@ def checked(experiment: Experiment) -> Setup:
     setup, agent = set_up(experiment), experiment.agent
     if isinstance(agent, Gapls) and agent.perceptions_from is not None:
         donor = records.load_weights(agent.perceptions_from)
-        reuse_perceptions(_shapes(setup), donor, agent.perceptions_from)
+        reuse_perceptions(setup.learner.weight_shapes(), donor, agent.perceptions_from)
     return setup
 
 
@@ -87,12 +84,12 @@ def _run_tasks(
             raise InputError("Tasks.reuse_perceptions needs create_agent.agent_name = 'gapls'.")
         agent = dataclasses.replace(experiment.agent, perceptions_from=str(source.resolve()))
         setup = set_up(dataclasses.replace(experiment, agent=agent))
-        reuse_perceptions(_shapes(setup), _shapes(earlier), f"the task {source.name!r}")
+        reuse_perceptions(
+            setup.learner.weight_shapes(),
+            earlier.learner.weight_shapes(),
+            f"the task {source.name!r}",
+        )
         plans.append((setup, base_dir / name, loaded.notes))
     for plan in plans:
         _run(*plan)
     return compare([folder for _, folder, _ in plans], base_dir, baseline_set="none")
-
-
-def _shapes(setup: Setup) -> Params:
-    return jax.eval_shape(setup.learner.init, jax.random.PRNGKey(0)).online

@@ -1,6 +1,5 @@
 """Sets runs side by side. Those that differ only in their seed make one condition."""
 
-import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -92,13 +91,7 @@ def _read(runs: Sequence[str | Path]) -> Conditions:
         if history.champion is None:
             raise InputError(f"No lifetime in {history.run.path} has succeeded. Leave it out.")
         _ = history.experiment  # This names a `config.gin` that is missing or damaged.
-    directories = [history.run for history in histories]
-    names = comparing.condition_names(directories)
-    comparing.refuse_repeated_seeds(directories, names)
-    conditions = collections.defaultdict(list)
-    for name, history in zip(names, histories, strict=True):
-        conditions[name].append(history)
-    return conditions
+    return comparing.by_condition(histories, lambda history: history.run)
 
 
 def _contests(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Row]:

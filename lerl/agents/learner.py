@@ -10,7 +10,7 @@ import optax
 
 from lerl.agents.agent import Agent, Model, Network, Update
 from lerl.agents.split import perception_layers
-from lerl.population import Member
+from lerl.population import Member, Params
 from lerl.replay import Batch
 
 
@@ -33,6 +33,9 @@ class Learner:
         online = self.agent.init_params(self.network, init_key, self.blank_state())
         optimizer_state = self.agent.init_optimizer(self.optimizer, online)
         return Member(online, online, optimizer_state, key, jnp.zeros((), jnp.int32))
+
+    def weight_shapes(self) -> Params:
+        return jax.eval_shape(self.init, jax.random.PRNGKey(0)).online
 
     def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
         return self.agent.update(Model(self.network, self.optimizer), member, batch, key)

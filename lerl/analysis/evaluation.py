@@ -86,6 +86,6 @@ def _play(players: Players, weights: Params, seeds: np.ndarray) -> list[float]:
 
 
 def _check_shapes(setup: Setup, weights: Params, folder: Path) -> None:
-    expected = jax.eval_shape(setup.learner.init, jax.random.PRNGKey(0)).online
+    expected = setup.learner.weight_shapes()
     if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, weights):
         raise InputError(f"The weights in {folder} do not fit the network that its settings name.")

@@ -61,12 +61,7 @@ def _add_our_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -
             gathered.notes.append(f"{run.directory.path} is left out: no iteration has finished.")
         else:
             runs.append(run)
-    directories = [run.directory for run in runs]
-    names = comparing.condition_names(directories)
-    comparing.refuse_repeated_seeds(directories, names)
-    by_name = collections.defaultdict(list)
-    for name, run in zip(names, runs, strict=True):
-        by_name[name].append(run)
+    by_name = comparing.by_condition(runs, lambda run: run.directory)
     for name, seeds in by_name.items():
         description = seeds[0].description
         condition = Condition(

@@ -3,14 +3,16 @@
 import collections
 import itertools
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from lerl.experiment.errors import InputError
 from lerl.experiment.files import plain, refuse_unwritable
 from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.statistics import Estimate
+
+T = TypeVar("T")
 
 SET_ASIDE = ".unfinished"  # Marks a sweep's cell that was started again.
 
@@ -61,7 +63,18 @@ def without_seed(config: str) -> str:
     return re.sub(r"(?m)^(\w*Agent|Run)\.seed = \d+$", "", config)
 
 
-def condition_names(runs: Sequence[RunDirectory]) -> list[str]:
+def by_condition(runs: Sequence[T], directory: Callable[[T], RunDirectory]) -> dict[str, list[T]]:
+    """Groups runs by their condition's name, and refuses a seed that a condition has twice."""
+    directories = list(map(directory, runs))
+    names = _condition_names(directories)
+    _refuse_repeated_seeds(directories, names)
+    groups = collections.defaultdict(list)
+    for name, run in zip(names, runs, strict=True):
+        groups[name].append(run)
+    return groups
+
+
+def _condition_names(runs: Sequence[RunDirectory]) -> list[str]:
     """A name for each run, shared by those whose settings differ in nothing but the seed.
 
     It is the name that a sweep gave, or else that of the first such run's folder.
@@ -80,7 +93,7 @@ def condition_names(runs: Sequence[RunDirectory]) -> list[str]:
     return found
 
 
-def refuse_repeated_seeds(runs: Sequence[RunDirectory], conditions: Sequence[str]) -> None:
+def _refuse_repeated_seeds(runs: Sequence[RunDirectory], conditions: Sequence[str]) -> None:
     """Two runs of one condition on one seed are the same run, and would narrow every interval."""
     first: dict[tuple[str, int], RunDirectory] = {}
     for run, condition in zip(runs, conditions, strict=True):
