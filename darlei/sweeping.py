@@ -9,7 +9,7 @@ from darlei.analysis.report import write_report
 from darlei.config import from_gin, to_gin
 from darlei.morphology.importing import read_body
 from darlei.running import run_gin
-from darlei.training.coordinator import on_this_machine
+from darlei.training.settling import on_this_machine
 from lerl.experiment.errors import InputError
 from lerl.experiment.sweep import Plan, System
 

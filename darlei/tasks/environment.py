@@ -18,7 +18,7 @@ from darlei.morphology.genotype import MAX_JOINTS
 from darlei.physics.backends import open_backend
 from darlei.physics.interface import HEAD_VELOCITIES, Backend, Body, Creatures
 from darlei.physics.world import CONTROL_STEP, world_spec
-from darlei.settings import Physics, Task
+from darlei.settings import Physics, Task, Upbringing
 from darlei.tasks.flat import FlatTask
 
 DEATH_REWARD = -2.0
@@ -157,6 +157,11 @@ def is_plausible(before: Creatures, after: Creatures) -> jax.Array:
         & (jnp.abs(after.joint_velocities) < MAX_SPIN).all(axis=-1)
         & (after.head_position[..., 2] < MAX_HEIGHT)
     )
+
+
+def model_xml(genotype: Genotype, settings: Upbringing) -> str:
+    """One creature in its surroundings, as MJCF."""
+    return world_spec(genotype).to_xml()
 
 
 @contextlib.contextmanager

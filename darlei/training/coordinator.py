@@ -1,7 +1,5 @@
 """The one process that owns the population: it hands out jobs, and records what comes back."""
 
-import dataclasses
-import os
 from pathlib import Path
 
 from darlei import run_files
@@ -9,10 +7,11 @@ from darlei.config import to_gin
 from darlei.evolution import Birth, Individual, champion
 from darlei.learning.job import OK, Result
 from darlei.morphology.importing import read_body
-from darlei.settings import Experiment, Founders, Physics
+from darlei.settings import Experiment
 from darlei.training.records import Recorder
 from darlei.training.schedule import Schedule
-from darlei.training.workers import LocalWorkers
+from darlei.training.settling import on_this_machine
+from darlei.training.workers import LocalWorkers, open_workers
 from lerl.experiment import stopping
 from lerl.experiment.errors import RunError
 from lerl.experiment.progress import Progress
@@ -49,7 +48,7 @@ def train(experiment: Experiment, base_dir: str | Path) -> list[Individual]:
     num_workers = min(experiment.workers.count, settings.num_lifetimes)
     with (
         run.recording_status(),
-        LocalWorkers(num_workers) as workers,
+        open_workers(experiment.workers, num_workers) as workers,
         Recorder(run.path) as recorder,
         Progress(settings.num_lifetimes * steps_each, run.path / run_files.LOG) as progress,
     ):
@@ -89,22 +88,6 @@ def _evolve(
                 raise RunError(f"Every founder's lifetime failed. The last: {result.status}")
         progress.update(len(population) * experiment.lifetime.steps_taken + workers.steps_under_way)
     return population
-
-
-def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
-    """The experiment with `auto` settled and absolute paths, and the device that will run it."""
-    # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
-    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    import jax
-
-    from darlei.physics.backends import choose_backend
-
-    backend = choose_backend(experiment.physics.backend)
-    device = "cpu" if backend == "mujoco" else jax.devices()[0].device_kind
-    files = tuple(str(Path(file).expanduser().absolute()) for file in experiment.founders.files)
-    return dataclasses.replace(
-        experiment, physics=Physics(backend), founders=Founders(files)
-    ), device
 
 
 def _news(birth: Birth, result: Result) -> str:

@@ -9,8 +9,8 @@ from tensorboardX import SummaryWriter
 
 from darlei.evolution import Birth
 from darlei.learning.job import OK, Job, Result
-from darlei.physics.world import world_spec
 from darlei.run_files import INDIVIDUALS, body_files
+from darlei.tasks.environment import model_xml
 from lerl.experiment import files
 
 
@@ -28,7 +28,7 @@ class Recorder:
 
     def started(self, job: Job) -> None:
         paths = body_files(self._run, job.id)
-        files.write_text(paths.model, world_spec(job.genotype).to_xml())
+        files.write_text(paths.model, model_xml(job.genotype, job.settings))
         files.write_json(paths.job, job.to_dict())
 
     def finished(self, birth: Birth, result: Result, place: int) -> None:

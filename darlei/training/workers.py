@@ -18,6 +18,7 @@ from multiprocessing.process import BaseProcess
 from typing import Self
 
 from darlei.learning.job import Job, Result
+from darlei.settings import Workers
 from lerl.experiment import machine, stopping
 from lerl.experiment.errors import RunError
 
@@ -90,6 +91,10 @@ class LocalWorkers:
             else:
                 worker.steps = news
         return finished
+
+
+def open_workers(settings: Workers, count: int) -> LocalWorkers:
+    return LocalWorkers(count)
 
 
 def _lost(worker: _Worker) -> RunError:

@@ -34,7 +34,15 @@ class Players:
         self._group_size = group_size or (1 if jax.default_backend() == "cpu" else None)
         self._trainer = self._driver(training=True)
         self._evaluator = self._driver(training=False)
-        self._replays: dict[int, tuple[IndexState, Any]] = {}  # By each group's first member.
+        # Each group's index and frame store, by its first member. A checkpoint may replace them.
+        self.replays: dict[int, tuple[IndexState, Any]] = {}
+
+    def empty_replays(self, members: int) -> dict[int, tuple[IndexState, Any]]:
+        size = self._group_size or members
+        return {
+            first: self._trainer.empty_replay(min(size, members - first))
+            for first in range(0, members, size)
+        }
 
     def train(
         self, members: Member, seeds: np.ndarray, quota: int, watch: Watcher | None = None
@@ -42,14 +50,13 @@ class Players:
         """At least `quota` steps for each member, in environments that start from `seeds`."""
 
         def play(first: int, group: Member, seeds: np.ndarray, watch: Watcher) -> Player:
-            if first not in self._replays:
-                self._replays[first] = self._trainer.empty_replay(len(seeds))
-            index, frames = self._replays[first]
+            index, frames = self.replays[first]
             players, frames = self._trainer.play(group, index, frames, seeds, quota, watch)
             assert players.replay is not None
-            self._replays[first] = players.replay, frames
+            self.replays[first] = players.replay, frames
             return players
 
+        self.replays = self.replays or self.empty_replays(len(seeds))
         played = self._in_groups(play, members, seeds, watch)
         return _joined([players.member for players in played]), _tallies(played)
 
@@ -65,8 +72,8 @@ class Players:
         return _tallies(self._in_groups(play, members, seeds, watch))
 
     def replay_of(self, member: int) -> Steps:
-        first = max(first for first in self._replays if first <= member)
-        index, frames = self._replays[first]
+        first = max(first for first in self.replays if first <= member)
+        index, frames = self.replays[first]
         row, shape = np.array(member - first), self._setup.spec.frame_shape
         return Steps.of_replay(
             take(index, row), lambda slots: np.asarray(frames.get(row, slots)).reshape(-1, *shape)

@@ -100,7 +100,7 @@ def test_the_public_names_load_and_need_no_gin(tmp_path):
 
 
 def test_the_manual_gives_every_gin_name_with_its_default():
-    manual = (REPOSITORY / "docs/darlei.md").read_text()
+    manual = "".join(page.read_text() for page in (REPOSITORY / "docs").glob("*.md"))
     for line in filter(None, to_gin(from_gin()).splitlines()):
         name, default = line.split(" = ")
         assert f"| `{name}` | `{default}` |" in manual

@@ -38,7 +38,7 @@ def scripted_workers(failing):
 
 
 def test_a_failed_lifetime_keeps_its_place_and_loses(tmp_path, monkeypatch):
-    monkeypatch.setattr(coordinator, "LocalWorkers", scripted_workers({0, 1, 3}))
+    monkeypatch.setattr(workers, "LocalWorkers", scripted_workers({0, 1, 3}))
     population = coordinator.train(EXPERIMENT, tmp_path)
     lines = [json.loads(line) for line in (tmp_path / "individuals.jsonl").read_text().splitlines()]
     assert [one.fitness for one in population] == [None, None, -7, None, -9, -10]
@@ -49,7 +49,7 @@ def test_a_failed_lifetime_keeps_its_place_and_loses(tmp_path, monkeypatch):
 
 
 def test_a_run_whose_founders_all_fail_says_why(tmp_path, monkeypatch):
-    monkeypatch.setattr(coordinator, "LocalWorkers", scripted_workers(range(4)))
+    monkeypatch.setattr(workers, "LocalWorkers", scripted_workers(range(4)))
     with pytest.raises(RunError, match="out of luck"):
         coordinator.train(EXPERIMENT, tmp_path)
     assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"

@@ -1,20 +1,11 @@
-"""Everything that a run can be told. Each class is a Gin name, and its defaults are the paper's."""
+"""The settings that one lifetime depends on."""
 
 import dataclasses
 import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from lerl.experiment.settings import (
-    Count,
-    Fraction,
-    Natural,
-    NonNegative,
-    Positive,
-    Range,
-    SettingError,
-    Settings,
-)
+from lerl.experiment.settings import Count, Fraction, NonNegative, Positive, Range, Settings
 
 BackendName = Literal["auto", "mujoco", "mjx"]
 
@@ -22,35 +13,6 @@ BackendName = Literal["auto", "mujoco", "mjx"]
 MAX_BATCH_SIZE = 2**24
 # What `evaluate` plays unless it is told otherwise.
 FRESH_EPISODES = 100
-
-
-@dataclasses.dataclass(frozen=True)
-class Tournament(Settings):
-    """Section 2.3: P, T, the number of generations, and the contestants in a tournament."""
-
-    population_size: Annotated[Count, Range(at_most=100_000)] = 100
-    tournaments_per_generation: Count = 50
-    num_generations: Natural = 10
-    size: Count = 4
-
-    def check(self) -> None:
-        if self.num_generations > 0 and self.size > self.population_size:
-            self.refuse(
-                "population_size",
-                f"is {self.population_size}, too few for tournaments of {self.size} different "
-                "individuals. Raise it, or lower Tournament.size.",
-            )
-
-    @property
-    def num_lifetimes(self) -> int:
-        return self.population_size + self.tournaments_per_generation * self.num_generations
-
-
-@dataclasses.dataclass(frozen=True)
-class Founders(Settings):
-    """MJCF files whose bodies take the first founders' places, in order."""
-
-    files: tuple[str, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -121,16 +83,6 @@ class Physics(Settings):
 
 
 @dataclasses.dataclass(frozen=True)
-class Workers(Settings):
-    count: Annotated[Count, Range(at_most=1024)] = 10
-
-
-@dataclasses.dataclass(frozen=True)
-class Run(Settings):
-    seed: Natural = 0
-
-
-@dataclasses.dataclass(frozen=True)
 class Upbringing(Settings):
     """The settings that one lifetime depends on."""
 
@@ -149,23 +101,3 @@ class Upbringing(Settings):
         """The inverse of `dataclasses.asdict`."""
         groups: dict[str, Any] = {name: kind(**data[name]) for name, kind in cls.groups().items()}
         return cls(**groups)
-
-
-@dataclasses.dataclass(frozen=True)
-class Experiment(Upbringing):
-    """The settings of a whole run."""
-
-    tournament: Tournament = dataclasses.field(default_factory=Tournament)
-    founders: Founders = dataclasses.field(default_factory=Founders)
-    workers: Workers = dataclasses.field(default_factory=Workers)
-    run: Run = dataclasses.field(default_factory=Run)
-
-    def check(self) -> None:
-        given, places = len(self.founders.files), self.tournament.population_size
-        if given > places:
-            problem = f"names {given} bodies, but Tournament.population_size is {places}."
-            raise SettingError("Founders", "files", problem)
-
-    @property
-    def upbringing(self) -> Upbringing:
-        return Upbringing(**{name: getattr(self, name) for name in Upbringing.groups()})

@@ -1,0 +1,28 @@
+"""Everything that a run can be told. Each class is a Gin name, and its defaults are the paper's."""
+
+from darlei.settings.experiment import Experiment, Founders, Run, Tournament
+from darlei.settings.upbringing import (
+    FRESH_EPISODES,
+    PPO,
+    BackendName,
+    Lifetime,
+    Physics,
+    Task,
+    Upbringing,
+)
+from darlei.settings.workers import Workers
+
+__all__ = [
+    "FRESH_EPISODES",
+    "PPO",
+    "BackendName",
+    "Experiment",
+    "Founders",
+    "Lifetime",
+    "Physics",
+    "Run",
+    "Task",
+    "Tournament",
+    "Upbringing",
+    "Workers",
+]

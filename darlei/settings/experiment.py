@@ -1,0 +1,62 @@
+"""The settings of a whole run."""
+
+import dataclasses
+from typing import Annotated
+
+from darlei.settings.upbringing import Upbringing
+from darlei.settings.workers import Workers
+from lerl.experiment.settings import Count, Natural, Range, SettingError, Settings
+
+
+@dataclasses.dataclass(frozen=True)
+class Tournament(Settings):
+    """Section 2.3: P, T, the number of generations, and the contestants in a tournament."""
+
+    population_size: Annotated[Count, Range(at_most=100_000)] = 100
+    tournaments_per_generation: Count = 50
+    num_generations: Natural = 10
+    size: Count = 4
+
+    def check(self) -> None:
+        if self.num_generations > 0 and self.size > self.population_size:
+            self.refuse(
+                "population_size",
+                f"is {self.population_size}, too few for tournaments of {self.size} different "
+                "individuals. Raise it, or lower Tournament.size.",
+            )
+
+    @property
+    def num_lifetimes(self) -> int:
+        return self.population_size + self.tournaments_per_generation * self.num_generations
+
+
+@dataclasses.dataclass(frozen=True)
+class Founders(Settings):
+    """MJCF files whose bodies take the first founders' places, in order."""
+
+    files: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Run(Settings):
+    seed: Natural = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Experiment(Upbringing):
+    """The settings of a whole run."""
+
+    tournament: Tournament = dataclasses.field(default_factory=Tournament)
+    founders: Founders = dataclasses.field(default_factory=Founders)
+    workers: Workers = dataclasses.field(default_factory=Workers)
+    run: Run = dataclasses.field(default_factory=Run)
+
+    def check(self) -> None:
+        given, places = len(self.founders.files), self.tournament.population_size
+        if given > places:
+            problem = f"names {given} bodies, but Tournament.population_size is {places}."
+            raise SettingError("Founders", "files", problem)
+
+    @property
+    def upbringing(self) -> Upbringing:
+        return Upbringing(**{name: getattr(self, name) for name in Upbringing.groups()})

@@ -1,0 +1,23 @@
+"""Settles what a run's settings leave to the machine."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from darlei.settings import Experiment, Founders, Physics
+
+
+def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
+    """The experiment with `auto` settled and absolute paths, and the device that will run it."""
+    # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    import jax
+
+    from darlei.physics.backends import choose_backend
+
+    backend = choose_backend(experiment.physics.backend)
+    device = "cpu" if backend == "mujoco" else jax.devices()[0].device_kind
+    files = tuple(str(Path(file).expanduser().absolute()) for file in experiment.founders.files)
+    return dataclasses.replace(
+        experiment, physics=Physics(backend), founders=Founders(files)
+    ), device
