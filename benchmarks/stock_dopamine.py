@@ -1,9 +1,10 @@
-"""Runs dopamine-rl's own trainer on MinAtar, as the peer of a benchmark.
+"""Runs dopamine-rl's own trainer, as the peer of a benchmark.
 
     python benchmarks/stock_dopamine.py BASE_DIR SEED GIN_FILE [BINDING ...]
 
-Its imports that fail on this JAX are stood in for; its DQN calls none of them. The game is seeded,
-and no checkpoint is written. To run another version of Dopamine, put it first on PYTHONPATH.
+Its imports that fail on this JAX are stood in for; its DQN and Rainbow call none of them. No
+checkpoint is written. As a command it seeds the game, which must be MinAtar. To run another version
+of Dopamine, put it first on PYTHONPATH.
 """
 
 import sys
@@ -19,15 +20,20 @@ BROKEN = (
 )
 
 
-def main(base_dir, seed, gin_file, *bindings):
+def create_runner(base_dir, gin_file, bindings):
     sys.modules.update({name: mock.MagicMock() for name in BROKEN})
     from dopamine.discrete_domains import run_experiment
 
-    np.random.seed(int(seed))  # noqa: NPY002 - the replay of 4.0.9 uses the global generator.
-    run_experiment.load_gin_configs([gin_file], [*bindings, f"JaxDQNAgent.seed = {seed}"])
+    run_experiment.load_gin_configs([str(gin_file)], bindings)
     runner = run_experiment.create_runner(base_dir)
-    runner._environment.env.seed(int(seed))
     runner._checkpoint_experiment = lambda iteration: None
+    return runner
+
+
+def main(base_dir, seed, gin_file, *bindings):
+    np.random.seed(int(seed))  # noqa: NPY002 - the replay of 4.0.9 uses the global generator.
+    runner = create_runner(base_dir, gin_file, [*bindings, f"JaxDQNAgent.seed = {seed}"])
+    runner._environment.env.seed(int(seed))
     runner.run_experiment()
 
 

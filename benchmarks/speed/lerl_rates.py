@@ -1,0 +1,117 @@
+"""Agent steps a second: LERL's seven members, beside stock Dopamine and the bare arithmetic.
+
+Both trainers read one Gin file, and both are timed as Dopamine times itself: steps over the seconds
+of the training phases. The first iteration fills the replay and compiles, so it is left out.
+"""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
+from benchmarks.speed.meters import compilation_clock
+
+GIN = Path(__file__).parent / "gin"
+RATE = "steps a second"
+MEMBERS = 7
+
+
+def ours(gin_file: Path, bindings: Sequence[str]) -> Figures:
+    import lerl
+    from lerl.records import Run
+
+    compiling = compilation_clock()
+    lerl.run_gin("run", [gin_file], bindings)
+    metrics = Run.read("run").metrics
+    rate = metrics["steps"][1:].sum() / metrics["seconds"][1:, 0].sum()
+    return {RATE: rate, "seconds of compilation": compiling()}
+
+
+def stock(gin_file: Path, bindings: Sequence[str]) -> Figures:
+    from benchmarks.stock_dopamine import create_runner
+
+    compiling = compilation_clock()
+    runner = create_runner("run", gin_file, bindings)
+    phases = []
+    play = runner._run_one_phase
+
+    def timed(*arguments: object) -> tuple[int, float, int]:
+        started = time.monotonic()
+        result = play(*arguments)
+        phases.append((result[0], time.monotonic() - started))
+        return result
+
+    runner._run_one_phase = timed
+    runner.run_experiment()
+    steps, seconds = map(sum, zip(*phases[1:], strict=True))
+    return {RATE: steps / seconds, "seconds of compilation": compiling()}
+
+
+def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
+    """The rate if a run did only its updates' arithmetic, as fast as a large matrix product."""
+    import jax
+    import jax.numpy as jnp
+
+    from lerl.config import load_gin
+    from lerl.play import set_up
+    from lerl.replay import Batch
+
+    setup = set_up(load_gin([gin_file], bindings).experiment)
+    learner, size = setup.learner, setup.experiment.replay.batch_size
+    states, values = jnp.stack([learner.blank_state()] * size), jnp.zeros(size)
+    batch = Batch(states, values.astype(int), states, values, values, values)
+    key = jax.random.PRNGKey(0)
+    update = jax.jit(learner.update).lower(jax.eval_shape(learner.init, key), batch, key)
+    operations = update.compile().cost_analysis()["flops"]
+
+    side = 1024 if jax.default_backend() == "cpu" else 8192
+    matrix, multiply, seconds = jnp.ones((side, side)), jax.jit(jnp.matmul), []
+    for _ in range(12):
+        started = time.monotonic()
+        multiply(matrix, matrix).block_until_ready()
+        seconds.append(time.monotonic() - started)
+    pace = 2 * side**3 / min(seconds)
+    return {
+        RATE: learner.agent.update_period * pace / operations,
+        "million operations in an update": operations / 1e6,
+        "billion operations a second": pace / 1e9,
+    }
+
+
+def _beside_dopamine(
+    name: str, title: str, target: float, file: str, *bindings: str, our_steps: int | None = None
+) -> Comparison:
+    """`our_steps` lengthens our iterations, where the file's are too short for us to be timed."""
+    work = GIN / file, bindings
+    longer = [f"Runner.training_steps = {our_steps}"] if our_steps else []
+    sides = {
+        "lerl": Side(partial(ours, GIN / file, [*bindings, *longer])),
+        # Seven stock agents are seven runs, and are done soonest with a core for each.
+        "Dopamine": Side(partial(stock, *work), copies=MEMBERS),
+        "floor": Side(partial(floor, *work), copies=MEMBERS),
+    }
+    ratios = [Ratio(RATE, "lerl", "Dopamine", at_least=target), Ratio(RATE, "lerl", "floor")]
+    return Comparison(f"lerl_rate_{name}", f"{MEMBERS} {title}", sides, ratios)
+
+
+COMPARISONS = [
+    _beside_dopamine(
+        "cartpole_64",
+        "DQN agents, CartPole, 2 × 64 units",
+        40,
+        "cartpole.gin",
+        "ClassicControlDQNNetwork.hidden_units = 64",
+        our_steps=10_000,
+    ),
+    _beside_dopamine("cartpole_512", "DQN agents, CartPole, 2 × 512 units", 2, "cartpole.gin"),
+    _beside_dopamine("minatar", "DQN agents, MinAtar Breakout", 8, "minatar.gin"),
+    _beside_dopamine("asterix_dqn", "DQN agents, Asterix", 1.5, "asterix.gin"),
+    _beside_dopamine(
+        "asterix_rainbow",
+        "Rainbow agents, Asterix",
+        1.5,
+        "asterix.gin",
+        "create_agent.agent_name = 'jax_rainbow'",
+    ),
+]
