@@ -14,8 +14,6 @@ from lerl.experiment.statistics import Estimate
 
 T = TypeVar("T")
 
-SET_ASIDE = ".unfinished"  # Marks a sweep's cell that was started again.
-
 
 def find_runs(paths: Sequence[str | Path]) -> list[Path]:
     """Each run among `paths` once. A folder of runs, such as a sweep's, stands for all in it."""
@@ -23,7 +21,7 @@ def find_runs(paths: Sequence[str | Path]) -> list[Path]:
     def runs_in(folder: Path, depth: int) -> list[Path]:
         if (folder / "run.json").is_file() or any(folder.glob("logs/log_*")):
             return [folder]
-        inner = sorted(p for p in folder.glob("*/") if SET_ASIDE not in p.name) if depth else []
+        inner = sorted(folder.glob("*/")) if depth else []
         return [run for path in inner for run in runs_in(path, depth - 1)]
 
     found: dict[Path, Path] = {}
@@ -63,6 +61,11 @@ def without_seed(config: str) -> str:
     return re.sub(r"(?m)^(\w*Agent|Run)\.seed = \d+$", "", config)
 
 
+def what_matters(config: str) -> str:
+    """`without_seed`, and less where the run ran. The number of workers does shape evolution."""
+    return re.sub(r"(?m)^Workers\.(?!count ).*\n?", "", without_seed(config))
+
+
 def by_condition(runs: Sequence[T], directory: Callable[[T], RunDirectory]) -> dict[str, list[T]]:
     """Groups runs by their condition's name, and refuses a seed that a condition has twice."""
     directories = list(map(directory, runs))
@@ -84,7 +87,7 @@ def _condition_names(runs: Sequence[RunDirectory]) -> list[str]:
     found = []
     for run in runs:
         given = run.describe().get("condition")
-        key = given, without_seed((run.path / "config.gin").read_text("utf-8"))
+        key = given, what_matters((run.path / "config.gin").read_text("utf-8"))
         if key not in names:
             name = given or path_without_seed(run.path).name
             uses[name] += 1

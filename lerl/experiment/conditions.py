@@ -9,11 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from lerl.experiment.errors import InputError
+from lerl.experiment.executor import Executor
 from lerl.experiment.gin_files import Reference, find_file, read_gin
-from lerl.experiment.gin_table import GinTable, gin_names
+from lerl.experiment.gin_table import GinTable, gin_names, gin_values
 from lerl.experiment.settings import Count, Natural, Settings
 
 MAX_CELLS = 10_000
+_EXECUTOR_NAMES = gin_names(Executor, "Workers")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,13 +91,15 @@ def read_sweep(
     seeds: Sequence[int] | None = None,
     parallel: int | None = None,
 ) -> Sweep:
-    """A file of `Sweep.*` bindings, if any, with the command line's flags added to it."""
+    """A file of `Sweep.*` and `Workers.*` bindings, if any, with the flags added to it."""
     table = GinTable(read_gin([] if file is None else [file]))
     names = gin_names(Sweep, "Sweep")
     # A reference in the grid is for the cells to resolve.
     file_grid = table.written(names.pop("grid"), {})
     sweep = table.fill(Sweep, names, grid=file_grid)
+    executor = gin_values(table.fill(Executor, _EXECUTOR_NAMES), _EXECUTOR_NAMES)
     table.refuse_unused()
+    where = [f"{name} = {value!r}" for name, value in executor.items() if name in table]
     if file is not None:
         sweep = _with_files_found(sweep, find_file(str(file)))
     given = {name: items for name, *items in conditions}
@@ -112,12 +116,26 @@ def read_sweep(
     merged |= {name: [*flags, *items] for name, items in given.items()}
     return Sweep(
         gin_files=(*sweep.gin_files, *(() if merged else gin_files)),
-        gin_bindings=(*sweep.gin_bindings, *(() if merged else gin_bindings)),
+        gin_bindings=(*sweep.gin_bindings, *where, *(() if merged else gin_bindings)),
         conditions=merged,
         grid=axes,
         seeds=tuple(seeds or sweep.seeds),
         parallel=parallel or sweep.parallel,
     )
+
+
+def split_executor(bindings: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The bindings that say where a sweep's cells run, and the others."""
+    names = _EXECUTOR_NAMES.values()
+    ours = [binding for binding in bindings if binding.partition("=")[0].strip() in names]
+    return ours, [binding for binding in bindings if binding not in ours]
+
+
+def read_executor(bindings: Sequence[str]) -> Executor:
+    table = GinTable(read_gin([], bindings))
+    executor = table.fill(Executor, _EXECUTOR_NAMES)
+    table.refuse_unused()
+    return executor
 
 
 def _is_file(item: str) -> bool:

@@ -3,45 +3,20 @@
 import csv
 import math
 import os
+import sys
 from pathlib import Path
 
 import filelock
 import pytest
 
 from lerl.__main__ import main
+from lerl.experiment.comparing import find_runs
 from lerl.experiment.conditions import Condition, read_sweep
 from lerl.experiment.errors import InputError, RunError
 from lerl.experiment.machine import available_cores
 from lerl.experiment.run_directory import RunDirectory
-from lerl.experiment.sweep import Plan, System, run_sweep
-
-CORES_AT_IMPORT = available_cores()
-
-
-def plan(files, bindings):
-    if "bad=1" in bindings:
-        raise InputError("bad is not a name.")
-    return Plan("\n".join(bindings), steps=100)
-
-
-def train(path, files, bindings, seed):
-    config = plan(files, bindings).config
-    run = RunDirectory.create(path, system="toy", seed=seed, config=config, device="", libraries=[])
-    with run.recording_status():
-        run.update(process=os.getpid(), cores=CORES_AT_IMPORT)
-        if seed == 1 and (path.parents[1] / "fail").exists():
-            raise RunError("It was told to fail.")
-
-
-def is_evaluated(path):
-    return (path / "evaluated").exists()
-
-
-def evaluate(path):
-    (path / "evaluated").touch()
-
-
-TOY = System(plan, train, is_evaluated, evaluate)
+from lerl.experiment.sweep import run_sweep
+from tests.lerl.experiment.toy_system import TOY, is_evaluated
 
 
 def processes(cells):
@@ -68,7 +43,7 @@ def test_conditions_are_crossed_with_the_grid(tmp_path):
     assert [len(Path(c.folder_name).parts) for c in conditions] == [1] * 4
 
 
-def test_finished_cells_are_skipped_and_a_failed_one_is_run_again(tmp_path, capsys):
+def test_finished_cells_are_skipped_and_a_failed_one_is_continued(tmp_path, capsys):
     sweep = read_sweep(None, conditions=[["a", "x=1"], ["b", "x=2"]], seeds=[0, 1], parallel=2)
     (tmp_path / "fail").touch()
     with pytest.raises(RunError, match="2 of 4 cells failed"):
@@ -76,6 +51,10 @@ def test_finished_cells_are_skipped_and_a_failed_one_is_run_again(tmp_path, caps
     assert "Cost: 400 steps" in capsys.readouterr().err
     assert "It was told to fail." in (tmp_path / "a/seed_1.log").read_text()
     finished = processes([tmp_path / "a/seed_0", tmp_path / "b/seed_0"])
+
+    changed = read_sweep(None, conditions=[["a", "x=3"]], seeds=[1])
+    with pytest.raises(InputError, match="was run with other settings than x=3"):
+        run_sweep(changed, TOY, tmp_path)
 
     (tmp_path / "fail").unlink()
     cells = run_sweep(sweep, TOY, tmp_path)
@@ -85,11 +64,53 @@ def test_finished_cells_are_skipped_and_a_failed_one_is_run_again(tmp_path, caps
     if hasattr(os, "sched_setaffinity"):
         assert RunDirectory(cells[0]).describe()["cores"] == math.ceil(available_cores() / 2)
     assert all(map(is_evaluated, cells))
-    assert RunDirectory(tmp_path / "a/seed_1.unfinished1").describe()["status"] == "failed"
+    assert [RunDirectory(cell).describe()["starts"] for cell in cells] == [1, 1, 2, 2]
+    assert find_runs([tmp_path]) == sorted(cells)
 
     changed = read_sweep(None, conditions=[["a", "x=3"]], seeds=[0])
     with pytest.raises(InputError, match="was run with other settings than x=3"):
         run_sweep(changed, TOY, tmp_path)
+
+
+@pytest.mark.parametrize("ending", ["SIGKILL", "SIGTERM"])
+def test_a_cell_whose_process_is_ended_goes_on_in_the_same_sweep(ending, tmp_path):
+    (cell,) = run_sweep(read_sweep(None, gin_bindings=[f"end={ending}"], seeds=[0]), TOY, tmp_path)
+    assert RunDirectory(cell).describe()["starts"] == 2
+    assert is_evaluated(cell)
+
+
+def test_workers_may_change_between_two_sweeps(tmp_path, capsys):
+    run_sweep(read_sweep(None, gin_bindings=["Workers.count = 1"], seeds=[0]), TOY, tmp_path)
+    run_sweep(read_sweep(None, gin_bindings=["Workers.count = 2"], seeds=[0]), TOY, tmp_path)
+    assert "0 are left to run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("place", ["flag", "sweep file"])
+def test_where_cells_run_is_no_setting_of_lerls(place, tmp_path, capsys):
+    file, on_ray = tmp_path / "sweep.gin", "Workers.executor='ray'"
+    file.write_text(on_ray if place == "sweep file" else "")
+    flags = ["sweep", str(file), f"--base_dir={tmp_path}", "--dry_run"]
+    flags += ["--gin_files=gin_configs/lerl/dqn_cartpole.gin"]
+    assert main(flags + [f"--gin_bindings={on_ray}"] * (place == "flag")) == 0
+    assert "on Ray, up to 5 at a time" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("conditions", "message"),
+    [
+        ([["a", "Workers.executor='ray'"]], r"pip install '\.\[ray\]'"),
+        ([["a", "Workers.executor='slurm'"]], "must be one of 'local', 'ray'"),
+        ([["a", "Workers.gpus=1.5"]], "must be a whole number or"),
+        ([["a", "x=1"], ["b", "Workers.cpus=2"]], "hold for a whole sweep"),
+    ],
+)
+def test_an_executor_that_cannot_work_is_refused_at_once(
+    conditions, message, tmp_path, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "ray", None)  # As if it were not installed.
+    with pytest.raises(InputError, match=message):
+        run_sweep(read_sweep(None, conditions=conditions), TOY, tmp_path / "sweep")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_a_bad_condition_is_refused_before_any_cell_runs(tmp_path):

@@ -1,0 +1,90 @@
+"""One cell of a sweep: a condition on one seed, in a process of its own."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from lerl.experiment import cli, stopping
+from lerl.experiment.conditions import Condition
+from lerl.experiment.errors import RunError
+from lerl.experiment.processes import Post
+from lerl.experiment.run_directory import RunDirectory
+
+SWEEP_LOCK = ".sweep.lock"
+
+
+class Plan(NamedTuple):
+    config: str  # The text that the run's `config.gin` will have, but for its seed.
+    steps: int
+    notes: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """What a sweep is handed. Cells are processes, so each must be a module's own function.
+
+    `plan` checks Gin files and bindings. `train` takes a folder, those two, and a seed, and
+    continues any run that the folder holds.
+    """
+
+    plan: Callable[[Sequence[str], Sequence[str]], Plan]
+    train: Callable[[Path, Sequence[str], Sequence[str], int], object]
+    is_evaluated: Callable[[Path], bool]
+    evaluate: Callable[[Path], object]
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    system: System
+    condition: Condition
+    seed: int
+    base_dir: Path
+    steps: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.condition.name}, seed {self.seed}"
+
+    @property
+    def path(self) -> Path:
+        return self.base_dir / self.condition.folder_name / f"seed_{self.seed}"
+
+    @property
+    def log(self) -> Path:
+        return self.path.with_suffix(".log")
+
+    @property
+    def is_trained(self) -> bool:
+        described = (self.path / "run.json").exists()
+        return described and RunDirectory(self.path).describe().get("status") == "finished"
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_trained and self.system.is_evaluated(self.path)
+
+
+def run(cell: Cell, _post: Post) -> int:
+    """Does what the cell still lacks, and returns the exit status that a command would have."""
+    if not (cell.base_dir / SWEEP_LOCK).exists():
+        raise RunError(f"its node does not see {cell.base_dir}, and cells need a shared disk")
+    cell.path.parent.mkdir(exist_ok=True)
+    with cell.log.open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+
+    def work() -> None:
+        condition = cell.condition
+        if not cell.is_trained:
+            with stopping.deferring_signals():
+                cell.system.train(cell.path, condition.gin_files, condition.gin_bindings, cell.seed)
+        RunDirectory(cell.path).update(condition=condition.name)
+        cell.system.evaluate(cell.path)
+
+    status = cli.exit_status(work)
+    sys.stdout.flush()
+    if status > 128:  # A signal is no fault of the cell's. As a death, it earns another try.
+        sys.exit(status)
+    return status

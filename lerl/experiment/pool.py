@@ -1,0 +1,240 @@
+"""Runs tasks on workers. A worker that dies or hangs is replaced, and its task is run again.
+
+`ProcessPoolExecutor` cannot report a task's progress or end one that is running, and neither it
+nor Ray notices a hang.
+"""
+
+import concurrent.futures
+import contextlib
+import dataclasses
+import pickle
+import queue
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from lerl.experiment import stopping
+from lerl.experiment.errors import RunError
+from lerl.experiment.executor import Executor
+from lerl.experiment.processes import Answer, Failure, Lost, Worker, local_processes
+
+# A worker that is still importing its libraries gives no sign of life.
+_SECONDS_TO_START = 120
+_TRIES_TO_START = 5
+_SECONDS_BEFORE_NOTICE = 30
+
+
+@dataclasses.dataclass
+class _Attempt:
+    name: str
+    task: bytes
+    tries: int = 0
+    progress: int = 0
+
+
+@dataclasses.dataclass
+class _Seat:
+    """The place of one worker and of those that replace it. Each has a thread that may block."""
+
+    number: int
+    worker: Worker | None = None
+    has_room: bool = False
+    patience: float | None = None  # How long it may be silent, while news is due.
+    silence: float = 0.0
+    has_hung: bool = False
+
+
+def refuse_unusable(executor: Executor) -> None:
+    """Says what `launcher` would fail on, and starts nothing."""
+    executor.refuse_if_not_installed()
+    if executor.executor == "ray":
+        from lerl.experiment.ray_cluster import refuse_unmet
+
+        refuse_unmet(executor)
+
+
+@contextlib.contextmanager
+def launcher(executor: Executor, work: str, count: int) -> Iterator[Callable[[int], Worker]]:
+    """Gives the function that starts a worker by its number, here or on Ray."""
+    if executor.executor == "local":
+        yield local_processes(work, count)
+        return
+    executor.refuse_if_not_installed()
+    from lerl.experiment.ray_workers import ray_processes
+
+    with ray_processes(work, executor) as launch:
+        yield launch
+
+
+class Pool:
+    """Leaving the `with` block ends every worker, and so does the death of this process.
+
+    A worker has hung once a task has reported nothing for `timeout` seconds. Without `reuse`, each
+    task has a new worker. `grace` is the time that a worker has to stop when the block ends.
+    """
+
+    def __init__(
+        self,
+        launch: Callable[[int], Worker],
+        count: int,
+        tries: int,
+        *,
+        timeout: float | None = None,
+        reuse: bool = True,
+        grace: float = 0,
+    ) -> None:
+        self._launch, self._tries, self._timeout = launch, tries, timeout
+        self._reuse, self._grace = reuse, grace
+        self._seats = [_Seat(number) for number in range(count)]
+        self._threads = [
+            threading.Thread(target=self._tend, args=[seat], daemon=True) for seat in self._seats
+        ]
+        self._open: dict[str, _Attempt] = {}
+        self._waiting: queue.SimpleQueue[_Attempt | None] = queue.SimpleQueue()
+        self._ended: queue.SimpleQueue[tuple[str, Any] | Exception] = queue.SimpleQueue()
+        self._closed = threading.Event()
+        self._last_watch = self._last_full = time.monotonic()
+        self._noticed = 0
+
+    def __enter__(self) -> Self:
+        for thread in self._threads:
+            thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._closed.set()
+        for _seat in self._seats:
+            self._waiting.put(None)
+        workers = [seat.worker for seat in self._seats if seat.worker is not None]
+        with concurrent.futures.ThreadPoolExecutor(len(self._seats)) as together:
+            list(together.map(lambda worker: worker.stop(self._grace), workers))
+        for thread in self._threads:
+            thread.join()
+
+    @property
+    def progress(self) -> int:
+        return sum(attempt.progress for attempt in self._open.values())
+
+    def submit(self, name: str, task: object) -> None:
+        """`name` stands for the task in messages, and in what `collect` returns."""
+        try:
+            self._open[name] = _Attempt(name, pickle.dumps(task))
+        except (pickle.PicklingError, AttributeError, TypeError) as error:
+            self._open[name] = _Attempt(name, b"")
+            self._ended.put((name, Failure(f"it cannot be sent to a worker: {error}")))
+        else:
+            self._waiting.put(self._open[name])
+
+    def collect(self, timeout: float) -> dict[str, Any]:
+        """What tasks returned, or their `Failure`. Waits up to `timeout` seconds for one."""
+        self._watch()
+        found: dict[str, Any] = {}
+        with contextlib.suppress(queue.Empty):
+            while not isinstance(end := self._ended.get(not found, timeout), Exception):
+                found[end[0]] = end[1]
+            if not found:
+                stopping.stop_if_asked()
+                raise end
+            self._ended.put(end)  # What has finished is handed over first.
+        if any(isinstance(outcome, Failure) for outcome in found.values()):
+            stopping.stop_if_asked()  # A signal to the whole group is no fault of a task's.
+        for name in found:
+            del self._open[name]
+        return found
+
+    def _watch(self) -> None:
+        now = time.monotonic()
+        if now - self._last_watch < 0.5:
+            return
+        # A long gap means that this process was suspended, and its workers with it.
+        elapsed, self._last_watch = min(now - self._last_watch, 2), now
+        for seat in self._seats:
+            worker, patience = seat.worker, seat.patience
+            seat.silence += elapsed
+            if worker and patience and seat.silence > patience and not seat.has_hung:
+                seat.has_hung = True
+                threading.Thread(target=worker.stop, daemon=True).start()
+        lacking = sum(not seat.has_room for seat in self._seats)
+        if not lacking or self._waiting.empty():
+            self._last_full = now
+        elif now - self._last_full > _SECONDS_BEFORE_NOTICE and lacking != self._noticed:
+            self._last_full, self._noticed = now, lacking
+            say(
+                f"{lacking} of {len(self._seats)} workers are waiting for Ray to have their "
+                "Workers.cpus and Workers.gpus free. `ray status` shows the nodes."
+            )
+
+    def _tend(self, seat: _Seat) -> None:
+        false_starts = 0
+        try:
+            while not self._closed.is_set():
+                try:
+                    self._employ(seat)
+                    false_starts = 0
+                except Lost as lost:
+                    false_starts += 1
+                    if false_starts == _TRIES_TO_START:
+                        raise RunError(f"Workers cannot start here. The last {lost}.") from None
+        except Exception as error:
+            self._ended.put(error)
+
+    def _employ(self, seat: _Seat) -> None:
+        """The life of one worker. `Lost` escapes only if it never became ready."""
+        seat.has_hung = False
+        seat.worker = worker = self._launch(seat.number)
+        try:
+            if self._closed.is_set():
+                return
+            worker.wait_for_room()
+            seat.has_room = True
+            with _listening(seat, max(self._timeout or 0, _SECONDS_TO_START)):
+                worker.receive()
+            while (attempt := self._waiting.get()) and not self._closed.is_set():
+                if not (self._try(seat, worker, attempt) and self._reuse):
+                    break
+        finally:
+            seat.has_room = False
+            worker.stop()
+
+    def _try(self, seat: _Seat, worker: Worker, attempt: _Attempt) -> bool:
+        """Whether the worker lived. One that was gone before it took the task costs it no try."""
+        try:
+            with _listening(seat, self._timeout):
+                worker.send(attempt.task)
+                worker.receive()
+                attempt.tries += 1
+                while isinstance(news := pickle.loads(worker.receive()), int):
+                    attempt.progress, seat.silence = news, 0
+        except Lost as lost:
+            self._retry(attempt, lost)
+            return False
+        self._ended.put((attempt.name, news.value if isinstance(news, Answer) else news))
+        return not seat.has_hung
+
+    def _retry(self, attempt: _Attempt, lost: Lost) -> None:
+        attempt.progress = 0
+        if attempt.tries >= self._tries:
+            reason = f"its worker {lost}, on try {attempt.tries} of {self._tries}"
+            self._ended.put((attempt.name, Failure(reason)))
+        elif not self._closed.wait(0.5):  # A signal to the whole group is about to close the pool.
+            say(f"{attempt.name}: its worker {lost}. Try {attempt.tries + 1} of {self._tries}.")
+            self._waiting.put(attempt)
+
+
+@contextlib.contextmanager
+def _listening(seat: _Seat, patience: float | None) -> Iterator[None]:
+    seat.silence, seat.patience = 0, patience
+    try:
+        yield
+    except Lost:
+        if seat.has_hung:
+            raise Lost(f"hung: no sign of life for {patience:g} s (Workers.timeout)") from None
+        raise
+    finally:
+        seat.patience = None
+
+
+def say(line: str) -> None:
+    print(line, file=sys.stderr, flush=True)

@@ -1,0 +1,60 @@
+"""What counts as a sign of life."""
+
+import subprocess
+import sys
+import threading
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from darlei.training import pulse
+
+
+def test_a_compilation_is_life_though_no_call_is_made():
+    in_the_compiler = []
+
+    def beat():
+        top = sys._current_frames()[threading.main_thread().ident]
+        in_the_compiler.append(top.f_globals["__name__"] == "jax._src.compiler")
+
+    def long_sum(x):
+        for term in np.random.default_rng().random(150):  # New each time, so never in a cache.
+            x = jnp.sin(x @ x) + term
+        return x
+
+    lowered = jax.jit(long_sum).lower(jnp.eye(3))
+    with pulse.beating(beat, 0.01):
+        lowered.compile()
+    assert sum(in_the_compiler) > 2  # One may be for entering it.
+
+
+STUCK = """
+import hashlib, os, time
+from darlei.training import pulse
+
+def loop():
+    while True:
+        pass
+
+beats, looks, open_calls = [], [], pulse._open_calls
+
+def count_looks():
+    looks.append(None)
+    if len(looks) == 10:
+        os._exit(len(beats))
+    return open_calls()
+
+pulse._open_calls = count_looks
+with pulse.beating(lambda: beats.append(None), 0.02):
+    {}
+"""
+
+
+@pytest.mark.parametrize(
+    "stuck", ["loop()", "time.sleep(1e6)", "hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)"]
+)
+def test_a_loop_a_wait_and_busy_native_code_are_no_life(stuck):
+    beats = subprocess.call([sys.executable, "-c", STUCK.format(stuck)], timeout=600)
+    assert beats == 0

@@ -1,0 +1,95 @@
+"""Real workers: on several devices, and on a Ray cluster that loses a node."""
+
+import json
+import subprocess
+import sys
+
+import jax
+import pytest
+
+from darlei.learning import lifetime
+from darlei.settings import Workers
+from darlei.training.workers import open_workers
+from lerl.experiment.errors import InputError
+from tests.processes import kill_family, no_cluster, ray_node, running, wait_until
+
+TINY = (
+    *("Tournament.population_size=2", "Tournament.size=2", "Tournament.num_generations=1"),
+    *("Tournament.tournaments_per_generation=1", "Lifetime.num_steps=256", "Lifetime.num_envs=8"),
+    *("Task.episode_steps=60", "Workers.count=2", "Workers.executor='ray'"),
+)
+# As `sitecustomize`, it holds each job until the doomed node has one, and that one for ever.
+GATE = """
+import os, pathlib, sys, time
+
+def hold(event, arguments):
+    if event == "pickle.find_class" and arguments == ("darlei.learning.job", "Job"):
+        taken = pathlib.Path(__file__).with_name("taken")
+        while "DOOMED" in os.environ or not taken.exists():
+            if "DOOMED" in os.environ:
+                taken.touch()
+            time.sleep(0.1)
+
+sys.addaudithook(hold)
+"""
+
+
+class Probe:
+    """A job that has its worker name its device, in place of living."""
+
+    def __init__(self, id, folder):
+        self.id, self.folder = id, folder
+
+    def __setstate__(self, state):
+        vars(self).update(state)
+        lifetime.live = name_the_device
+
+
+def name_the_device(job, threads, report):
+    report(64)
+    wait_until((job.folder / "go").exists)
+    raise LookupError(f"{jax.numpy.zeros(()).device.id} of {jax.device_count()}\nand more lines")
+
+
+def test_workers_take_the_devices_in_turn_and_an_error_is_a_failed_lifetime(tmp_path, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
+    monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    ended = []
+    with open_workers(Workers(2), 2) as workers:
+        for id in range(2):
+            assert workers.has_room
+            workers.submit(Probe(id, tmp_path))
+        assert not workers.has_room
+        wait_until(lambda: workers.steps_under_way == 2 * 64)
+        (tmp_path / "go").touch()
+        wait_until(lambda: ended.extend(workers.collect(0.1)) or len(ended) == 2)
+        assert workers.steps_under_way == 0
+    assert {result.status for _, result in ended} == {"LookupError: 0 of 2", "LookupError: 1 of 2"}
+
+
+def test_without_ray_the_install_command_is_given(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ray", None)
+    with pytest.raises(InputError, match="pip install"), open_workers(Workers(executor="ray"), 1):
+        pass
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters need Linux")
+def test_a_run_on_two_nodes_survives_the_loss_of_one(tmp_path, quick_compilation):
+    (tmp_path / "sitecustomize.py").write_text(GATE)
+    command = [sys.executable, "-m", "darlei.train", f"--base_dir={tmp_path / 'run'}"]
+    command += ["--gin_files=gin_configs/darlei/demo.gin", *(f"--gin_bindings={b}" for b in TINY)]
+    with no_cluster() as alone:
+        gated = {"PYTHONPATH": f"{alone['PYTHONPATH']}:{tmp_path}"}
+        with (
+            ray_node(alone | gated, "--num-cpus=1") as (_, joined),
+            ray_node(joined | {"DOOMED": "1"}, "--num-cpus=1") as (doomed, _),
+            running(command, env=joined | quick_compilation, stderr=subprocess.PIPE) as run,
+        ):
+            wait_until(lambda: (tmp_path / "taken").exists() or run.poll() is not None)
+            kill_family(doomed)
+            errors = run.communicate(timeout=900)[1]
+    assert run.returncode == 0, errors
+    assert errors.count("its worker was lost by Ray") == 1
+    lines = (tmp_path / "run/individuals.jsonl").read_text().splitlines()
+    records = sorted((line["id"], line["status"]) for line in map(json.loads, lines))
+    assert records == [(0, "ok"), (1, "ok"), (2, "ok")]

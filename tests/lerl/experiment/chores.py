@@ -1,0 +1,81 @@
+"""Tasks that go wrong in the ways that real ones do, and a coordinator that runs them.
+
+`python -m tests.lerl.experiment.chores FOLDER SETTINGS CHORE...` prints how each one ended.
+"""
+
+import ctypes
+import importlib
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from lerl.experiment import cli, machine, stopping
+from lerl.experiment.executor import Executor
+from lerl.experiment.pool import Pool, launcher
+from lerl.experiment.processes import Failure
+
+WORK = "tests.lerl.experiment.chores:do"
+AT_IMPORT = {"cores": machine.allowed_cores()} | {
+    name: os.environ.get(name) for name in ("CUDA_VISIBLE_DEVICES", "XLA_CLIENT_MEM_FRACTION")
+}
+
+
+def tries(folder, chore):
+    """The process of each try."""
+    return [int(path.suffix[1:]) for path in folder.glob(f"{chore}.*")]
+
+
+def do(task, post):
+    folder, chore = task
+    if callable(chore):
+        return chore()
+    is_first = not tries(folder, chore)
+    (folder / f"{chore}.{os.getpid()}").touch()
+    post.report(7)
+    if chore == "always_die" or (chore == "die" and is_first):
+        signal.raise_signal(signal.SIGKILL)
+    if chore == "freeze" and is_first:
+        signal.raise_signal(signal.SIGSTOP)
+    if chore == "hold_the_gil":
+        ctypes.PyDLL(None).sleep(10_000)
+    if chore == "raise":
+        raise MemoryError("no room\nand many more lines")
+    while chore.startswith("meet") and len(list(folder.glob("meet*"))) < party_size(chore):
+        time.sleep(0.1)
+        post.report(7)
+    return AT_IMPORT
+
+
+def party_size(chore):
+    """`meet_1_of_3` waits until three such chores have begun."""
+    return int(chore.rpartition("_")[2])
+
+
+def coordinate(folder, settings, *chores):
+    settings = json.loads(settings)
+    count, timeout = settings.pop("count", 1), settings.pop("timeout", None)
+    executor, ended = Executor(**settings), {}
+    tasks = {chore: chore for chore in chores}
+    if "mine" in chores:  # A module that no worker can find on its disk.
+        Path(folder, "mine.py").write_text("def part(): return 'my own'")
+        sys.path.append(folder)
+        tasks["mine"] = importlib.import_module("mine").part
+        sys.path.pop()
+    with (
+        stopping.deferring_signals(),
+        launcher(executor, WORK, count) as launch,
+        Pool(launch, count, executor.tries, timeout=timeout) as pool,
+    ):
+        for name, chore in tasks.items():
+            pool.submit(name, (Path(folder), chore))
+        while len(ended) < len(chores):
+            stopping.stop_if_asked()
+            ended |= pool.collect(0.2)
+    print(json.dumps({k: v.reason if isinstance(v, Failure) else v for k, v in ended.items()}))
+
+
+if __name__ == "__main__":
+    sys.exit(cli.exit_status(lambda: coordinate(*sys.argv[1:])))
