@@ -1,7 +1,8 @@
 """The errors that a command reports as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import re
+from collections.abc import Callable, Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -14,11 +15,27 @@ class RunError(RuntimeError):
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or nothing if none is near."""
-    by_lower_case = {candidate.lower(): candidate for candidate in known}
-    near = difflib.get_close_matches(name.lower(), by_lower_case, n=2, cutoff=0.7)
-    misses = [1 - difflib.SequenceMatcher(None, match, name.lower()).ratio() for match in near]
-    # The runner-up is offered too where it is nearly as close.
-    offered = [
-        by_lower_case[m] for m, miss in zip(near, misses, strict=True) if miss <= 1.3 * misses[0]
-    ]
+    names = list(dict.fromkeys(known))
+    guesses = (
+        [other for other in names if _last_part(other) == _last_part(name)],
+        _nearest(name, names, str.lower),
+        _nearest(name, names, _last_part),
+        [other for other in names if len(name) > 2 and name.lower() in other.lower()],
+    )
+    offered = next((guess for guess in guesses if len(guess) in (1, 2)), None)
     return f" Did you mean {' or '.join(offered)}?" if offered else ""
+
+
+def _nearest(name: str, known: Sequence[str], key: Callable[[str], str]) -> list[str]:
+    """The nearest name, and the runner-up too where it is nearly as close."""
+    word = key(name)
+    cutoff = 0.7 if len(word) > 4 else 0.65  # One wrong letter in three leaves two thirds.
+    near = difflib.get_close_matches(word, set(map(key, known)), n=2, cutoff=cutoff)
+    misses = {match: 1 - difflib.SequenceMatcher(None, match, word).ratio() for match in near}
+    kept = [match for match in near if misses[match] <= 1.3 * misses[near[0]]]
+    return [other for match in kept for other in known if key(other) == match]
+
+
+def _last_part(name: str) -> str:
+    """A Gin name's parameter, or a file's stem."""
+    return re.split(r"[./]", re.sub(r"\.(gin|xml|json)$", "", name.lower()))[-1]

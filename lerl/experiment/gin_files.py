@@ -6,7 +6,7 @@ ours, one process can hold many configurations, and every binding keeps its file
 
 import dataclasses
 import importlib
-import importlib.resources
+import itertools
 import sys
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,21 +17,25 @@ from typing import Any
 import gin
 from gin import config_parser
 
+from lerl.experiment import gin_spelling
 from lerl.experiment.errors import InputError, suggestion
+from lerl.experiment.gin_paths import find_file as find_file
+from lerl.experiment.gin_paths import shipped_files as shipped_files
+from lerl.experiment.gin_values import (
+    MAX_NESTING,
+    TOO_DEEP,
+    Macro,
+    Macros,
+    Reference,
+    origin_of,
+    placed,
+)
+from lerl.experiment.text_files import plain_lines, read_text
 
-SHIPPED = Path(str(importlib.resources.files("gin_configs")))
 MAX_INCLUDE_DEPTH = 32
+MAX_INCLUDES = 1000
 
-
-@dataclasses.dataclass(frozen=True)
-class Reference:
-    """`@name`, or `@name()` when `called`."""
-
-    name: str
-    called: bool = False
-
-    def __repr__(self) -> str:
-        return f"@{self.name}{'()' if self.called else ''}"
+_Statement = tuple[Any, str]  # With its origin.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,23 +55,14 @@ class Binding:
 
 @dataclasses.dataclass(frozen=True)
 class GinText:
-    """The bindings in the order read, and the user's modules that `import` lines named."""
+    """The bindings in the order read, and the user's modules that `import` lines named.
+
+    `idle_macros` has the origin of each macro that was given as a binding, and that nothing uses.
+    """
 
     bindings: tuple[Binding, ...]
     modules: tuple[ModuleType, ...]
-
-
-@dataclasses.dataclass(frozen=True)
-class _Macro:
-    name: str
-
-
-class _KeepAsData(config_parser.ParserDelegate):
-    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
-        return Reference(scoped_configurable_name, evaluate)
-
-    def macro(self, macro_name: str) -> _Macro:
-        return _Macro(macro_name)
+    idle_macros: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def read_gin(
@@ -82,116 +77,133 @@ def read_gin(
     `constants` are the values of `%module.NAME`. An `import` of a package in `answered_imports`
     does nothing, because the caller knows that package's names itself.
     """
-    statements = [statement for file in files for statement in _read_file(str(file), ())]
-    for text in bindings:
-        statements += _parse(text, f"--gin_bindings={text!r}", ())
+    includes = itertools.count(1)
+    statements = [s for file in files for s in _read_file(str(file), (), origin_of(file), includes)]
+    typed = [statement for text in bindings for statement in _parse_binding(text)]
+    statements += _with_includes(typed, (), includes)
 
-    macros: dict[str, Any] = {}
+    defined, typed_origins, idle = {}, {origin for _, origin in typed}, {}
     modules, found = [], []
     for statement, origin in statements:
         if isinstance(statement, config_parser.ImportStatement):
             if statement.module.partition(".")[0] not in answered_imports:
                 modules.append(_import(statement.module, origin))
         elif not statement.arg_name:
-            macros["/".join(filter(None, [statement.scope, statement.selector]))] = statement.value
+            name = "/".join(filter(None, [statement.scope, statement.selector]))
+            defined[name] = statement.value
+            idle |= {name: origin} if origin in typed_origins else {}
         elif statement.scope:
             raise InputError(f"{origin}: Gin scopes such as {statement.scope}/ are not supported.")
         else:
             found.append(Binding(statement.selector, statement.arg_name, statement.value, origin))
 
-    def expand(value: Any, origin: str, within: tuple[str, ...] = ()) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(expand(item, origin, within) for item in value)
-        if isinstance(value, dict):
-            return {key: expand(item, origin, within) for key, item in value.items()}
-        if not isinstance(value, _Macro):
-            return value
-        if value.name in within:
-            raise InputError(f"{origin}: the macro %{value.name} is defined by itself.")
-        if value.name in macros:
-            return expand(macros[value.name], origin, (*within, value.name))
-        return _constant(value.name, constants or {}, macros, origin)
-
-    expanded = (dataclasses.replace(b, value=expand(b.value, b.origin)) for b in found)
-    return GinText(tuple(expanded), tuple(modules))
+    macros = Macros(defined, lambda name, origin: _constant(name, constants or {}, defined, origin))
+    expanded = tuple(dataclasses.replace(b, value=macros.expand(b.value, b.origin)) for b in found)
+    idle = {name: origin for name, origin in idle.items() if name not in macros.used}
+    return GinText(expanded, tuple(modules), idle)
 
 
-def shipped_files(system: str) -> dict[str, str]:
-    """Each shipped Gin file of `system`, with the description on its first line."""
-    return {
-        f"gin_configs/{path.relative_to(SHIPPED).as_posix()}": _read_text(path)
-        .partition("\n")[0]
-        .lstrip("# ")
-        for pattern in ("*.gin", "sweeps/*.gin")
-        for path in sorted((SHIPPED / system).glob(pattern))
-    }
-
-
-def find_file(name: str, beside: Path | None = None, origin: str | None = None) -> Path:
-    """Looks in the working directory, then beside the including file, then in the package."""
-    path = Path(name).expanduser()
-    candidates = [path] if beside is None else [path, beside.parent / path]
-    if path.parts[:1] == ("gin_configs",):
-        candidates.append(SHIPPED.parent / path)
-    for candidate in candidates:
-        if candidate.exists():
-            return candidate
-    shipped = [f"gin_configs/{p.relative_to(SHIPPED).as_posix()}" for p in SHIPPED.rglob("*.gin")]
-    hint = suggestion(name, shipped) or suggestion(f"gin_configs/{name}", shipped)
-    raise InputError(f"{origin + ': ' if origin else ''}There is no file {name}.{hint}")
-
-
-def _read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not a UTF-8 text file.") from None
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+def parse_values(text: str, origin: str) -> list[Any]:
+    """The Gin values in `1, 2` or `[1, 2]`. A bare word is a string."""
+    values = _parse_binding(placed(f"values = [{text}]", origin))[0][0].value
+    return list(values[0]) if len(values) == 1 and isinstance(values[0], list | tuple) else values
 
 
 def _read_file(
-    name: str, includers: tuple[Path, ...], origin: str | None = None
-) -> Iterator[tuple[Any, str]]:
+    name: str, includers: tuple[Path, ...], origin: str | None, includes: Iterator[int]
+) -> Iterator[_Statement]:
     path = find_file(name, includers[-1] if includers else None, origin)
     if path.resolve() in includers:
         raise InputError(f"{origin}: {name} includes itself.")
     if len(includers) > MAX_INCLUDE_DEPTH:
         raise InputError(f"{origin}: includes are nested more than {MAX_INCLUDE_DEPTH} deep.")
-    return _parse(_read_text(path), name, (*includers, path.resolve()), numbered=True)
+    # A file that was found beside its includer is named in full, so that it can be opened.
+    source = str(path) if includers and path.parent != Path(name).parent else name
+    statements = _Parser(read_text(path), source, is_file=True).statements()
+    return _with_includes(statements, (*includers, path.resolve()), includes)
 
 
-def _parse(
-    text: str, source: str, includers: tuple[Path, ...], numbered: bool = False
-) -> Iterator[tuple[Any, str]]:
-    def place(line: int | None) -> str:
-        return f"{source}:{line}" if numbered and line else source
-
-    try:
-        statements = list(config_parser.ConfigParser(text, _KeepAsData()))
-    except SyntaxError as error:
-        raise InputError(f"{place(error.lineno)}: {_explain(error)}") from None
-    except tokenize.TokenError:
-        raise InputError(f"{source}: a bracket or a quote is never closed.") from None
-    except (RecursionError, TypeError, ValueError) as error:
-        raise InputError(f"{source}: cannot be read as Gin ({error}).") from None
-    for statement in statements:
-        origin = place(statement.location.line_num)
+def _with_includes(
+    statements: Sequence[_Statement], includers: tuple[Path, ...], includes: Iterator[int]
+) -> Iterator[_Statement]:
+    for statement, origin in statements:
         if isinstance(statement, config_parser.IncludeStatement):
-            yield from _read_file(statement.filename, includers, origin)
+            if next(includes) > MAX_INCLUDES:
+                raise InputError(f"{origin}: there are more than {MAX_INCLUDES:,} includes.")
+            yield from _read_file(statement.filename, includers, origin, includes)
         elif not isinstance(statement, config_parser.BlockDeclaration):
             yield statement, origin
 
 
+def _parse_binding(text: str) -> list[_Statement]:
+    """As it stands, or else with the quotes that a shell removed."""
+    source, text = origin_of(text) or f"--gin_bindings={text!r}", plain_lines(text)
+    try:
+        return _Parser(text, source).statements()
+    except InputError as error:
+        try:
+            return _Parser(gin_spelling.requoted(text), source).statements()
+        except InputError:
+            raise error from None
+
+
+class _Parser(config_parser.ConfigParser, config_parser.ParserDelegate):
+    """Keeps references and macros as data, and knows the line of every string and error."""
+
+    def __init__(self, text: str, source: str, is_file: bool = False) -> None:
+        # The bytes of a path that is not UTF-8 become escapes, which Python reads back.
+        self._text = gin_spelling.reindented(text).encode(errors="backslashreplace").decode()
+        self._source, self._is_file = source, is_file
+        self._open_values: list[int] = []  # The line of each value that has not ended.
+        self._line = 1
+
+    def statements(self) -> list[_Statement]:
+        try:
+            if "\0" in self._text:
+                self._line = self._text.count("\n", 0, self._text.index("\0")) + 1
+                raise ValueError("it holds a null character")
+            super().__init__(self._text + "\n", self)
+            return [(statement, self._place(statement.location.line_num)) for statement in self]
+        except InputError:
+            raise
+        except SyntaxError as error:
+            line, problem = error.lineno or self._line, _explain(error)
+        except tokenize.TokenError as error:
+            line = self._open_values[-1] if self._open_values else min(error.args[1][0], self._end)
+            is_open = "EOF" in error.args[0]
+            problem = "a bracket or a quote is never closed." if is_open else f"{error.args[0]}."
+        except (TypeError, ValueError) as error:
+            line, problem = self._line, f"cannot be read as Gin: {error}."
+        written = self._text.split("\n")[min(line, self._end) - 1]
+        raise InputError(f"{self._place(line)}: {problem}{gin_spelling.advice(written)}")
+
+    def parse_value(self) -> Any:
+        line = self._line = self.current_token.start[0]
+        if len(self._open_values) > MAX_NESTING:
+            raise InputError(f"{self._place(line)}: {TOO_DEEP}")
+        self._open_values.append(line)
+        value = super().parse_value()
+        self._open_values.pop()
+        return placed(value, self._place(line)) if isinstance(value, str) else value
+
+    def configurable_reference(self, scoped_configurable_name: str, evaluate: bool) -> Reference:
+        return Reference(scoped_configurable_name, evaluate)
+
+    def macro(self, macro_name: str) -> Macro:
+        return Macro(macro_name)
+
+    @property
+    def _end(self) -> int:
+        return self._text.count("\n") + 1
+
+    def _place(self, line: int) -> str:
+        return f"{self._source}:{line}" if self._is_file else self._source
+
+
 def _explain(error: SyntaxError) -> str:
-    line = (error.text or "").strip()
-    name, _, value = (part.strip() for part in line.partition("="))
-    if "Failed to parse token" in error.msg and value[:1].isalpha():
-        return (
-            f"{value} is not a Gin value. A string needs quotes that outlive the shell: "
-            f"\"{name}='{value}'\""
-        )
-    return f"{error.msg.splitlines()[0].rstrip('.')}, in `{line}`."
+    is_value = "Failed to parse token" in error.msg or error.msg == "Unable to parse value."
+    problem = "this is not a Gin value" if is_value else error.msg.splitlines()[0].rstrip(".")
+    return f"{problem}, in `{(error.text or '').strip()[:200]}`."
 
 
 def _import(module: str, origin: str) -> ModuleType:
@@ -200,8 +212,9 @@ def _import(module: str, origin: str) -> ModuleType:
         sys.path.append(str(Path.cwd()))
     try:
         return importlib.import_module(module)
-    except ImportError as error:
-        raise InputError(f"{origin}: cannot import {module}: {error}.") from None
+    except Exception as error:  # The user's module can raise anything.
+        cause = error if isinstance(error, ImportError) else f"{type(error).__name__}: {error}"
+        raise InputError(f"{origin}: cannot import {module}: {cause}.") from None
 
 
 def _constant(
@@ -213,6 +226,6 @@ def _constant(
             return value
     try:
         return gin.query_parameter(name)  # The user's gin.constant.
-    except ValueError:
+    except (KeyError, ValueError):
         hint = suggestion(name, [*constants, *macros])
         raise InputError(f"{origin}: there is no macro or constant %{name}.{hint}") from None

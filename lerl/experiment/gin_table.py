@@ -6,17 +6,19 @@ table.refuse_unused()
 text = format_gin(gin_values(schedule, gin_names(Schedule, "Runner")))
 """
 
+import contextlib
 import dataclasses
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import gin
 
 from lerl.experiment.errors import InputError, suggestion
-from lerl.experiment.gin_files import Binding, GinText, Reference
-from lerl.experiment.settings import SettingError
+from lerl.experiment.gin_files import Binding, GinText
+from lerl.experiment.gin_values import Reference
+from lerl.experiment.settings import SettingError, conform_argument
 
 T = TypeVar("T")
 
@@ -41,7 +43,7 @@ class GinTable:
     def __init__(self, text: GinText, parts: Mapping[str, Callable[..., Any]] | None = None):
         self._bindings = {binding.name: binding for binding in text.bindings}
         self._order = {binding.name: place for place, binding in enumerate(text.bindings)}
-        self._modules = text.modules
+        self._modules, self._idle_macros = text.modules, text.idle_macros
         self._parts = parts or {}
         self._asked: set[str] = set()
         self._resolving: list[str] = []
@@ -81,20 +83,36 @@ class GinTable:
 
     def configure(self, part: Callable[..., Any]) -> Callable[..., Any]:
         """`part`, with the arguments that are bound as `<its name>.argument`."""
-        parameters = inspect.signature(part).parameters.values()
-        keys = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        if any(p.kind is p.VAR_KEYWORD for p in parameters):
+        parameters = inspect.signature(part).parameters
+        named = [p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        keys = [parameter.name for parameter in named]
+        if any(p.kind is p.VAR_KEYWORD for p in parameters.values()):
             bindings = self._bindings.values()
             keys += [b.parameter for b in bindings if b.name == f"{part.__name__}.{b.parameter}"]
         names = {key: f"{part.__name__}.{key}" for key in keys}
         self._asked.update(names.values())
         bound = {key: _frozen(self.take(name)) for key, name in names.items() if name in self}
+        with self.placing_errors():
+            for parameter in filter(lambda p: p.name in bound, named):
+                value = bound[parameter.name]
+                bound[parameter.name] = conform_argument(value, parameter, part.__name__)
         return functools.partial(part, **bound) if bound else part
 
     def error(self, name: str, problem: str) -> InputError:
         """An error about `name`, with the place where it was bound."""
         place = f"{self._bindings[name].origin}: " if name in self else ""
         return InputError(f"{place}{name} {problem}")
+
+    @contextlib.contextmanager
+    def placing_errors(self) -> Iterator[None]:
+        """Gives its place to any error whose message starts with a bound name."""
+        try:
+            yield
+        except InputError as error:
+            name, _, problem = str(error).partition(" ")
+            if name not in self:
+                raise
+            raise self.error(name, problem) from None
 
     def unused(self) -> list[Binding]:
         return [binding for name, binding in self._bindings.items() if name not in self._asked]
@@ -106,6 +124,9 @@ class GinTable:
             if binding.name not in known:
                 hint = suggestion(binding.name, sorted(known))
                 raise self.error(binding.name, f"is not a known Gin name.{hint}")
+        for name, origin in self._idle_macros.items():
+            hint = suggestion(name, sorted(known))
+            raise InputError(f"{origin}: {name} is neither a Gin name nor a macro in use.{hint}")
 
     def _resolve(self, value: Any, name: str) -> Any:
         if isinstance(value, list | tuple):
@@ -144,7 +165,8 @@ class GinTable:
                 return part
         except (KeyError, ValueError):
             pass
-        hint = suggestion(short_name, self._parts) or " Is an `import` line missing?"
+        own = [key for m in self._modules for key, item in vars(m).items() if callable(item)]
+        hint = suggestion(short_name, [*self._parts, *own]) or " Is an `import` line missing?"
         raise self.error(name, f"refers to {reference}, which is not known.{hint}")
 
 

@@ -11,13 +11,15 @@ need the opposite of both.
 
 import collections.abc
 import dataclasses
-import math
+import inspect
 import numbers
+import re
+import sys
 import types
 import typing
 from typing import Annotated, Any, Literal
 
-from lerl.experiment.errors import InputError
+from lerl.experiment.errors import InputError, suggestion
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,7 +81,9 @@ class Settings:
             try:
                 object.__setattr__(self, field.name, _conform(value, annotations[field.name]))
             except _Mismatch as expected:
-                self.refuse(field.name, f"must be {expected}, not {value!r}.")
+                choices = _choices(annotations[field.name])
+                hint = suggestion(value, choices) if isinstance(value, str) else ""
+                self.refuse(field.name, f"must be {expected}, not {value!r}.{hint}")
         self.check()
 
     def check(self) -> None:
@@ -87,6 +91,37 @@ class Settings:
 
     def refuse(self, field: str, problem: str) -> typing.NoReturn:
         raise SettingError(type(self).__name__, field, problem) from None
+
+
+def conform_argument(value: Any, parameter: inspect.Parameter, owner: str) -> Any:
+    """An argument of someone else's function, as far as its annotation or default tells its type.
+
+    1e6 becomes an int where one is meant, and a string is refused for a number or a switch.
+    """
+    is_annotated = parameter.annotation is not parameter.empty
+    kinds = set(
+        re.findall(r"\w+", inspect.formatannotation(parameter.annotation))
+        if is_annotated
+        else [type(parameter.default).__name__]
+    )
+    if isinstance(value, str) and kinds & {"int", "float", "bool"} and "str" not in kinds:
+        expected = "True or False" if "bool" in kinds else "a number"
+        raise SettingError(owner, parameter.name, f"must be {expected}, not {value!r}.")
+    return _whole(value) if "int" in kinds and "float" not in kinds else value
+
+
+def _whole(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return tuple(map(_whole, value))
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The strings of every `Literal` in `annotation`."""
+    arguments = typing.get_args(annotation)
+    if typing.get_origin(annotation) is Literal:
+        return [choice for choice in arguments if isinstance(choice, str)]
+    return [choice for argument in arguments for choice in _choices(argument)]
 
 
 class _Mismatch(Exception):
@@ -115,14 +150,14 @@ def _conform(value: Any, annotation: Any) -> Any:
         return value
     if annotation in (int, float):
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-        is_finite = is_number and -math.inf < value < math.inf
+        is_finite = is_number and abs(value) <= sys.float_info.max
         if annotation is int:
             _expect(is_finite and value == int(value), "a whole number")
         else:
             _expect(is_finite, "a finite number")
         return annotation(value)
     kind = origin or annotation
-    words = {bool: "True or False", str: "a string", types.NoneType: "None"}
+    words = {bool: "True or False", str: "a string in quotes", types.NoneType: "None"}
     _expect(isinstance(value, kind), words.get(kind, f"a {kind.__name__}"))
     return value
 

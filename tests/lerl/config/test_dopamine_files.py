@@ -9,7 +9,7 @@ import pytest
 
 import lerl
 from lerl.config import load_gin, to_gin
-from lerl.experiment.gin_files import shipped_files
+from lerl.experiment.gin_paths import shipped_files
 from lerl.play import Players, set_up
 from lerl.records import Run
 

@@ -14,7 +14,7 @@ class Example(Settings):
     count: Count = 1
     cycle: Count | None = None
     share: Fraction = 0.5
-    kind: Literal["a", "b"] = "a"
+    kind: Literal["a", "bee"] = "a"
     sizes: tuple[Count, ...] = ()
     flag: bool = False
     part: Callable[..., int] = len
@@ -41,7 +41,8 @@ def test_values_take_the_annotated_types():
         ({"cycle": 2}, "Example.cycle must be at most count."),
         ({"share": 1.1}, "Example.share must be at least 0 and at most 1, not 1.1."),
         ({"share": float("nan")}, "Example.share must be a finite number, not nan."),
-        ({"kind": "c"}, "Example.kind must be one of 'a', 'b', not 'c'."),
+        ({"kind": "c"}, "Example.kind must be one of 'a', 'bee', not 'c'."),
+        ({"kind": "Bea"}, "Example.kind must be one of 'a', 'bee', not 'Bea'. Did you mean bee?"),
         ({"sizes": [0]}, "Example.sizes must be a list whose items are each at least 1, not [0]."),
         ({"flag": "False"}, "Example.flag must be True or False, not 'False'."),
         ({"part": "len"}, "Example.part must be a function or class (in Gin, @name), not 'len'."),
