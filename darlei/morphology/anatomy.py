@@ -24,6 +24,14 @@ from darlei.morphology.genotype import (
 
 START_CLEARANCE = 0.2
 _TOLERANCE = 1e-6
+# A slanted limb has coordinates on the half centimetre. In DERL's files the last bit of these
+# values, which are those of Linux, decides which way each one rounds.
+_DERL_COS_AND_SIN = {
+    45: (0.7071067811865476, 0.7071067811865475),
+    135: (-0.7071067811865475, 0.7071067811865476),
+    225: (-0.7071067811865477, -0.7071067811865475),
+    315: (0.7071067811865474, -0.7071067811865477),
+}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -35,11 +43,12 @@ class Part:
     limb: Limb
     direction: Direction
     start: np.ndarray
+    derl_rounding: bool = False
 
     @property
     def axis(self) -> np.ndarray:
         """From the start of the capsule to its end."""
-        return _along(self.direction, self.limb.length + LIMB_RADIUS)
+        return _along(self.direction, self.limb.length + LIMB_RADIUS, self.derl_rounding)
 
     @property
     def end(self) -> np.ndarray:
@@ -48,7 +57,8 @@ class Part:
     @property
     def hinge(self) -> np.ndarray:
         """From the start of the capsule to its hinge, one radius inside the parent."""
-        return -_along(self.direction, LIMB_RADIUS)
+        backward = Direction((self.direction.azimuth + 180) % 360, 180 - self.direction.polar)
+        return _along(backward, LIMB_RADIUS, self.derl_rounding)
 
     @property
     def is_foot(self) -> bool:
@@ -58,23 +68,31 @@ class Part:
         """The point on this limb's axis where a child attaches."""
         if name == "end":
             return self.end
-        return self.start + _along(self.direction, self.limb.length / 2 + LIMB_RADIUS)
+        half = self.limb.length / 2 + LIMB_RADIUS
+        return self.start + _along(self.direction, half, self.derl_rounding)
 
     def joint_axis(self, name: str) -> np.ndarray:
+        if self.derl_rounding:  # There the hinges are square to the rounded capsule.
+            return _turned(self.axis / np.linalg.norm(self.axis), name)
         return own_axis(self.direction, name)
 
 
 def own_axis(direction: Direction, name: str) -> np.ndarray:
     """A limb's own x or y: the world's, after the shortest turn from straight down."""
+    return _turned(unit(direction), name)
+
+
+def _turned(pointing: np.ndarray, name: str) -> np.ndarray:
     world_axis = np.eye(3)["xy".index(name)]
     # That turn reflects x and y in the plane normal to the bisector of the two directions.
-    bisector = unit(direction) + np.array([0.0, 0.0, -1.0])
+    bisector = pointing + np.array([0.0, 0.0, -1.0])
     return world_axis - 2 * bisector * (bisector @ world_axis) / (bisector @ bisector)
 
 
 def express(genotype: Genotype) -> list[Part]:
     """The body's limbs, depth first and left twin before right, which is also MuJoCo's order."""
     parts: list[Part] = []
+    as_derl = genotype.derl_rounding
 
     def grow(limbs: Sequence[Limb], parent: Part | None, parent_side: str) -> None:
         for limb in limbs:
@@ -82,10 +100,10 @@ def express(genotype: Genotype) -> list[Part]:
             for side in ("left", "right") if forks else (parent_side,):
                 direction = limb.direction.mirrored() if side == "right" else limb.direction
                 if parent is None:
-                    start = _along(direction, HEAD_RADIUS)
+                    start = _along(direction, HEAD_RADIUS, as_derl)
                 else:
-                    start = parent.site(limb.site) + _along(direction, LIMB_RADIUS)
-                parts.append(Part(len(parts), parent, limb, direction, start))
+                    start = parent.site(limb.site) + _along(direction, LIMB_RADIUS, as_derl)
+                parts.append(Part(len(parts), parent, limb, direction, start, as_derl))
                 grow(limb.children, parts[-1], side)
 
     grow(genotype.children, None, "centre")
@@ -98,19 +116,31 @@ def start_height(parts: Sequence[Part]) -> float:
     return round(START_CLEARANCE - float(lowest), 2)
 
 
-def always_touching(parts: Sequence[Part]) -> list[tuple[Part, Part]]:
-    """Siblings whose roots meet, and which must therefore be excluded from contact."""
-    return [
+def always_touching(parts: Sequence[Part]) -> list[tuple[Part | None, Part]]:
+    """Pairs to exclude from contact: siblings whose roots meet, and parts that overlap at rest."""
+    siblings = [
         (a, b)
         for a, b in itertools.combinations(parts, 2)
         # Siblings on a limb turn about one point. The head is wide enough to hold some apart.
         if _share_site(a, b) and (a.parent is not None or _gap(a, b) < _TOLERANCE)
     ]
+    overlapping = [(other, part) for part, other in overlaps(parts) if other is not part.parent]
+    return list(dict.fromkeys([*siblings, *overlapping]))
 
 
 def is_valid(genotype: Genotype) -> bool:
-    """Whether the body has at most ten limbs, which meet only where they are attached."""
-    return genotype.num_limbs <= MAX_LIMBS and not any(overlaps(express(genotype)))
+    """Whether the body has at most ten limbs, and no more overlaps than it is allowed."""
+    if genotype.num_limbs > MAX_LIMBS:
+        return False
+    pairs = enumerate(overlaps(express(genotype)))
+    return all(count < genotype.allowed_overlaps and not hides(*pair) for count, pair in pairs)
+
+
+def hides(part: Part, other: Part | None) -> bool:
+    """Whether `part` runs on inside its parent, or shares its root and direction with a sibling."""
+    if other is None or part.direction != other.direction:
+        return False
+    return _share_site(part, other) or (other is part.parent and part.limb.site == "middle")
 
 
 def overlaps(parts: Sequence[Part]) -> Iterator[tuple[Part, Part | None]]:
@@ -174,7 +204,11 @@ def unit(direction: Direction) -> np.ndarray:
 
 
 @functools.cache
-def _along(direction: Direction, distance: float) -> np.ndarray:
-    offset = np.round(round(distance, 2) * unit(direction), 2) + 0.0  # Adding 0 clears -0.
+def _along(direction: Direction, distance: float, as_derl: bool) -> np.ndarray:
+    offset = round(distance, 2) * unit(direction)
+    if as_derl and direction.is_slanted:
+        level = distance * _DERL_COS_AND_SIN[direction.polar][1]
+        offset[:2] = level * np.array(_DERL_COS_AND_SIN[direction.azimuth])
+    offset = np.round(offset, 2) + 0.0  # Adding 0 clears -0.
     offset.flags.writeable = False
     return offset

@@ -46,6 +46,11 @@ class Direction(NamedTuple):
     def leaves_plane(self) -> bool:
         return self.azimuth % 180 != 0
 
+    @property
+    def is_slanted(self) -> bool:
+        """Whether it has a part along each of x, y and z."""
+        return self.azimuth % 90 != 0 and self.polar % 90 != 0
+
     def mirrored(self) -> Direction:
         return Direction(-self.azimuth % 360, self.polar)
 
@@ -95,17 +100,25 @@ class Gene(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Genotype:
-    """A head and the tree of limbs that grows from it. Densities are in kg/m³."""
+    """A head and the tree of limbs that grows from it. Densities are in kg/m³.
+
+    A body from a file of DERL's hands two things down. `derl_rounding` keeps its slanted limbs as
+    that file has them, and `allowed_overlaps` pairs of its parts may lie in each other at rest.
+    """
 
     head_density: int
     limb_density: int
     children: tuple[Limb, ...] = ()
+    derl_rounding: bool = False
+    allowed_overlaps: int = dataclasses.field(default=0, compare=False)
 
     def __post_init__(self) -> None:
         _require("head density", self.head_density, DENSITIES)
         _require("limb density", self.limb_density, DENSITIES)
         for child in self.children:
             _require("site on the head", child.site, ("head",))
+        if self.derl_rounding and not any(gene.limb.direction.is_slanted for gene in self.genes()):
+            object.__setattr__(self, "derl_rounding", False)  # So that a body has one genotype.
 
     def genes(self) -> list[Gene]:
         """Every gene, parents before their children."""
@@ -130,7 +143,8 @@ class Genotype:
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Genotype:
         children = tuple(map(_limb_from_dict, data["children"]))
-        return cls(data["head_density"], data["limb_density"], children)
+        inherited = bool(data.get("derl_rounding")), int(data.get("allowed_overlaps", 0))
+        return cls(data["head_density"], data["limb_density"], children, *inherited)
 
 
 def _walk(limbs: tuple[Limb, ...], parent: Address, twinned: bool) -> Iterator[Gene]:

@@ -7,7 +7,8 @@ and any difference is the part that does not fit.
 
 from __future__ import annotations
 
-import codecs
+import contextlib
+import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,15 +20,16 @@ from darlei.morphology import anatomy
 from darlei.morphology import genotype as space
 from darlei.morphology.genotype import Direction, Genotype, Joint, Limb
 from darlei.morphology.mjcf import body_spec
-from darlei.morphology.survey import Hinge, Misfit, Solid, survey
+from darlei.morphology.model_file import ModelFile
+from darlei.morphology.survey import Hinge, Misfit, Solid, can_touch, survey
 from darlei.morphology.traits import Place
 from lerl.experiment.errors import InputError
 
 _T = TypeVar("_T")
 _EXACT = 2e-4
 _SLACK = {"hinge axis": 0.005}  # For an axis written with two decimals.
-# A limb that slants along all three axes has coordinates on the half centimetre, which a file may
-# round either way. That moves its end by 1 cm, its child by 2 cm, and its hinge axes by 3°.
+# A slanted limb has coordinates on the half centimetre, which a file may round in a way of its own.
+# That moves its end by 1 cm, its child by 2 cm, and its hinge axes by 3°.
 _SLACK_IF_PARENT_SLANTS = _SLACK | {"position on its parent": 0.021}
 _SLACK_IF_SLANTED = _SLACK_IF_PARENT_SLANTS | {
     "extent": 0.011,
@@ -39,32 +41,21 @@ _SLACK_IF_SLANTED = _SLACK_IF_PARENT_SLANTS | {
 
 def read_body(path: str | Path) -> Genotype:
     """The UNIMAL in an MJCF file. An `InputError` names what lies outside the design space."""
-    model = _load(Path(path).expanduser())
+    file = ModelFile(path)
     try:
-        head = survey(model)
+        head = survey(file.model)
         genotype = _nearest_genotype(head)
-        _check(genotype, head)
+        theirs = _by_place(head)
+        _check_layout(theirs)
+        genotype = _rounded_as(genotype, theirs)
+        return _with_overlaps(genotype, theirs, file.model)
     except Misfit as misfit:
-        raise InputError(f"{path} is not a UNIMAL: {misfit}") from None
-    return genotype
-
-
-def _load(path: Path) -> mujoco.MjModel:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read the body {path}: {error.strerror}.") from None
-    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    text = data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")
-    try:
-        return mujoco.MjSpec.from_string(text).compile()
-    except ValueError as error:
-        raise InputError(f"MuJoCo cannot load {path}: {' '.join(str(error).split())}") from None
+        raise InputError(f"{file.place(misfit.element)}: not a UNIMAL: {misfit}") from None
 
 
 def _nearest_genotype(head: Solid) -> Genotype:
     if not head.children:
-        raise Misfit(head.name, "has no limbs")
+        raise head.misfit("has no limbs")
 
     def genes(parent: Solid, is_twin: bool) -> tuple[Limb, ...]:
         return tuple(
@@ -89,7 +80,7 @@ def _nearest_limb(solid: Solid, parent: Solid, children: tuple[Limb, ...]) -> Li
         for hinge in solid.hinges
     )
     if tuple(joint.axis for joint in joints) not in space.AXIS_SETS:
-        raise Misfit(solid.name, "must turn about its own x, its own y, or x and then y")
+        raise solid.misfit("must turn about its own x, its own y, or x and then y")
     length = _nearest(space.LENGTHS, np.linalg.norm(solid.extent) - space.LIMB_RADIUS)
     return Limb(_site(solid, parent), length, direction, joints, children)
 
@@ -111,30 +102,51 @@ def _nearest(options: Sequence[_T], value: Any, measure: Callable[[_T], Any] = n
     return min(options, key=lambda option: float(np.linalg.norm(measure(option) - value)))
 
 
-def _check(genotype: Genotype, original: Solid) -> None:
-    theirs = _by_place(original)
-    if len(theirs) - 1 > space.MAX_LIMBS:
-        raise Misfit(original.name, f"has {len(theirs) - 1} limbs, of at most {space.MAX_LIMBS}")
+def _check_layout(theirs: Mapping[Place, Solid]) -> None:
     for solid in list(theirs.values())[1:]:
         _check_direction(solid)
     for place, solid in theirs.items():
         if tuple((site, direction.mirrored()) for site, direction in place) not in theirs:
-            raise Misfit(solid.name, "has no twin on the other side of the x-z plane")
-    ours = _by_place(survey(body_spec(genotype).compile()))
-    for place, solid in theirs.items():
-        _compare(solid, ours[place], _slacks(place))
-    names = [theirs[place].name for place in ours]  # The head, then the order of `express`.
-    for part, other in anatomy.overlaps(anatomy.express(genotype)):
-        cut = names[0 if other is None else other.index + 1]
-        raise Misfit(names[part.index + 1], f"cuts through {cut} at rest")
+            raise solid.misfit("has no twin on the other side of the x-z plane")
+
+
+def _rounded_as(genotype: Genotype, theirs: Mapping[Place, Solid]) -> Genotype:
+    """With our rounding or DERL's where one gives the file's body, and else with ours."""
+
+    def check(body: Genotype, slacks: Callable[[Place], Mapping[str, float]]) -> Genotype:
+        ours = _by_place(survey(body_spec(body).compile()))
+        for place, solid in theirs.items():
+            _compare(solid, ours[place], slacks(place))
+        return body
+
+    if any(gene.limb.direction.is_slanted for gene in genotype.genes()):
+        for candidate in (genotype, dataclasses.replace(genotype, derl_rounding=True)):
+            with contextlib.suppress(Misfit):
+                return check(candidate, lambda _: {})
+    return check(genotype, _slacks)
+
+
+def _with_overlaps(
+    genotype: Genotype, theirs: Mapping[Place, Solid], model: mujoco.MjModel
+) -> Genotype:
+    """DERL lets a limb fold back along its parent, or lengthen into a part that it then ignores."""
+
+    def place(part: anatomy.Part | None) -> Place:
+        return () if part is None else (*place(part.parent), (part.limb.site, part.direction))
+
+    pairs = list(anatomy.overlaps(anatomy.express(genotype)))
+    for pair in pairs:
+        solid, other = (theirs[place(part)] for part in pair)
+        if anatomy.hides(*pair) or can_touch(model, solid, other):
+            raise solid.misfit(f"cuts through {other.name} at rest")
+    return dataclasses.replace(genotype, allowed_overlaps=len(pairs))
 
 
 def _check_direction(solid: Solid) -> None:
     """Before twins are sought, since a limb that points astray would be blamed for lacking one."""
     pointing = solid.extent / np.linalg.norm(solid.extent)
     if pointing @ anatomy.unit(_direction(solid)) < np.cos(np.radians(5)):
-        raise Misfit(
-            solid.name,
+        raise solid.misfit(
             f"points along {_shown(pointing)}, but limbs are level, 45° down or straight down, "
             "and turn in steps of 45°",
         )
@@ -145,28 +157,29 @@ def _by_place(solid: Solid, place: Place = ()) -> dict[Place, Solid]:
     for child in solid.children:
         below = (*place, (_site(child, solid), _direction(child)))
         if below in found:
-            raise Misfit(child.name, f"lies inside {found[below].name}")
+            raise child.misfit(f"lies inside {found[below].name}")
         found |= _by_place(child, below)
     return found
 
 
 def _compare(theirs: Solid, ours: Solid, slacks: Mapping[str, float]) -> None:
     if len(theirs.hinges) != len(ours.hinges):
-        raise Misfit(theirs.name, "does not have the same hinges as its twin")
+        raise theirs.misfit("does not have the same hinges as its twin")
     pairs: list[tuple[Solid | Hinge, Solid | Hinge]] = [(theirs, ours)]
     for their, our in (*pairs, *zip(theirs.hinges, ours.hinges, strict=True)):
-        for quantity, expected in our.quantities.items():
-            found = their.quantities[quantity]
+        for quantity, (expected, _) in our.quantities.items():
+            found, element = their.quantities[quantity]
             if not np.allclose(found, expected, rtol=_EXACT, atol=slacks.get(quantity, _EXACT)):
                 raise Misfit(
                     their.name,
                     f"has the {quantity} {_shown(found)}, where the nearest body in the design "
                     f"space has {_shown(expected)}",
+                    element,
                 )
 
 
 def _slacks(place: Place) -> Mapping[str, float]:
-    slants = [anatomy.unit(direction).all() for _, direction in place]
+    slants = [direction.is_slanted for _, direction in place]
     if any(slants[-1:]):
         return _SLACK_IF_SLANTED
     return _SLACK_IF_PARENT_SLANTS if any(slants[-2:]) else _SLACK

@@ -1,14 +1,20 @@
+import contextlib
 import dataclasses
+import json
+import re
 
 import mujoco
 import numpy as np
 import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders, mutate
 from darlei.morphology.anatomy import is_valid
 from darlei.morphology.founders import topology
 from darlei.morphology.importing import read_body
 from darlei.morphology.mjcf import body_spec
+from darlei.morphology.mutations import OPERATORS, attempt
 from darlei.physics.world import world_spec
 from lerl.experiment.errors import InputError
 
@@ -53,6 +59,7 @@ CRAB = """<mujoco>
   <motor joint="tx" gear="250"/> <motor joint="ll" gear="200"/> <motor joint="rl" gear="200"/>
 </actuator>
 </mujoco>"""
+PIECES = re.split(r'(-?[\d.]+(?=[ "])|<joint name="t[^>]*>|</?body)', CRAB)
 
 
 @pytest.fixture
@@ -66,7 +73,7 @@ def read(tmp_path, monkeypatch):
     return read_text
 
 
-def physics(model):
+def physics(model, decimals=9):
     """A row for each limb and for each motor, in an order that does not depend on the file's."""
     data = mujoco.MjData(model)
     mujoco.mj_forward(model, data)
@@ -74,7 +81,7 @@ def physics(model):
     limbs = np.column_stack([data.xipos - head, model.body_mass, model.body_inertia])[1:]
     hinges = np.column_stack([data.xanchor - head, data.xaxis, model.jnt_range])[joints]
     motors = np.column_stack([hinges, model.actuator_gear])
-    return [sorted(rows.round(9).tolist()) for rows in (limbs, motors)]
+    return [sorted(rows.round(decimals).tolist()) for rows in (limbs, motors)]
 
 
 def test_a_file_from_derl_keeps_its_physics_and_can_be_mutated(shared_data):
@@ -87,13 +94,108 @@ def test_a_file_from_derl_keeps_its_physics_and_can_be_mutated(shared_data):
         assert is_valid(mutate(body, np.random.default_rng(0))[0])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_the_format_is_read_whatever_the_names_and_the_order(read, encoding):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_the_format_is_read_whatever_the_names_the_order_and_the_editor(read, encoding):
     leg = Limb("middle", 0.2, Direction(45, 135), (Joint("x", (0, 60), 200),))
     arm = Limb("head", 0.3, Direction(90, 90), (Joint("y", (-45, 45), 150),), (leg,))
     hinges = Joint("x", (0, 90), 250), Joint("y", (-30, 0), 300)
     tail = Limb("head", 0.2, Direction(180, 135), hinges)
-    assert read(CRAB, encoding) == Genotype(900, 600, (tail, arm))
+    text = f'\n<?xml version="1.0"?>\n<!-- Bête, <include> -->\n{CRAB}'.replace("  ", "\t")
+    assert read(text.replace("\n", "\r\n\r\n"), encoding) == Genotype(900, 600, (tail, arm))
+
+
+# Twins that slant backward, to the centimetre as DERL rounds them: the two are not mirror images.
+SLANTED = """<worldbody><body name="torso">
+  <freejoint/> <geom type="sphere" size="0.1"/>
+  <body pos="-0.05 0.05 -0.07">
+    <joint name="a" class="bend" range="0 60" pos="0.02 -0.03 0.04" axis="0.8680 0.1430 -0.4755"/>
+    <geom fromto="0 0 0 -0.12 0.13 -0.18"/>
+    <body pos="-0.08 0.08 -0.16">
+      <joint name="b" class="bend" range="0 90" pos="0 0 0.05" axis="0 1 0"/>
+      <geom fromto="0 0 0 0 0 -0.25"/>
+    </body>
+  </body>
+  <body pos="-0.05 -0.05 -0.07">
+    <joint name="c" class="bend" range="0 60" pos="0.02 0.02 0.04" axis="0.8451 -0.1430 -0.5151"/>
+    <geom fromto="0 0 0 -0.13 -0.12 -0.18"/>
+    <body pos="-0.08 -0.08 -0.16">
+      <joint name="d" class="bend" range="0 90" pos="0 0 0.05" axis="0 1 0"/>
+      <geom fromto="0 0 0 0 0 -0.25"/>
+    </body>
+  </body>
+</body></worldbody>"""
+# The tip folds back along the arm, and the toe reaches through the leg.
+TANGLED = """<worldbody><body name="torso">
+  <freejoint/> <geom type="sphere" size="0.1"/>
+  <body name="arm" pos="0.1 0 0">
+    <joint name="a" class="bend" range="0 60" pos="-0.05 0 0" axis="0 1 0"/>
+    <geom fromto="0 0 0 0.45 0 0"/>
+    <body name="tip" pos="0.4 0 0">
+      <joint name="b" class="bend" range="0 60" pos="0.05 0 0" axis="0 1 0"/>
+      <geom fromto="0 0 0 -0.25 0 0"/>
+    </body>
+    <body name="toe" pos="0.21 0 -0.04">
+      <joint name="c" class="bend" range="0 60" pos="0.04 0 0.04" axis="0 1 0"/>
+      <geom fromto="0 0 0 -0.32 0 -0.32"/>
+    </body>
+  </body>
+  <body name="leg" pos="0 0 -0.1">
+    <joint name="d" class="bend" range="0 60" pos="0 0 0.05" axis="0 1 0"/>
+    <geom fromto="0 0 0 0 0 -0.35"/>
+  </body>
+</body></worldbody>
+<contact><exclude body1="toe" body2="leg"/> <exclude body1="toe" body2="tip"/></contact>"""
+
+
+def whole_file(body):
+    motors = "".join(f'<motor joint="{joint}" gear="150"/>' for joint in "abcd")
+    return f"{CRAB.partition('<worldbody>')[0]}{body}<actuator>{motors}</actuator></mujoco>"
+
+
+@pytest.mark.parametrize("text", [SLANTED, TANGLED], ids=["slanted", "tangled"])
+def test_what_only_derl_grows_keeps_its_physics_and_is_handed_down(read, text):
+    body = read(whole_file(text))
+    model = body_spec(body).compile()
+    original = mujoco.MjModel.from_xml_string(whole_file(text))
+    for ours, theirs in zip(physics(model, 3), physics(original, 3), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1.1e-3)
+    data = mujoco.MjData(model)
+    mujoco.mj_forward(model, data)
+    assert data.ncon == 0
+
+    stored = Genotype.from_dict(json.loads(json.dumps(body.to_dict())))
+    assert stored == body
+    rng = np.random.default_rng(0)
+    for operator in OPERATORS.values():
+        child = attempt(operator, stored, rng)
+        assert read(body_spec(child).to_xml()) == child
+
+
+def test_limbs_that_overlap_and_would_collide_are_refused(read):
+    with pytest.raises(InputError, match="'leg' cuts through 'toe'"):
+        read(whole_file(TANGLED).replace('<exclude body1="toe" body2="leg"/>', ""))
+
+
+def test_a_genotype_that_was_stored_with_three_keys_is_read(pogo):
+    stored = {key: pogo.to_dict()[key] for key in ("head_density", "limb_density", "children")}
+    assert Genotype.from_dict(stored) == pogo
+
+
+@settings(max_examples=200, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@given(
+    st.dictionaries(
+        st.integers(0, len(PIECES) - 1),
+        st.sampled_from(
+            ["", "0", "-1", "0.05", "1e308", "1e-300", "inf", "nan", "\0", "é", *PIECES]
+        ),
+        min_size=1,
+        max_size=3,
+    )
+)
+def test_any_damage_is_read_or_refused_and_writes_nothing(read, tmp_path, changes):
+    with contextlib.suppress(InputError):
+        read("".join(changes.get(place, piece) for place, piece in enumerate(PIECES)))
+    assert [path.name for path in tmp_path.iterdir()] == ["body.xml"]
 
 
 def test_our_own_files_give_back_the_same_genotype(read):
@@ -107,7 +209,7 @@ def test_our_own_files_give_back_the_same_genotype(read):
 @pytest.mark.parametrize(
     ("old", "new", "named"),
     [
-        ('size="0.1"', 'size="0.12"', "'torso' has the radius 0.12"),
+        ('size="0.1"', 'size="0.12"', ":11: .*'torso' has the radius 0.12"),
         ('density="900"', 'density="950"', "'torso' has the density 950"),
         ('type="sphere" size="0.1"', 'type="box" size="0.1 0.1 0.1"', "'torso' must be one sphere"),
         ('<joint type="free"/>', "", "0 free joints"),
@@ -117,8 +219,8 @@ def test_our_own_files_give_back_the_same_genotype(read):
         ('-0.18 0 -0.18"', '-0.18 0 -0.18" density="700"', "'tail' has the density 700"),
         ("-0.18 0 -0.18", "-0.22 0 -0.12", "'tail' points along"),
         ("0.12 -0.13 -0.18", "0.18 0 -0.18", "leg' has no twin"),
-        ('"-0.07 0 -0.07"', '"-0.08 0 -0.07"', "'tail' has the position on its parent"),
-        ('range="0 90"', 'range="0 120"', "'tx' of 'tail' has the range 0 120"),
+        ('"-0.07 0 -0.07"', '"-0.08 0 -0.07"', ":20: .*'tail' has the position on its parent"),
+        ('range="0 90"', 'range="0 120"', ":21: .*'tx' of 'tail' has the range 0 120"),
         ('range="0 90"', 'range="0 90" limited="false"', "'tx' of 'tail' has the range -inf inf"),
         ('range="0 90"', 'range="0 90" type="slide"', "'tail' must have hinges"),
         ('range="0 90"', 'range="0 90" springref="10"', "springref"),
@@ -126,7 +228,7 @@ def test_our_own_files_give_back_the_same_genotype(read):
         ('axis="0 1 0"', 'axis="0 -1 0"', "'ty' of 'tail' has the hinge axis 0 -1 0"),
         ('axis="0 1 0"', 'axis="1 0 -1"', "'tail' must turn about"),
         ('"r" gear="150"', '"r" gear="200"', "'r' of 'right' has the gear 200"),
-        ('gear="300"', 'gear="400"', "'ty' of 'tail' has the gear 400"),
+        ('gear="300"', 'gear="400"', ":35: .*'ty' of 'tail' has the gear 400"),
         ('<motor joint="ty" gear="300"/>', "", "'ty' of 'tail' has 0 motors"),
         ('<motor joint="ty"', '<position joint="ty"', "plain motor"),
         ('ctrlrange="-1 1"', 'ctrlrange="-2 2"', "control range -2 2"),
@@ -134,12 +236,17 @@ def test_our_own_files_give_back_the_same_genotype(read):
         ("</mujoco>", '<equality><joint joint1="l"/></equality></mujoco>', "equality"),
         ("</mujoco>", "", "MuJoCo cannot load"),
         (CRAB, "", "MuJoCo cannot load"),
+        ('<site name="marker"/>', '<include file="body.xml"/>', ":10: .*without <include>"),
+        ('range="0 90"', 'range="0 nan"', ":21: a number is NaN"),
+        ('range="0 90"', 'rnage="0 90"', ":21: MuJoCo cannot load"),
+        ('range="0 90"', 'range="0 90', ":21: MuJoCo cannot load"),
+        ('joint="tx"', 'joint="xt"', ":36: MuJoCo cannot load"),
     ],
     ids=lambda text: text[:30],
 )
 def test_a_file_outside_the_design_space_is_refused_with_its_part(read, tmp_path, old, new, named):
     assert CRAB.count(old) == 1
-    with pytest.raises(InputError, match=f"body.xml.*({named})|({named}).*body.xml") as refusal:
+    with pytest.raises(InputError, match=f"^body.xml.*({named})") as refusal:
         read(CRAB.replace(old, new))
     assert "\n" not in str(refusal.value)
     assert [path.name for path in tmp_path.iterdir()] == ["body.xml"]
