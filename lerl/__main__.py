@@ -65,7 +65,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     )
     compare = commands.add_compare(lambda flags: _compare(flags.runs, flags.out, flags.game, flags))
     compare.add_argument(
-        "--game", metavar="NAME", help="an Atari game; with no run, its published curves alone"
+        "--game", metavar="NAME", help="only this game; with no run, its published curves alone"
     )
     _add_baseline_flags(compare)
     _add_baseline_flags(

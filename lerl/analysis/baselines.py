@@ -4,8 +4,9 @@ They are by the Dopamine authors, under Apache-2.0, in `baselines/atari/data` of
 """
 
 import collections
+import json
 import logging
-import math
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,13 +14,14 @@ import numpy as np
 import pooch
 
 from lerl.analysis.curves import Condition, Curves
-from lerl.experiment import files
 from lerl.experiment.errors import InputError
+from lerl.experiment.text_files import line_at, read_text, similar_file
 
 COMMIT = "5873f5494ee0c2d7c016d0ab2ad530354fec59d0"
 SOURCE = f"https://raw.githubusercontent.com/google/dopamine/{COMMIT}/baselines/atari/data"
 STEPS_PER_ITERATION = 250_000
 FRAMES_PER_STEP = 4
+_LARGEST = 1e100  # Sums and squares of such values stay finite.
 
 BaselineSet = Literal["jax", "tf"]
 # The TensorFlow file also holds two early JAX agents.
@@ -32,15 +34,11 @@ def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) ->
     name = f"{game.lower()}{'_CNN' if baseline_set == 'jax' else ''}.json"
     path = _download(name) if folder is None else folder / name
     if not path.is_file():
-        raise InputError(f"There is no {path}, which has the {baseline_set} baselines of {game}.")
+        hint = similar_file(path)
+        raise InputError(f"There is no {path}, for the {baseline_set} baselines of {game}.{hint}")
     by_agent: dict[str, dict[int, list[float]]] = collections.defaultdict(dict)
-    rows = files.read_json(path)
-    for number, row in enumerate(rows if isinstance(rows, list) and rows else [{}], start=1):
-        if not _is_row(row):
-            raise InputError(
-                f"{path} is not one of Dopamine's baseline files: see its row {number}."
-            )
-        by_agent[row["Agent"]].setdefault(int(row["Iteration"]), []).append(row["Value"])
+    for row in _read_rows(path):
+        by_agent[row["Agent"]].setdefault(int(row["Iteration"]), []).append(float(row["Value"]))
     return [
         _condition(game, baseline_set, agent, values, path) for agent, values in by_agent.items()
     ]
@@ -76,14 +74,44 @@ def _name(baseline_set: BaselineSet, agent: str) -> str:
     return f"Dopamine {agent} (TensorFlow{', RMSProp' * (agent == 'DQN')})"
 
 
+def _read_rows(path: Path) -> list[dict[str, Any]]:
+    text = read_text(path)
+    try:
+        rows = json.loads(text)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}.") from None
+    except (RecursionError, ValueError):  # Deep nesting, or a number of thousands of digits.
+        rows = None
+    if not isinstance(rows, list) or not rows:
+        raise InputError(f"{path}:1: a baseline file must be a list of flat rows, as Dopamine's.")
+    for number, row in enumerate(rows):
+        if not _is_row(row):
+            raise InputError(
+                f"{path}:{_line_of_row(text, number)}: row {number + 1} must have the name of an "
+                "Agent, a whole Iteration from 0, and a finite Value."
+            )
+    return rows
+
+
 def _is_row(row: Any) -> bool:
     return (
         isinstance(row, dict)
         and isinstance(row.get("Agent"), str)
         and all(type(row.get(key)) in (int, float) for key in ("Iteration", "Value"))
-        and 0 <= row["Iteration"] < math.inf
-        and -math.inf < row["Value"] < math.inf
+        and 0 <= row["Iteration"] < _LARGEST
+        and row["Iteration"] % 1 == 0
+        and abs(row["Value"]) < _LARGEST
     )
+
+
+def _line_of_row(text: str, number: int) -> int:
+    decoder, separator, start, end = json.JSONDecoder(), re.compile(r"\s*[\[,]\s*"), 0, 0
+    for _ in range(number + 1):
+        gap = separator.match(text, end)
+        assert gap is not None
+        start = gap.end()
+        end = decoder.raw_decode(text, start)[1]
+    return line_at(text, start)
 
 
 def _condition(
@@ -125,7 +153,7 @@ def _download(name: str) -> Path:
             "files in a folder, and pass it as --baselines."
         ) from None
     try:
-        files.read_json(path)
+        _read_rows(path)
     except InputError:
         path.unlink()  # Such as a proxy's login page, which must not stay in the cache.
         raise

@@ -16,6 +16,8 @@ from lerl.experiment.comparing import flat_rows, refuse_as_output, shown_table
 from lerl.experiment.figures import figure_style, save_figure
 from lerl.experiment.latex import latex_table
 from lerl.experiment.statistics import too_few_seeds
+from lerl.experiment.terminal import printable
+from lerl.experiment.text_files import user_path
 
 _CONDITION_COLUMNS = {
     "task": "Task",
@@ -54,9 +56,9 @@ def compare(
     `baselines` is a folder of Dopamine's JSON files, in place of the download. `say` is given the
     main table and each note.
     """
-    out = Path(out).expanduser()
+    out = user_path(out)
     refuse_as_output(out)
-    gathered = gather(runs, game, Path(baselines).expanduser() if baselines else None, baseline_set)
+    gathered = gather(runs, game, user_path(baselines) if baselines else None, baseline_set)
     conditions = sorted(gathered.conditions, key=lambda condition: condition.task)
     outcomes = [
         outcome
@@ -74,7 +76,7 @@ def compare(
     header, rows = shown_table(by_condition, _CONDITION_COLUMNS)
     files.write_text(out / "table.tex", latex_table(header, rows, text_columns=2))
     for line in (report.text_table(header, rows), *notes):
-        say(line)
+        say(printable(line))
 
     sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
     sections.append(
@@ -137,7 +139,7 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[tuple[str, str, str, S
     for agent in dict.fromkeys(c.agent or "Dopamine" for c in trained if c.source != "dopamine"):
         chosen = [c for c in trained if c.agent in (agent, None)]
         yield (
-            f"figure2_{re.sub(r'[^a-z0-9]+', '_', agent.lower())}",
+            f"figure2_{re.sub(r'[^a-z0-9]+', '_', agent.lower())[:60]}",
             f"Figure 2: {agent}",
             "The best curve is a population's best member, as a mean over its seeds, or the best "
             "of the lone agents. Dots stand for published values whose run is not recorded.",

@@ -6,16 +6,18 @@ from pathlib import Path
 import jax
 import numpy as np
 
+from lerl.analysis.recorded import read_run
 from lerl.config import load_gin
 from lerl.envs import open_environment
 from lerl.envs.filming import Filmed
 from lerl.experiment.errors import InputError
 from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.progress import Progress
+from lerl.experiment.text_files import user_path
 from lerl.experiment.video import check_video_path, video_writer
 from lerl.play import Players, Setup, set_up
 from lerl.population import Member, Params
-from lerl.records import Run, load_weights
+from lerl.records import load_weights
 from lerl.seeds import Stream, seeds_for
 from lerl.settings import Experiment
 
@@ -38,8 +40,8 @@ def evaluate(
     `experiment` if that names parts which cannot be imported, such as a lambda.
     """
     if video is not None:
-        check_video_path(Path(video))
-    recorded = Run.read(run)
+        check_video_path(user_path(video))
+    recorded = read_run(run)
     folder = recorded.directory.path
     member = recorded.description["champion"] if member is None else member
     weights = load_weights(folder, member)
@@ -59,7 +61,7 @@ def evaluate(
     evaluation.save(folder)
 
     if video is not None:
-        with video_writer(Path(video), _FRAMES_PER_SECOND[setup.spec.kind]) as show:
+        with video_writer(user_path(video), _FRAMES_PER_SECOND[setup.spec.kind]) as show:
             filmed = Filmed(open_environment(experiment.create_environment), show)
             on_camera = dataclasses.replace(setup.experiment, create_environment=lambda: filmed)
             setup = dataclasses.replace(setup, experiment=on_camera, environment=filmed)

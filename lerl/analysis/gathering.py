@@ -10,9 +10,11 @@ from typing import Literal
 from lerl.analysis import baselines
 from lerl.analysis.curves import Condition, Curves
 from lerl.analysis.dopamine_run import read_dopamine_run
-from lerl.envs.atari import atari_game
+from lerl.analysis.recorded import read_run
+from lerl.envs.names import game_among
 from lerl.experiment import comparing
 from lerl.experiment.errors import InputError
+from lerl.experiment.text_files import read_text
 from lerl.records import Run
 
 BaselineChoice = Literal["jax", "tf", "none"]
@@ -32,7 +34,10 @@ def gather(
 ) -> Gathered:
     if folder is not None and not folder.is_dir():
         raise InputError(f"--baselines {folder} is not a folder.")
-    game = None if game is None else atari_game(game, "--game")
+    found = comparing.find_runs(paths)
+    runs = [read_run(path) for path in found if (path / "run.json").exists()]
+    if game is not None:
+        game = game_among(game, [run.description["environment"] for run in runs], "--game")
     gathered = Gathered()
     if not paths:
         if game is None or choice == "none":
@@ -41,8 +46,7 @@ def gather(
             gathered.conditions += baselines.read_baselines(game, baseline_set, folder)
         return gathered
 
-    found = comparing.find_runs(paths)
-    ours = _add_our_runs(gathered, [p for p in found if (p / "run.json").exists()], game)
+    ours = _add_our_runs(gathered, runs, game)
     _add_dopamines_runs(gathered, [p for p in found if not (p / "run.json").exists()], game)
     if not gathered.conditions:
         raise InputError("None of these runs has finished an iteration.")
@@ -51,10 +55,10 @@ def gather(
     return gathered
 
 
-def _add_our_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -> list[Run]:
+def _add_our_runs(gathered: Gathered, given: Sequence[Run], game: str | None) -> list[Run]:
     """Returns the first run of each condition that it adds."""
     runs = []
-    for run in map(Run.read, paths):
+    for run in given:
         if game not in (None, run.description["environment"]):
             gathered.notes.append(f"{run.directory.path} is left out: it does not play {game}.")
         elif run.num_iterations == 0:
@@ -79,7 +83,7 @@ def _add_our_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -
 
 
 def _learning_settings(run: Run) -> frozenset[str]:
-    config = comparing.without_seed((run.directory.path / "config.gin").read_text("utf-8"))
+    config = comparing.without_seed(read_text(run.directory.path / "config.gin"))
     apart = ("Evolution.", "import ")
     return frozenset(line for line in config.splitlines() if not line.startswith(apart))
 
@@ -89,7 +93,7 @@ def _add_dopamines_runs(gathered: Gathered, paths: Sequence[Path], game: str | N
     if not paths:
         return
     tasks = {(c.task, c.frames_per_step) for c in gathered.conditions}
-    if game is not None:
+    if game is not None and not tasks:
         tasks = {(game, baselines.FRAMES_PER_STEP)}
     if len(tasks) > 1:
         raise InputError(f"{paths[0]} does not record its game. Compare one game at a time.")

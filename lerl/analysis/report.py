@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from lerl.analysis import run_figures
+from lerl.analysis.recorded import read_run
 from lerl.experiment import report
 from lerl.experiment.figures import figure_style, save_figure
+from lerl.experiment.text_files import read_text
 from lerl.records import Run
 
 
 def write_report(path: str | Path) -> Path:
     """Writes `report.html` and `figures/` from what the run has recorded so far."""
-    run = Run.read(path)
+    run = read_run(path)
     description, folder = run.description, run.directory.path
     with figure_style():
         sections = _results(run) if run.num_iterations else [_nothing_yet()]
@@ -24,7 +26,7 @@ def write_report(path: str | Path) -> Path:
         report.Section(
             "Settings",
             "Every value in force. Given back as --gin_files, they repeat the run.",
-            report.listing("config.gin", (folder / "config.gin").read_text("utf-8")),
+            report.listing("config.gin", read_text(folder / "config.gin")),
         )
     )
     cycle = description["cycle"]

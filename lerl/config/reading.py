@@ -1,6 +1,7 @@
 """From Gin files and bindings to an `Experiment`. No binding is dropped without a word."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -12,9 +13,11 @@ from lerl.agents.dopamine import networks
 from lerl.config import table
 from lerl.config.tasks import tasks_of
 from lerl.envs.gym import SUCCESSORS
+from lerl.envs.names import canonical_arguments, without_version
 from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError, suggestion
 from lerl.experiment.gin_table import GinTable, unbind
+from lerl.experiment.text_files import user_path
 from lerl.play import environment_spec, fit_agent
 from lerl.replay import Dataset, Replay
 from lerl.settings import Experiment, Runner
@@ -31,6 +34,11 @@ def load_gin(
 ) -> Loaded:
     """Reads `files`, then `bindings`. A `seed` given here wins over the agent's `seed` binding."""
     gin = table.read(files, bindings)
+    with gin.placing_errors():
+        return _load(gin, seed)
+
+
+def _load(gin: GinTable, seed: int | None) -> Loaded:
     _refuse_what_cannot_work(gin)
     tasks_of(gin)
 
@@ -43,13 +51,14 @@ def load_gin(
         "evolution": gin.fill(Evolution, table.EVOLUTION),
     }
     has_dataset = gin.written(table.DATASET["path"]) is not None
-    dataset = gin.fill(Dataset, table.DATASET) if has_dataset else None
+    dataset = _dataset(gin) if has_dataset else None
     create_environment = _environment(gin, has_dataset)
     # A misspelt name is the likely cause of any later error, so it is reported first.
     seed_name = f"{entry.selector}.seed"
     gin.refuse_unused(harmless=[*table.IGNORED, *table.FIXED, *_names_of_every_part()])
     if create_environment is not None:
         _require_arguments(gin, create_environment)
+        create_environment = _in_one_spelling(gin, create_environment)
 
     seed_is_bound = gin.written(seed_name) is not None
     experiment = gin.fill(
@@ -101,6 +110,12 @@ def _replay_names(gin: GinTable, agent: Agent) -> dict[str, str]:
     return names
 
 
+def _dataset(gin: GinTable) -> Dataset:
+    """With an absolute path, so that `config.gin` means the same from any folder."""
+    dataset = gin.fill(Dataset, table.DATASET)
+    return dataclasses.replace(dataset, path=str(user_path(dataset.path).absolute()))
+
+
 def _environment(gin: GinTable, has_dataset: bool) -> Callable[..., Any] | None:
     name = gin.latest(*table.ENVIRONMENT)
     if has_dataset and gin.written(name) is None:
@@ -109,7 +124,9 @@ def _environment(gin: GinTable, has_dataset: bool) -> Callable[..., Any] | None:
         return gin.configure(envs.create_atari_environment)
     create = gin.take(name)
     if not callable(create):
-        raise gin.error(name, f"must be a function, as in @create_gym_environment, not {create!r}.")
+        hint = suggestion(f"@{create}", [f"@{part}" for part in table.PARTS])
+        problem = f"must be a function, as in @create_gym_environment, not {create!r}.{hint}"
+        raise gin.error(name, problem)
     return create
 
 
@@ -118,6 +135,14 @@ def _require_arguments(gin: GinTable, create: Callable[..., Any]) -> None:
         is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         if parameter.default is parameter.empty and not is_variadic:
             raise gin.error(f"{unbind(create)[0].__name__}.{parameter.name}", "must be bound.")
+
+
+def _in_one_spelling(gin: GinTable, create: Callable[..., Any]) -> Callable[..., Any]:
+    part, arguments = unbind(create)
+    name, version = "create_gym_environment.environment_name", "create_gym_environment.version"
+    if part is envs.create_gym_environment and gin.latest(name, version) == version:
+        arguments["environment_name"] = without_version(arguments["environment_name"])
+    return functools.partial(part, **canonical_arguments(part, arguments)) if arguments else create
 
 
 def _with_network(gin: GinTable, agent: Agent, spec: envs.Spec) -> Agent:
@@ -151,6 +176,7 @@ def _names_of_every_part() -> list[str]:
 def _every_name() -> list[str]:
     sections = (table.OPTIMIZER, table.RUNNER, table.EVOLUTION, table.REPLAY)
     names = [name for section in sections for name in section.values()]
+    names += [table.AGENT_NAME, *table.FIXED]
     return [*names, *table.ENVIRONMENT, *table.IGNORED, *_names_of_every_part()]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from lerl.agents import Gapls
 from lerl.config import table
+from lerl.envs.names import canonical_arguments
 from lerl.experiment.gin_table import format_gin, gin_values, unbind
 from lerl.settings import Experiment
 
@@ -47,4 +48,4 @@ def _with_defaults(part: Callable[..., Any] | None, without: Collection[str]) ->
         for name, parameter in inspect.signature(part).parameters.items()
         if isinstance(parameter.default, plain) and name not in without
     }
-    return functools.partial(target, **(defaults | arguments))
+    return functools.partial(target, **canonical_arguments(target, defaults | arguments))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from lerl.experiment import files
+from lerl.experiment.errors import InputError
 from lerl.experiment.statistics import Estimate, mean_with_interval
 
 
@@ -37,10 +38,16 @@ class Evaluation:
         if individual is None or not _path(run, individual).exists():
             return None
         stored = files.read_json(_path(run, individual))
-        if stored["progress"] != progress or None in stored["returns"]:
-            return None
-        returns = tuple(stored["returns"])
-        return cls(individual, progress, stored["seed"], returns, stored["measures"])
+        try:
+            if stored["progress"] != progress or None in stored["returns"]:
+                return None
+            first, *others = map(float, stored["returns"])
+            measures = dict(stored["measures"])
+            return cls(individual, progress, int(stored["seed"]), (first, *others), measures)
+        except (KeyError, OverflowError, TypeError, ValueError):
+            raise InputError(
+                f"{_path(run, individual)} is damaged. Delete it, and evaluate again."
+            ) from None
 
 
 def _path(run: Path, individual: int) -> Path:

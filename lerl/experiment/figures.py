@@ -1,16 +1,21 @@
 """One look for every figure, and the three files that each is saved as."""
 
 import contextlib
+import functools
 import io
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 from cycler import cycler
+from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from lerl.experiment import files
+from lerl.experiment.terminal import printable
 
 # Okabe and Ito's colours, which readers with colour blindness can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9", "#000000", "#999999")
@@ -29,13 +34,16 @@ _STYLE: dict[Any, Any] = {
     "font.size": 10,
     "pdf.fonttype": 42,  # Publishers refuse the default Type 3 fonts.
     "text.parse_math": False,  # A dollar sign in a run's name is text.
+    "text.usetex": False,
 }
 
 
 @contextlib.contextmanager
 def figure_style() -> Iterator[None]:
     """Draw and save inside this. Make figures with `Figure()`, which needs no display."""
-    with mpl.rc_context(_STYLE):
+    with mpl.rc_context(_STYLE), warnings.catch_warnings():
+        # A letter that no installed font has is drawn as a box. The figure's CSV file has it.
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not sup")
         yield
 
 
@@ -44,6 +52,7 @@ def colour(index: int) -> str:
 
 
 def png_bytes(figure: Figure, **options: Any) -> bytes:
+    _make_legible(figure)
     image = io.BytesIO()
     figure.savefig(image, format="png", **options)
     return image.getvalue()
@@ -60,3 +69,23 @@ def save_figure(
         figure.savefig(file, format="pdf", metadata={"CreationDate": None})
     files.write_csv(folder / "figures" / f"{name}.csv", numbers)
     return image
+
+
+def _make_legible(figure: Figure) -> None:
+    """Escapes what cannot be drawn, and adds an installed font for each foreign script."""
+    for text in figure.findobj(Text):
+        text.set_text(printable(text.get_text()))
+        fallbacks = (_family_with(letter) for letter in text.get_text() if not letter.isascii())
+        text.set_fontfamily(list(dict.fromkeys([*text.get_fontfamily(), *filter(None, fallbacks)])))
+
+
+@functools.cache
+def _family_with(letter: str) -> str | None:
+    def has_letter(file: str) -> bool:
+        return Path(file).exists() and font_manager.get_font(file).get_char_index(ord(letter)) > 0
+
+    if has_letter(font_manager.findfont(font_manager.FontProperties())):
+        return None
+    fonts = sorted(font_manager.fontManager.ttflist, key=lambda font: font.name)
+    plain = (f for f in fonts if f.style == "normal" and not f.name.startswith("Last Resort"))
+    return next((font.name for font in plain if has_letter(font.fname)), None)

@@ -9,8 +9,10 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from rich.cells import cell_len, set_cell_size
 
 from lerl.experiment import files
+from lerl.experiment.terminal import printable
 
 _TEMPLATES = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
 _TABLE = """<div class="scroll"><table>
@@ -45,9 +47,9 @@ def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     """The same for a terminal."""
-    cells = [header, *([str(readable(cell)) for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+    cells = [header, *(list(map(one_line, row)) for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
 
 
 def bullets(items: Iterable[str]) -> Markup:
@@ -67,6 +69,11 @@ def readable(value: Any) -> Any:
     if isinstance(value, float):
         return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
     return f"{value:,}" if type(value) is int else value
+
+
+def one_line(value: Any) -> str:
+    """`readable`, with no line break or control character."""
+    return printable(" ".join(str(readable(value)).split()))
 
 
 def write_report(

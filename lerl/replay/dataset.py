@@ -1,7 +1,6 @@
 """A fixed data set of steps, for learning without interaction."""
 
 import dataclasses
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -11,7 +10,8 @@ import numpy as np
 
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
-from lerl.experiment.settings import Range, Settings
+from lerl.experiment.settings import LARGEST_COUNT, Range, Settings
+from lerl.experiment.text_files import similar_file, user_path
 from lerl.replay.index import Index, IndexState
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -36,12 +36,16 @@ class Steps(NamedTuple):
 
     @classmethod
     def read(cls, path: str | Path) -> "Steps":
+        path = user_path(path)
         try:
-            with np.load(Path(path).expanduser(), allow_pickle=False) as stored:
+            with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
                 arrays = {name: stored[name] for name in cls._fields if name in stored}
-        except OSError as error:
-            raise InputError(f"Cannot read the data set {path}: {error.strerror}.") from None
-        except (ValueError, TypeError, EOFError, zipfile.BadZipFile):
+        except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
+            hint = "" if path.exists() else similar_file(path)
+            raise InputError(f"Cannot read the data set {path}: {error.strerror}.{hint}") from None
+        except MemoryError:
+            raise InputError(f"The data set {path} does not fit in memory.") from None
+        except Exception:  # A damaged archive can raise anything.
             raise InputError(f"The data set {path} is not an .npz file of plain arrays.") from None
         problem = _problem(arrays)
         if problem:
@@ -119,10 +123,16 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
     for name, array in arrays.items():
         if name != "observations" and array.shape != (count,):
             return f"has {count} observations, but {name} has the shape {array.shape}"
-        if array.dtype.kind not in "biuf" or not np.isfinite(array).all():
+        if array.dtype.kind not in "biuf" or not _fits_float32(array):
             return f"has {name} that are not all finite numbers"
         if name in ("terminals", "cuts") and not np.isin(array, (0, 1)).all():
             return f"has {name} other than 0 and 1"
-    if np.any((arrays["actions"] < 0) | (arrays["actions"] % 1 != 0)):
+    actions = arrays["actions"].astype(float)
+    if np.any((actions < 0) | (actions > LARGEST_COUNT) | (actions % 1 != 0)):
         return "has actions that are not whole numbers from 0"
     return None
+
+
+def _fits_float32(array: np.ndarray) -> bool:
+    largest = float(np.finfo(np.float32).max)
+    return -largest <= float(array.min()) and float(array.max()) <= largest

@@ -272,8 +272,67 @@ def test_baselines_are_downloaded_once(tmp_path, published, monkeypatch):
     assert kept.returns()[-1].mean() == 122
 
 
-@pytest.mark.parametrize("text", ["[]", "{}", "[1]", '[{"Agent": "DQN", "Iteration": 0}]', "[{"])
-def test_a_damaged_baseline_file_is_named(tmp_path, text):
-    (tmp_path / "asterix.json").write_text(text)
-    with pytest.raises(lerl.InputError, match=r"asterix\.json is not"):
+ROW = '{"Agent": "DQN", "Iteration": 0, "Value": 1}'
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("[]", 1),
+        ("{}", 1),
+        ("[" * 100_000, 1),
+        ("\n[\n1]", 3),
+        (f"[{ROW},\r\n\r\n{ROW}\r\n{ROW}]", 4),
+        (f"[{ROW},\r{ROW.replace('0', '0.5')}]", 2),
+        (f"[\n\t{ROW},\n\t{ROW},\n\t{ROW.replace('1', 'NaN')}]", 4),
+    ],
+    ids=lambda value: str(value)[:20],
+)
+def test_a_damaged_baseline_file_is_named_with_the_line(tmp_path, text, line):
+    (tmp_path / "asterix.json").write_bytes(text.encode())
+    with pytest.raises(lerl.InputError, match=rf"asterix\.json:{line}: "):
         baselines.read_baselines("Asterix", "tf", tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("typed", "task"),
+    [
+        ("ALE/asterix-v5", "Asterix"),
+        ("asterix_minatar", "Asterix-MinAtar"),
+        ("cartpole", "CartPole-v0"),
+    ],
+)
+def test_the_game_flag_chooses_among_the_runs_in_any_spelling(tmp_path, typed, task):
+    for name in ("Asterix", "Asterix-MinAtar", "CartPole-v0"):
+        made_up_run(tmp_path / name, [[1]], environment=name)
+    assert [c.task for c in gather([tmp_path], typed, None, "none").conditions] == [task]
+
+
+def test_a_runs_name_stays_text_in_every_output(tmp_path, capsys):
+    name = "=1+1 $\\frac$ <b>&--[red] 実験 \x1b \udce9"
+    runs = [
+        made_up_run(tmp_path / name, [[1], [2]]),
+        made_up_run(tmp_path / "b", [[1], [2]], cycle=3),
+    ]
+    out = tmp_path / "out"
+    assert main(["compare", *map(str, runs), f"--out={out}", "--baseline-set=none"]) == 0
+    assert r"=1+1 $\frac$ <b>&--[red] 実験 \x1b \udce9" in capsys.readouterr().out
+    assert rows(out / "summary.csv")[0]["condition"].startswith("'=1+1")
+    assert "&lt;b&gt;&amp;--[red] 実験" in (out / "report.html").read_text("utf-8")
+    latex = r"=1+1 \$\textbackslash{}frac\$ \textless{}b\textgreater{}\&-{}-{[}red] 実験"
+    assert latex in (out / "table.tex").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("file", "text", "message"),
+    [
+        ("run.json", '{"format": 1, "system": "lerl"}', r"run\.json is damaged: it lacks status"),
+        ("evolution.jsonl", "[]\n", r"evolution\.jsonl:1 is damaged"),
+        ("evaluations/0.json", '{"progress": 1, "returns": []}', r"0\.json is damaged"),
+    ],
+)
+def test_a_damaged_file_of_a_run_is_named(tmp_path, file, text, message):
+    run = made_up_run(tmp_path / "run", [[1]], score=1)
+    (run / file).write_text(text)
+    with pytest.raises(lerl.InputError, match=message):
+        gather([run], None, None, "none")

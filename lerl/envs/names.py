@@ -1,0 +1,81 @@
+"""One spelling for each game, so that two ways to type it make one run."""
+
+import re
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import gymnasium
+import gymnax
+
+from lerl.envs.atari import atari_game, create_atari_environment
+from lerl.envs.compiled import create_gymnax_environment
+from lerl.envs.gym import SUCCESSORS, create_gym_environment
+from lerl.envs.interface import match_name
+from lerl.envs.minatar import create_minatar_env
+from lerl.experiment.errors import InputError, suggestion
+
+_VERSION = re.compile(r"-(v\d+)\s*$", re.IGNORECASE)
+_TRIMMINGS = re.compile(
+    r"^(ALE|MinAtar)/|[-_ ]MinAtar$|(NoFrameskip|Deterministic)?-v\d+$|[.'’*!]", re.IGNORECASE
+)
+
+
+def canonical_arguments(create: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of one of our `create` functions, with the game in its one spelling."""
+    key = "environment_name" if "environment_name" in arguments else "game_name"
+    if key not in arguments or not hasattr(create, "__name__"):
+        return dict(arguments)
+    name, setting = arguments[key], f"{create.__name__}.{key}"
+    if create is create_atari_environment:
+        name = atari_game(_bare(name), setting)
+    elif create is create_minatar_env:
+        name = match_name(_bare(name), _minatar_games(), setting)
+    elif create is create_gymnax_environment:
+        name = match_name(name, gymnax.registered_envs, setting)
+    elif create is create_gym_environment:
+        return {**arguments, **_gym_arguments(name, arguments.get("version", "v0"), setting)}
+    return {**arguments, key: name}
+
+
+def without_version(name: Any) -> Any:
+    return _VERSION.sub("", name) if isinstance(name, str) else name
+
+
+def game_among(given: str, played: Collection[str], setting: str) -> str:
+    """The one of the `played` environments that `given` spells, or else the Atari game."""
+    for spelling in (_letters, lambda name: _letters(_bare(name))):
+        found = sorted({name for name in played if spelling(name) == spelling(given)})
+        if len(found) > 1:
+            found = [name for name in found if _bare(name) == name] or found  # Atari's comes first.
+        if len(found) == 1:
+            return found[0]
+        if found:
+            raise InputError(f"{setting} {given} may be {' or '.join(found)}. Give one in full.")
+    try:
+        return atari_game(_bare(given), setting)
+    except InputError:
+        if hint := suggestion(given, played):
+            raise InputError(f"{setting} is {given!r}, which no run plays.{hint}") from None
+        raise
+
+
+def _gym_arguments(name: Any, version: Any, setting: str) -> dict[str, str]:
+    """A version in the name wins over `version`, which may lack its `v`."""
+    if isinstance(name, str) and not _VERSION.search(name):
+        name = f"{name}-v{str(version).lstrip('vV')}"
+    name, _, version = match_name(name, [*gymnasium.registry, *SUCCESSORS], setting).rpartition("-")
+    return {"environment_name": name, "version": version}
+
+
+def _minatar_games() -> list[str]:
+    games = (_bare(name) for name in gymnax.registered_envs if name.endswith("-MinAtar"))
+    return [re.sub(r"\B(?=[A-Z])", "_", game).lower() for game in games]
+
+
+def _bare(name: Any) -> Any:
+    """`MsPac-Man` for `Ms.Pac-Man`, and `Asterix` for `ALE/Asterix-v5` or `Asterix-MinAtar`."""
+    return _TRIMMINGS.sub("", name.strip()) if isinstance(name, str) else name
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
