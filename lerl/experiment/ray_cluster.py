@@ -16,7 +16,7 @@ from unittest import mock
 
 import psutil
 import ray
-from ray._private import node, ray_constants, utils, worker
+from ray._private import node, ray_constants, services, utils, worker
 
 from lerl.experiment import machine, stopping, undertaker
 from lerl.experiment.errors import InputError
@@ -110,8 +110,11 @@ def _private(is_loopback: bool) -> Iterator[None]:
         stack.enter_context(mock.patch.object(node.Node, "start_ray_client_server"))
         if is_loopback:
             # Otherwise Ray replaces 127.0.0.1 with the address from which it would reach 8.8.8.8.
+            # The variable tells the processes that it starts; this one has already read it.
             variables[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-            stack.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+            stack.enter_context(
+                mock.patch.object(services, "get_node_ip_address", return_value=_LOOPBACK[0])
+            )
         stack.enter_context(mock.patch.dict(os.environ, variables))
         yield
 

@@ -20,12 +20,12 @@ def test_a_compilation_is_life_though_no_call_is_made():
         in_the_compiler.append(top.f_globals["__name__"] == "jax._src.compiler")
 
     def long_sum(x):
-        for term in np.random.default_rng().random(150):  # New each time, so never in a cache.
+        for term in np.random.default_rng().random(60):  # New each time, so never in a cache.
             x = jnp.sin(x @ x) + term
         return x
 
     lowered = jax.jit(long_sum).lower(jnp.eye(3))
-    with pulse.beating(beat, 0.01):
+    with pulse.beating(beat, 0.002):
         lowered.compile()
     assert sum(in_the_compiler) > 2  # One may be for entering it.
 
@@ -43,7 +43,8 @@ beats, looks, open_calls = [], [], pulse._open_calls
 def count_looks():
     looks.append(None)
     if len(looks) == 10:
-        os._exit(len(beats))
+        print(len(beats), flush=True)
+        os._exit(0)
     return open_calls()
 
 pulse._open_calls = count_looks
@@ -56,5 +57,5 @@ with pulse.beating(lambda: beats.append(None), 0.02):
     "stuck", ["loop()", "time.sleep(1e6)", "hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)"]
 )
 def test_a_loop_a_wait_and_busy_native_code_are_no_life(stuck):
-    beats = subprocess.call([sys.executable, "-c", STUCK.format(stuck)], timeout=600)
-    assert beats == 0
+    beats = subprocess.check_output([sys.executable, "-c", STUCK.format(stuck)], timeout=600)
+    assert int(beats) <= 1  # One may be for entering the block.
