@@ -1,12 +1,27 @@
 """Where a DARLEI run keeps its files. Training writes them, and analysis reads them."""
 
+import contextlib
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
+
+from lerl.experiment.errors import InputError
 
 SYSTEM = "darlei"
 INDIVIDUALS = "individuals.jsonl"
 BODIES = "bodies"
 LOG = "train.log"
+
+_DAMAGE = (
+    AttributeError,
+    EOFError,
+    LookupError,
+    OSError,
+    TypeError,
+    ValueError,
+    zipfile.BadZipFile,
+)
 
 
 class BodyFiles(NamedTuple):
@@ -21,3 +36,14 @@ class BodyFiles(NamedTuple):
 def body_files(run: Path, id: int) -> BodyFiles:
     endings = ("xml", "job.json", "policy.npz", "curve.csv", "rewards.json", "walk.npy")
     return BodyFiles(*(run / BODIES / f"{id}.{ending}" for ending in endings))
+
+
+@contextlib.contextmanager
+def naming(path: Path, contents: str) -> Iterator[None]:
+    """Turns the errors that a damaged file causes into one that names it."""
+    try:
+        yield
+    except InputError:
+        raise
+    except _DAMAGE as error:
+        raise InputError(f"{path} is missing, or does not hold {contents}: {error!r}.") from None

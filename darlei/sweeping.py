@@ -9,7 +9,9 @@ from darlei.analysis.report import write_report
 from darlei.config import from_gin, to_gin
 from darlei.morphology.importing import read_body
 from darlei.running import run_gin
+from darlei.training.needs import needs_of
 from darlei.training.settling import on_this_machine
+from lerl.experiment.capacity import refuse_unfit
 from lerl.experiment.errors import InputError
 from lerl.experiment.sweep import Plan, System
 
@@ -17,7 +19,8 @@ from lerl.experiment.sweep import Plan, System
 def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
     if not gin_files:
         raise InputError("there is no Gin file. `darlei configs` lists the shipped ones.")
-    experiment, _ = on_this_machine(from_gin(gin_files, gin_bindings))
+    experiment, device = on_this_machine(from_gin(gin_files, gin_bindings))
+    refuse_unfit(needs_of(experiment, device))
     for file in experiment.founders.files:
         read_body(file)
     steps = experiment.tournament.num_lifetimes * experiment.lifetime.steps_taken

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 
 from lerl.experiment import cli
 from lerl.experiment.errors import InputError
+from lerl.experiment.run_directory import holds_run
 
 
 def train(flags: argparse.Namespace) -> None:
-    if not flags.gin_files and not flags.gin_bindings:
+    if not (flags.gin_files or flags.gin_bindings or holds_run(flags.base_dir)):
         raise InputError("Give --gin_files. `darlei configs` lists the shipped ones.")
     from darlei.running import run_gin
 

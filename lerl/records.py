@@ -19,6 +19,7 @@ METRICS = "metrics.csv"
 EVOLUTIONS = "evolution.jsonl"
 WEIGHTS = "weights.npz"
 REPLAY = "replay.npz"
+CHECKPOINTS = "checkpoints"
 LOG = "train.log"
 ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS, REPLAY)
 
@@ -38,9 +39,17 @@ COLUMNS = (
 
 def append_metrics(folder: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
     """Adds one iteration: for each of `COLUMNS` and any after them, a value for each member."""
-    header = [] if (folder / METRICS).exists() else [tuple(columns)]
+    path = folder / METRICS
+    header = [] if path.exists() and path.stat().st_size else [tuple(columns)]
     rows = zip(*columns.values(), strict=True)
-    files.append_text(folder / METRICS, files.csv_lines([*header, *rows]))
+    files.append_text(path, files.csv_lines([*header, *rows]))
+
+
+def remove_evaluations_after(folder: Path, iterations: int) -> None:
+    """Their weights are gone, and may come out otherwise on another machine."""
+    for path in folder.glob("evaluations/*.json"):
+        if path.stem.isdecimal() and files.read_json(path).get("progress", 0) > iterations:
+            path.unlink()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,7 +1,5 @@
-"""A whole run, from settings to its report."""
+"""A whole run, from settings to its report. Where the folder holds its beginning, it goes on."""
 
-import contextlib
-import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,36 +8,43 @@ from lerl.agents import Gapls
 from lerl.agents.gapls import reuse_perceptions
 from lerl.analysis.comparison import compare
 from lerl.analysis.report import write_report
-from lerl.config import load_gin, load_tasks, to_gin
-from lerl.config.tasks import Tasks
-from lerl.experiment.errors import InputError
-from lerl.experiment.run_directory import refuse_occupied
+from lerl.config import Loaded, load_gin
+from lerl.experiment.conducting import conduct
+from lerl.experiment.resuming import GinFiles, over_stored
 from lerl.play import Setup, set_up
 from lerl.settings import Experiment
+from lerl.training import tasks
 
 
 def run_experiment(experiment: Experiment, base_dir: str | Path) -> Path:
-    """Trains a population in `base_dir`, and returns the path of its report.
+    """Trains a population in `base_dir`, or continues it, and returns the path of its report.
 
     Bad settings raise `InputError` before anything is written.
     """
-    return _run(checked(experiment), Path(base_dir).expanduser(), notes=())
+    return _run(Loaded(experiment, ()), Path(base_dir).expanduser())
 
 
 def run_gin(
     base_dir: str | Path,
-    gin_files: Sequence[str | Path],
+    gin_files: GinFiles,
     gin_bindings: Sequence[str] = (),
     seed: int | None = None,
 ) -> Path:
     """What `lerl train` does."""
+
+    def load(folder: Path, more: Sequence[str] = ()) -> Loaded:
+        bindings = [*gin_bindings, *more]
+        return over_stored(folder, "lerl", gin_files, lambda files: load_gin(files, bindings, seed))
+
     folder = Path(base_dir).expanduser()
-    refuse_occupied(folder, records.ALL_FILES)
-    tasks = load_tasks(gin_files, gin_bindings)
-    if tasks.bindings:
-        return _run_tasks(tasks, folder, gin_files, gin_bindings, seed)
-    loaded = load_gin(gin_files, gin_bindings, seed)
-    return _run(checked(loaded.experiment), folder, loaded.notes)
+    asked = tasks.tasks_for(folder, gin_files, gin_bindings)
+    if not asked.bindings:
+        return _run(load(folder), folder)
+    plans = tasks.plan_tasks(asked, folder, load, checked)
+    with tasks.claiming(asked, folder, plans):
+        for plan in plans:
+            conduct(plan.course, plan.train, write_report)
+        return compare([plan.course.folder for plan in plans], folder, baseline_set="none")
 
 
 def checked(experiment: Experiment) -> Setup:
@@ -51,45 +56,10 @@ def checked(experiment: Experiment) -> Setup:
     return setup
 
 
-def _run(setup: Setup, base_dir: Path, notes: Sequence[str]) -> Path:
-    run = training.open_run(setup, base_dir, to_gin(setup.experiment))
-    try:
-        training.train(setup, run, notes)
-    except BaseException:
-        # What was finished is still worth a report, but the first error is the one to show.
-        with contextlib.suppress(Exception):
-            write_report(run.path)
-        raise
-    return write_report(run.path)
-
-
-def _run_tasks(
-    tasks: Tasks,
-    base_dir: Path,
-    gin_files: Sequence[str | Path],
-    gin_bindings: Sequence[str],
-    seed: int | None,
-) -> Path:
-    """A population for each task, in turn. All are checked before the first is trained."""
-    plans: list[tuple[Setup, Path, Sequence[str]]] = []
-    for name, bindings in tasks.bindings.items():
-        refuse_occupied(base_dir / name, records.ALL_FILES)
-        loaded = load_gin(gin_files, [*gin_bindings, *bindings], seed)
-        experiment = loaded.experiment
-        if not (tasks.reuse_perceptions and plans):
-            plans.append((checked(experiment), base_dir / name, loaded.notes))
-            continue
-        earlier, source, _ = plans[-1]
-        if not isinstance(experiment.agent, Gapls):
-            raise InputError("Tasks.reuse_perceptions needs create_agent.agent_name = 'gapls'.")
-        agent = dataclasses.replace(experiment.agent, perceptions_from=str(source.resolve()))
-        setup = set_up(dataclasses.replace(experiment, agent=agent))
-        reuse_perceptions(
-            setup.learner.weight_shapes(),
-            earlier.learner.weight_shapes(),
-            f"the task {source.name!r}",
-        )
-        plans.append((setup, base_dir / name, loaded.notes))
-    for plan in plans:
-        _run(*plan)
-    return compare([folder for _, folder, _ in plans], base_dir, baseline_set="none")
+def _run(loaded: Loaded, folder: Path) -> Path:
+    setup = checked(loaded.experiment)
+    return conduct(
+        training.course_of(setup, folder),
+        lambda run, estimate: training.train(setup, run, [estimate, *loaded.notes]),
+        write_report,
+    )

@@ -4,18 +4,23 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lerl.analysis.evaluation import evaluate
+from lerl.analysis.report import write_report
 from lerl.config import load_gin, load_tasks, to_gin
+from lerl.experiment.capacity import refuse_unfit
 from lerl.experiment.errors import InputError
 from lerl.experiment.sweep import Plan, System
 from lerl.records import Run
 from lerl.running import checked, run_gin
+from lerl.training import needs_of
 
 
 def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
     if load_tasks(gin_files, gin_bindings).bindings:
         raise InputError("Tasks.bindings cannot be swept. Make each task a condition.")
     loaded = load_gin(gin_files, gin_bindings)
-    experiment = checked(loaded.experiment).experiment
+    setup = checked(loaded.experiment)
+    refuse_unfit(needs_of(setup))
+    experiment = setup.experiment
     steps = experiment.runner.num_iterations * experiment.steps_per_iteration
     return Plan(to_gin(experiment), steps, loaded.notes)
 
@@ -28,6 +33,7 @@ def _is_evaluated(path: Path) -> bool:
 def _evaluate(path: Path) -> None:
     if not _is_evaluated(path):
         evaluate(path)
+    write_report(path)
 
 
 SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate)

@@ -1,93 +1,140 @@
 """The one process that owns the population: it hands out jobs, and records what comes back."""
 
+import collections
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from darlei import run_files
-from darlei.config import to_gin
 from darlei.evolution import Birth, Individual, champion
 from darlei.learning.job import OK, Result
+from darlei.morphology import Genotype
 from darlei.morphology.importing import read_body
 from darlei.settings import Experiment
-from darlei.training.records import Recorder
+from darlei.training import records
+from darlei.training.course import settled
 from darlei.training.schedule import Schedule
-from darlei.training.settling import on_this_machine
-from darlei.training.workers import LocalWorkers, open_workers
-from lerl.experiment import stopping
-from lerl.experiment.errors import RunError
+from darlei.training.workers import Lifetimes, open_workers
+from lerl.experiment import files, stopping
+from lerl.experiment.conducting import conduct
+from lerl.experiment.errors import InputError, RunError
 from lerl.experiment.progress import Progress
-from lerl.experiment.run_directory import RunDirectory, refuse_occupied
+from lerl.experiment.run_directory import RunDirectory, holds_run
 
-_WRITES = (run_files.INDIVIDUALS, run_files.BODIES, run_files.LOG)
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "brax", "mujoco", "mujoco-mjx", "numpy")
 _POLL_SECONDS = 0.2
 
 
-def train(experiment: Experiment, base_dir: str | Path) -> list[Individual]:
-    """Evolves a population in `base_dir`, and returns it in the order of finishing.
+def train(
+    experiment: Experiment,
+    base_dir: str | Path,
+    write_report: Callable[[Path], object] = lambda _: None,
+) -> Path:
+    """Evolves a population in `base_dir`, or continues it. Returns where its report belongs.
 
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
-    refuse_occupied(base_dir, _WRITES)
-    imported = [read_body(file) for file in experiment.founders.files]
-    experiment, device = on_this_machine(experiment)
-    settings, backend = experiment.tournament, experiment.physics.backend
-    schedule = Schedule(experiment, imported)
-    run = RunDirectory.create(
-        base_dir,
-        system=run_files.SYSTEM,
-        seed=experiment.run.seed,
-        config=to_gin(experiment),
-        device=device,
-        libraries=_LIBRARIES,
-        writes=_WRITES,
-        backend=backend,
-        num_lifetimes=settings.num_lifetimes,
-        fitness=experiment.lifetime.fitness,
-    )
-    steps_each = experiment.lifetime.steps_taken
-    num_workers = min(experiment.workers.count, settings.num_lifetimes)
-    with (
-        run.recording_status(),
-        open_workers(experiment.workers, num_workers) as workers,
-        Recorder(run.path) as recorder,
-        Progress(settings.num_lifetimes * steps_each, run.path / run_files.LOG) as progress,
-    ):
-        progress.say(
-            f"Lifetimes: {settings.num_lifetimes:,} of {steps_each:,} steps. "
-            f"Workers: {num_workers}. Physics: {backend} on {device}."
+    experiment, course = settled(experiment, Path(base_dir).expanduser())
+    course.check()
+    schedule = Schedule(experiment, _imported(experiment.founders.files, course.folder))
+
+    def evolve(run: RunDirectory, estimate: str) -> None:
+        steps = experiment.tournament.num_lifetimes * experiment.lifetime.steps_taken
+        with Progress(steps, run.path / run_files.LOG) as progress:
+            _Coordinator(experiment, schedule, run, progress).evolve(course.device, estimate)
+
+    return conduct(course, evolve, write_report)
+
+
+def _imported(paths: Sequence[str], folder: Path) -> list[Genotype]:
+    bodies = list(map(read_body, paths))
+    for id, body in enumerate(bodies if holds_run(folder) else ()):
+        has_begun = run_files.body_files(folder, id).job.exists()
+        if has_begun and records.stored_genotype(folder, id) != body:
+            raise InputError(
+                f"{paths[id]} holds another body than when the run in {folder} began. "
+                "Put the file back, or choose another --base_dir."
+            )
+    return bodies
+
+
+class _Coordinator:
+    def __init__(
+        self, experiment: Experiment, schedule: Schedule, run: RunDirectory, progress: Progress
+    ) -> None:
+        self._experiment, self._schedule = experiment, schedule
+        self._run, self._progress = run, progress
+        self._total = experiment.tournament.num_lifetimes
+        self._steps_each = experiment.lifetime.steps_taken
+        self._population = records.read_population(run.path)
+        self._champion = champion(self._population)
+        finished = {one.birth.id for one in self._population}
+        self._waiting = collections.deque(id for id in range(self._total) if id not in finished)
+        self._under_way: dict[int, Birth] = {}
+
+    def evolve(self, device: str, estimate: str) -> None:
+        count = min(self._experiment.workers.count, len(self._waiting))
+        self._progress.say(
+            f"Lifetimes: {self._total:,} of {self._steps_each:,} steps. Workers: {count}. "
+            f"Physics: {self._experiment.physics.backend} on {device}. {estimate}"
         )
-        return _evolve(experiment, schedule, workers, run, recorder, progress)
+        self._resume()
+        with records.Recorder(self._run.path) as recorder:
+            if self._waiting:
+                with open_workers(self._experiment.workers, count) as workers:
+                    self._keep_busy(workers, recorder)
 
+    def _resume(self) -> None:
+        if files.cut_torn_line(self._run.path / run_files.INDIVIDUALS):
+            self._progress.say(f"The last line of {run_files.INDIVIDUALS} was torn, and is cut.")
+        if self._population:
+            self._progress.resume_at(len(self._population) * self._steps_each)
+            self._progress.say(f"Continuing after {len(self._population):,} finished lifetimes.")
+        self._name_champion()
 
-def _evolve(
-    experiment: Experiment,
-    schedule: Schedule,
-    workers: LocalWorkers,
-    run: RunDirectory,
-    recorder: Recorder,
-    progress: Progress,
-) -> list[Individual]:
-    settings = experiment.tournament
-    births: list[Birth] = []
-    population: list[Individual] = []
-    while len(population) < settings.num_lifetimes:
-        stopping.stop_if_asked()
-        while workers.has_room and (birth := schedule.birth(len(births), population)):
-            births.append(birth)
-            job = schedule.job(birth)
-            recorder.started(job)
-            workers.submit(job)
-        for job, result in workers.collect(_POLL_SECONDS):
-            birth = births[job.id]
-            recorder.finished(birth, result, place=len(population))
-            population.append(Individual(birth, result.measures.fitness))
-            progress.say(f"[{len(population)}/{settings.num_lifetimes}] {_news(birth, result)}")
-            if best := champion(population):
-                run.update(champion=best.birth.id)
-            elif len(population) == settings.population_size:
-                raise RunError(f"Every founder's lifetime failed. The last: {result.status}")
-        progress.update(len(population) * experiment.lifetime.steps_taken + workers.steps_under_way)
-    return population
+    def _keep_busy(self, workers: Lifetimes, recorder: records.Recorder) -> None:
+        try:
+            while len(self._population) < self._total:
+                stopping.stop_if_asked()
+                while workers.has_room and (birth := self._next_birth()):
+                    job = self._schedule.job(birth)
+                    recorder.started(job, birth.pool_size)
+                    workers.submit(job)
+                for job, result in workers.collect(_POLL_SECONDS):
+                    self._record(result, self._under_way.pop(job.id), recorder)
+                finished_steps = len(self._population) * self._steps_each
+                self._progress.update(finished_steps + workers.steps_under_way)
+        except KeyboardInterrupt as stop:
+            stop.add_note(
+                f"Lifetimes that have finished and are kept: {len(self._population):,}. Under way, "
+                f"and to be done again: {len(self._under_way)}, with "
+                f"{workers.steps_under_way:,} steps so far."
+            )
+            raise
+
+    def _next_birth(self) -> Birth | None:
+        if not self._waiting:
+            return None
+        id = self._waiting[0]
+        # One that was broken off is the same body again, or slow bodies would be selected against.
+        pool_size = records.stored_pool_size(self._run.path, id)
+        population = self._population if pool_size is None else self._population[:pool_size]
+        if birth := self._schedule.birth(id, population):
+            self._under_way[self._waiting.popleft()] = birth
+        return birth
+
+    def _record(self, result: Result, birth: Birth, recorder: records.Recorder) -> None:
+        recorder.finished(birth, result, place=len(self._population))
+        # The fitness as the line holds it, which is what a resumed run will see.
+        self._population.append(Individual(birth, files.plain(result.measures.fitness)))
+        self._champion = champion(filter(None, (self._champion, self._population[-1])))
+        self._progress.say(f"[{len(self._population)}/{self._total}] {_news(birth, result)}")
+        self._name_champion()
+
+    def _name_champion(self) -> None:
+        self._run.update(champion=self._champion and self._champion.birth.id)
+        founders = self._experiment.tournament.population_size
+        if self._champion is None and len(self._population) == founders:
+            last = files.read_json_lines(self._run.path / run_files.INDIVIDUALS)[-1]
+            raise RunError(f"Every founder's lifetime failed. The last: {last['status']}")
 
 
 def _news(birth: Birth, result: Result) -> str:

@@ -1,24 +1,32 @@
-"""Writes each birth and each finished lifetime into the run directory."""
+"""Writes each birth and each finished lifetime into the run directory, and reads them back.
 
+A lifetime has finished once its line is whole. That is all the state that a run has.
+"""
+
+import contextlib
 import dataclasses
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
-from darlei.evolution import Birth
+from darlei.evolution import Birth, Individual
 from darlei.learning.job import OK, Job, Result
-from darlei.run_files import INDIVIDUALS, body_files
+from darlei.morphology import Genotype
+from darlei.run_files import BODIES, INDIVIDUALS, body_files, naming
 from darlei.tasks.environment import model_xml
 from lerl.experiment import files
+from lerl.experiment.events import Events, Scalar
 
 
 class Recorder:
+    """Its TensorBoard events start again from the lines that the run has."""
+
     def __init__(self, run: Path) -> None:
         self._run = run
-        # Absolute, since tensorboardX takes a name such as `s3:x` for an address.
-        self._events = SummaryWriter(str(run.resolve()))
+        lines = enumerate(files.read_json_lines(run / INDIVIDUALS))
+        self._events = Events(run, (one for p, line in lines for one in _scalars(run, line, p)))
 
     def __enter__(self) -> Self:
         return self
@@ -26,41 +34,31 @@ class Recorder:
     def __exit__(self, *_: object) -> None:
         self._events.close()
 
-    def started(self, job: Job) -> None:
+    def started(self, job: Job, pool_size: int | None = None) -> None:
+        """With its `pool_size`, a birth can be drawn again if its lifetime is broken off."""
         paths = body_files(self._run, job.id)
+        for result in (paths.policy, paths.curve, paths.rewards, paths.walk):
+            result.unlink(missing_ok=True)
         files.write_text(paths.model, model_xml(job.genotype, job.settings))
-        files.write_json(paths.job, job.to_dict())
+        files.write_json(paths.job, job.to_dict() | {"pool_size": pool_size}, durable=True)
 
     def finished(self, birth: Birth, result: Result, place: int) -> None:
         """`place` is the individual's index in the order of finishing."""
-        paths = body_files(self._run, birth.id)
+        paths, line = body_files(self._run, birth.id), describe(birth, result)
         if result.curve:
             files.write_csv(paths.curve, result.curve)
         if result.status == OK:
             files.write_json(paths.rewards, result.reward_terms)
             with files.replacing(paths.policy) as file:
                 np.savez(file, allow_pickle=False, **result.policy)
-            self._add_events(result, place)
         if result.walk is not None:
             with files.replacing(paths.walk) as file:
                 np.save(file, result.walk)
-        # Last, so that a reader who finds the line also finds the files.
-        files.append_json_line(self._run / INDIVIDUALS, describe(birth, result))
-
-    def _add_events(self, result: Result, place: int) -> None:
-        measures = result.measures
-        scalars = {
-            "Eval/AverageReturns": measures.episode_return,  # Dopamine's tag.
-            "Eval/Fitness": measures.fitness,
-            "Eval/Speed": measures.speed,
-            "Eval/EpisodeLength": measures.episode_length,
-            "Train/AverageStepsPerSecond": result.steps / result.seconds,  # Dopamine's tag.
-            "Train/BlowUps": result.blow_ups,
-            **{f"Reward/{name}": value for name, value in result.reward_terms.items()},
-        }
-        for tag, value in scalars.items():
-            self._events.add_scalar(tag, value, place)
-        self._events.flush()
+        # The line comes last, so that whoever finds it also finds the files.
+        files.sync(*paths, self._run / BODIES)
+        files.append_json_line(self._run / INDIVIDUALS, line)
+        files.sync(self._run / INDIVIDUALS)
+        self._events.add(_scalars(self._run, files.plain(line), place))
 
 
 def describe(birth: Birth, result: Result) -> dict[str, object]:
@@ -74,3 +72,46 @@ def describe(birth: Birth, result: Result) -> dict[str, object]:
         "seconds": round(result.seconds, 3),
         "status": result.status,
     }
+
+
+def read_population(run: Path) -> list[Individual]:
+    """The finished lifetimes, in the order of finishing."""
+    population = []
+    origin = [field.name for field in dataclasses.fields(Birth) if field.name != "genotype"]
+    for line in files.read_json_lines(run / INDIVIDUALS):
+        with naming(run / INDIVIDUALS, "lifetimes"):
+            given = {name: line[name] for name in origin}
+            given["contestants"] = tuple(line["contestants"])
+            birth = Birth(genotype=stored_genotype(run, line["id"]), **given)
+            population.append(Individual(birth, line["fitness"]))
+    return population
+
+
+def stored_genotype(run: Path, id: int) -> Genotype:
+    path = body_files(run, id).job
+    with naming(path, "a job"):
+        return Genotype.from_dict(files.read_json(path)["genotype"])
+
+
+def stored_pool_size(run: Path, id: int) -> int | None:
+    """Q when `id` was drawn, if it has been."""
+    with contextlib.suppress(ValueError):
+        return files.read_json(body_files(run, id).job).get("pool_size")
+    return None
+
+
+def _scalars(run: Path, line: Mapping[str, Any], place: int) -> Iterator[Scalar]:
+    if line["status"] != OK:
+        return
+    rewards = body_files(run, line["id"]).rewards
+    values = {
+        "Eval/AverageReturns": line["episode_return"],  # Dopamine's tag.
+        "Eval/Fitness": line["fitness"],
+        "Eval/Speed": line["speed"],
+        "Eval/EpisodeLength": line["episode_length"],
+        "Train/AverageStepsPerSecond": line["steps"] / max(line["seconds"], 1e-3),  # Dopamine's.
+        "Train/BlowUps": line["blow_ups"],
+        **{f"Reward/{name}": value for name, value in files.read_json(rewards).items()},
+    }
+    ended = rewards.stat().st_mtime
+    yield from (Scalar(tag, v, place, ended) for tag, v in values.items() if v is not None)

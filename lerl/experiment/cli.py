@@ -5,13 +5,14 @@ It imports nothing heavy, so `--help` answers at once. Handlers import their wor
 
 import argparse
 import os
+import shlex
 import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NoReturn
 
-from lerl.experiment import stopping
+from lerl.experiment import files, stopping
 from lerl.experiment.errors import InputError, RunError
 from lerl.experiment.settings import LARGEST_COUNT
 
@@ -203,7 +204,13 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int
 
     def handle() -> None:
         flags = parser.parse_args(arguments)
-        flags.handler(flags)
+        try:
+            flags.handler(flags)
+        except KeyboardInterrupt as stop:
+            if "base_dir" in flags:
+                typed = sys.orig_argv if arguments is None else [*parser.prog.split(), *arguments]
+                stop.add_note(f"To continue: {shlex.join(typed)}")
+            raise
 
     return exit_status(handle)
 
@@ -211,13 +218,15 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int
 def exit_status(work: Callable[[], None]) -> int:
     """Does `work`. An error that the user can act on becomes one line."""
     try:
-        work()
+        with files.explaining_full_disk():
+            work()
     except (InputError, RunError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:
         number = stop.signal_number if isinstance(stop, stopping.Stopped) else signal.SIGINT
-        print(f"Stopped by {signal.Signals(number).name}.", file=sys.stderr)
+        notes = getattr(stop, "__notes__", ())
+        print(f"Stopped by {signal.Signals(number).name}.", *notes, sep="\n", file=sys.stderr)
         return 128 + number
     return 0
 

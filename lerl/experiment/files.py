@@ -2,39 +2,85 @@
 
 import contextlib
 import csv
+import errno
 import io
 import json
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from lerl.experiment.errors import InputError
+import psutil
+
+from lerl.experiment.errors import InputError, RunError
+
+_NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 
 
 @contextlib.contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole."""
+def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once it is whole: if `durable`, whole on the disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             yield file
+        if durable:
+            sync(partial)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
 
 
+def remove_partials(folder: Path) -> None:
+    """Removes what `replacing` was writing in `folder`, or one below, when its process died."""
+    for path in [*folder.glob(".*.partial"), *folder.glob("*/.*.partial")]:
+        writer = re.search(r"\.(\d{1,9})\.partial$", path.name)
+        if writer and (int(writer[1]) == os.getpid() or not psutil.pid_exists(int(writer[1]))):
+            path.unlink(missing_ok=True)
+
+
+def sync(*paths: Path) -> None:
+    """Waits until those of the files and folders that exist would survive a power cut."""
+    for path in paths:
+        # Windows and some network file systems cannot sync a folder.
+        with contextlib.suppress(OSError if path.is_dir() else FileNotFoundError):
+            descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_RDWR)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+
+
+@contextlib.contextmanager
+def explaining_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:  # Orbax raises the latter, with the system's words.
+        cause = next((words for words in _NO_ROOM if words in str(error)), None)
+        if cause is None:
+            raise
+        raise RunError(
+            f"The disk is full ({cause}). What was saved is kept: make room, then give the same "
+            "command again."
+        ) from error
+
+
+def nearest_existing(folder: Path) -> Path:
+    return next(path for path in (folder, *folder.absolute().parents) if path.exists())
+
+
 def refuse_unwritable(folder: Path, what: str) -> None:
     """Refuses a `folder` that cannot be made or written to, without making it."""
-    nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    nearest = nearest_existing(folder)
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write {what}: {nearest} is not a writable folder.")
 
 
-def write_text(path: Path, text: str) -> None:
-    with replacing(path) as file:
+def write_text(path: Path, text: str, durable: bool = False) -> None:
+    with replacing(path, durable) as file:
         file.write(text.encode(errors="backslashreplace"))
 
 
@@ -54,8 +100,8 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def write_json(path: Path, value: Any) -> None:
-    write_text(path, json.dumps(plain(value), indent=2, allow_nan=False) + "\n")
+def write_json(path: Path, value: Any, durable: bool = False) -> None:
+    write_text(path, json.dumps(plain(value), indent=2, allow_nan=False) + "\n", durable)
 
 
 def append_json_line(path: Path, value: Any) -> None:
@@ -76,6 +122,18 @@ def whole_lines(path: Path) -> list[str]:
     if not path.exists():
         return []
     return path.read_text(encoding="utf-8-sig", errors="replace").split("\n")[:-1]
+
+
+def torn_bytes(path: Path) -> int:
+    """The length of a last line that was never finished."""
+    return len(path.read_bytes().rpartition(b"\n")[2]) if path.exists() else 0
+
+
+def cut_torn_line(path: Path) -> bool:
+    """Returns whether there was one."""
+    if torn := torn_bytes(path):
+        os.truncate(path, path.stat().st_size - torn)
+    return torn > 0
 
 
 def read_json_lines(path: Path) -> list[Any]:

@@ -19,7 +19,7 @@ class Progress:
 
     def __init__(self, total: int, log_file: Path | None = None, unit: str = "steps") -> None:
         self._total, self._log_file, self._unit = max(total, 1), log_file, unit
-        self._done = 0
+        self._done = self._inherited = 0
         self._first: tuple[float, int] | None = None  # When the first steps came, and how many.
         self._started = self._last_line = time.monotonic()
         self._bar = rich.progress.Progress(
@@ -33,6 +33,8 @@ class Progress:
         self._on_terminal = sys.stderr.isatty()
 
     def __enter__(self) -> Self:
+        if self._log_file is not None:
+            files.cut_torn_line(self._log_file)
         if self._on_terminal:
             self._bar.start()
         return self
@@ -41,10 +43,14 @@ class Progress:
         if self._on_terminal:
             self._bar.stop()
 
+    def resume_at(self, done: int) -> None:
+        """An earlier process took `done` steps, which say nothing of this one's pace."""
+        self._done = self._inherited = done
+
     def update(self, done: int) -> None:
         """Sets the number of steps done so far."""
         self._done = done
-        if done and self._first is None:
+        if done > self._inherited and self._first is None:
             self._first = time.monotonic(), done
         self._bar.update(self._task, completed=done, description=self.pace())
         is_due = time.monotonic() - self._last_line > SECONDS_BETWEEN_PLAIN_LINES
@@ -58,8 +64,8 @@ class Progress:
         now, (since, before) = time.monotonic(), self._first
         # The first steps waited for compilation. Leave them out once enough has followed.
         if self._done <= before or now - since < (since - self._started) / 10:
-            since, before = self._started, 0
-        rate = (self._done - before) / max(now - since, 1e-9)
+            since, before = self._started, self._inherited
+        rate = max(self._done - before, 1) / max(now - since, 1e-9)
         left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
         speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
         return f"{min(self._done / self._total, 1):.0%}, {speed} {self._unit}/s, {left} left"

@@ -8,12 +8,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
+
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
 
 FORMAT = 1
+CONFIG = "config.gin"
+REPORT = "report.html"
 # `logs` and `checkpoints` also mark a run that Dopamine itself wrote.
-_MARKS_OF_A_RUN = ("run.json", "config.gin", "report.html", "figures", "logs", "checkpoints")
+_MARKS_OF_A_RUN = ("run.json", CONFIG, REPORT, "figures", "logs", "checkpoints")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,14 +43,8 @@ class RunDirectory:
     ) -> "RunDirectory":
         """Claims `path`. `writes` are the system's own files, and `details` go in `run.json`."""
         run = cls(Path(path).expanduser())
-        refuse_occupied(run.path, writes)
-        try:
-            run.path.mkdir(parents=True, exist_ok=True)
-            # Exclusive, so that one of two runs started together loses.
-            with (run.path / "config.gin").open("x", encoding="utf-8") as file:
-                file.write(config)
-        except OSError as error:
-            raise InputError(f"Cannot write to {run.path}: {error.strerror}.") from None
+        refuse_occupied(run.path, writes, config)
+        files.write_text(run.path / CONFIG, config, durable=True)
         versions = {name: _version(name) for name in ("lineage-rl", *libraries)}
         description = {
             "format": FORMAT,
@@ -57,7 +55,7 @@ class RunDirectory:
             "versions": {"python": platform.python_version(), **versions},
             "device": device,
         }
-        files.write_json(run.path / "run.json", description | details)
+        run._describe_as(description | details)
         return run
 
     @classmethod
@@ -82,33 +80,68 @@ class RunDirectory:
         return files.read_json(self.path / "run.json")
 
     def update(self, **fields: Any) -> None:
-        files.write_json(self.path / "run.json", self.describe() | fields)
+        before = self.describe()
+        if before | fields != before:
+            self._describe_as(before | fields)
+
+    def reopen(self, config: str, **details: Any) -> None:
+        """Marks a run as going again, with settings that may have been extended."""
+        files.remove_partials(self.path)
+        files.write_text(self.path / CONFIG, config, durable=True)
+        description = self.describe() | details | {"status": "running"}
+        description.pop("error", None)
+        self._describe_as(description)
 
     @contextlib.contextmanager
     def recording_status(self) -> Iterator[None]:
         """Sets `status` by the way that the block ends."""
         try:
             yield
-        except KeyboardInterrupt:
-            self.update(status="stopped")
-            raise
         except BaseException as error:
-            self.update(status="failed", error=str(error) or type(error).__name__)
+            with contextlib.suppress(OSError):  # A full disk must not hide the first error.
+                if isinstance(error, KeyboardInterrupt):
+                    self.update(status="stopped")
+                else:
+                    self.update(status="failed", error=str(error) or type(error).__name__)
             raise
         self.update(status="finished")
 
+    def _describe_as(self, description: dict[str, Any]) -> None:
+        files.write_json(self.path / "run.json", description, durable=True)
 
-def refuse_occupied(path: str | Path, writes: Iterable[str] = ()) -> None:
-    """Refuses a folder where a new run would overwrite something. Other files may stay."""
-    path = Path(path).expanduser()
+
+def holds_run(folder: Path) -> bool:
+    return (folder / "run.json").exists()
+
+
+def refuse_occupied(path: Path, writes: Iterable[str] = (), config: str | None = None) -> None:
+    """Refuses a folder where a new run would overwrite something. Other files may stay.
+
+    So may a `config.gin` that is `config` already, which a run that died as it began has left.
+    """
     if path.exists() and not path.is_dir():
         raise InputError(f"--base_dir {path} is a file, not a folder.")
+    is_begun = config is not None and files.whole_lines(path / CONFIG) == config.split("\n")[:-1]
     for name in (*_MARKS_OF_A_RUN, *writes):
-        if (path / name).exists():
+        if (path / name).exists() and not (name == CONFIG and is_begun):
             raise InputError(
-                f"{path} already holds {name}, and an earlier run is never overwritten. "
-                "Choose another --base_dir."
+                f"{path} already holds {name}, but no run that this command can continue. "
+                "Files are never overwritten: choose another --base_dir."
             )
+
+
+def locked(folder: Path) -> contextlib.AbstractContextManager[object]:
+    """Makes `folder`, and keeps other processes out. The lock ends with its process."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # The wait is for a process that was killed a moment ago.
+        return filelock.FileLock(folder / ".lock").acquire(timeout=1)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another process is training in {folder}. Stop it, or choose another --base_dir."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
 
 
 def _version(library: str) -> str | None:

@@ -1,6 +1,7 @@
 """The two frame stores. Both are addressed by (member, slot), and drop a slot past the end."""
 
 import mmap
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -10,6 +11,7 @@ import zstandard
 from jax.typing import DTypeLike
 
 BLOCK_BYTES = 4 << 20
+_PAGE_BYTES = 32 << 20  # Part of the checkpoints' format.
 
 
 class DeviceFrames(NamedTuple):
@@ -43,11 +45,11 @@ class CompressedFrames:
         self._capacity, self._shape, self._dtype = capacity, shape, np.dtype(dtype)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
-        self._blocks = np.empty((members, capacity), object)
-        self._spans = np.empty((members, capacity, 2), np.int32)
+        # A slot that was never written has an empty span, and reads as zeros.
+        self._blocks = np.full((members, capacity), b"", object)
+        self._spans = np.zeros((members, capacity, 2), np.int32)
+        self._zeros = self._compressor.compress(np.zeros(shape, dtype).tobytes())
         self._open_block = mmap.mmap(-1, BLOCK_BYTES)
-        self._spans[:] = self._append(np.zeros(shape, dtype))
-        self._blocks.fill(self._open_block)
 
     def put(self, slots: np.ndarray, frames: np.ndarray) -> "CompressedFrames":
         """Stores one frame for each member."""
@@ -63,11 +65,35 @@ class CompressedFrames:
         distinct, position = np.unique(places, return_inverse=True)
         blocks, spans = self._blocks.ravel()[distinct], self._spans.reshape(-1, 2)[distinct]
         raw = b"".join(
-            self._decompressor.decompress(block[start:end])
+            self._decompressor.decompress(block[start:end] or self._zeros)
             for block, (start, end) in zip(blocks, spans.tolist(), strict=True)
         )
         frames = np.frombuffer(raw, self._dtype).reshape(-1, *self._shape)
         return frames[position.reshape(places.shape)]
+
+    def sizes(self, member: int) -> np.ndarray:
+        """The bytes that each slot's frame takes."""
+        return np.diff(self._spans[member])[:, 0]
+
+    def to_arrays(self, member: int) -> Iterator[tuple[str, np.ndarray]]:
+        """A member's `sizes`, then pages of its frames as they are, in the order of the slots."""
+        sizes = self.sizes(member)
+        yield "sizes", sizes
+        for name, slots in _pages(sizes):
+            frames = zip(self._blocks[member, slots], *self._spans[member, slots].T, strict=True)
+            page = b"".join([block[start:end] for block, start, end in frames])
+            yield name, np.frombuffer(page, np.uint8)
+
+    def restore(self, member: int, read: Callable[[str], np.ndarray]) -> None:
+        """Fills a member's empty slots from what `to_arrays` gave."""
+        sizes = read("sizes")
+        for name, slots in _pages(sizes):
+            ends = np.cumsum(sizes[slots])
+            block = mmap.mmap(-1, int(ends[-1]))
+            block.write(read(name).data)
+            # Boxed, or NumPy would take the block for an array of bytes.
+            self._blocks[member, slots] = np.fromiter([block], object)
+            self._spans[member, slots] = np.stack([ends - sizes[slots], ends], axis=1)
 
     def _append(self, frame: np.ndarray) -> tuple[int, int]:
         """Where the frame starts and ends in the open block, which may now be a new one."""
@@ -76,3 +102,11 @@ class CompressedFrames:
             self._open_block = mmap.mmap(-1, max(BLOCK_BYTES, len(packed)))
         start = self._open_block.tell()
         return start, start + self._open_block.write(packed)
+
+
+def _pages(sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """The name of each page, and the slots whose frames it holds."""
+    written = np.flatnonzero(sizes)
+    pages = np.cumsum(sizes[written], dtype=np.int64) // _PAGE_BYTES
+    for page in np.unique(pages):
+        yield f"{page}.zst", written[pages == page]

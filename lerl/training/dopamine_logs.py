@@ -4,30 +4,61 @@ Dopamine logs one agent, so each holds the mean over members.
 """
 
 import pickle
+import time
+from collections.abc import Sequence
 from pathlib import Path
+from typing import TypedDict
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from lerl.experiment import files
+from lerl.experiment.events import Events, Scalar
 from lerl.training.iteration import Iteration
 
 LOGS_KEPT = 4  # As in Dopamine. Each holds all iterations so far.
 
 
+class Entry(TypedDict):
+    """What one iteration logged, as JSON can hold it."""
+
+    statistics: dict[str, list[float]]
+    scalars: list[Scalar]
+
+
 class DopamineLogs:
-    def __init__(self, folder: Path, loss_tag: str) -> None:
-        self._folder, self._loss_tag = folder, loss_tag
-        self._statistics: dict[str, dict[str, list[float]]] = {}
-        # Absolute, since tensorboardX takes a name such as `s3:run` for a bucket.
-        self._events = SummaryWriter(str(folder.absolute()))
+    """Starts the logs afresh from `earlier`, which has an entry for each iteration so far."""
+
+    def __init__(self, folder: Path, loss_tag: str, earlier: Sequence[Entry]) -> None:
+        self.entries = list(earlier)
+        self._logs, self._loss_tag = folder / "logs", loss_tag
+        self._events = Events(folder, (one for entry in earlier for one in entry["scalars"]))
+        for path in self._logs.glob("log_*"):
+            if path.name.removeprefix("log_").isdecimal():
+                path.unlink()
+        for number in range(len(earlier))[-LOGS_KEPT:]:
+            self._write_pickle(number)
 
     def write(self, iteration: Iteration, steps_so_far: int) -> None:
         """`steps_so_far` is the mean of the members' training steps."""
-        number = iteration.number
+        entry = self._entry(iteration, steps_so_far)
+        self.entries.append(entry)
+        self._events.add(entry["scalars"])
+        self._write_pickle(iteration.number)
+        (self._logs / f"log_{iteration.number - LOGS_KEPT}").unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._events.close()
+
+    def _entry(self, iteration: Iteration, steps_so_far: int) -> Entry:
+        scalars = []
+
+        def add(tag: str, value: float, step: int = iteration.number) -> None:
+            if np.isfinite(value):
+                scalars.append(Scalar(tag, float(value), step, time.time()))
+
         speed = float(iteration.training.steps.mean() / iteration.training_seconds)
         statistics = {"train_average_steps_per_second": [speed]}
-        self._scalar("Train/AverageStepsPerSecond", speed, number)
+        add("Train/AverageStepsPerSecond", speed)
         for phase, tally, returns in (
             ("train", iteration.training, iteration.train_return),
             ("eval", iteration.evaluation, iteration.eval_return),
@@ -38,22 +69,15 @@ class DopamineLogs:
             statistics[f"{phase}_episode_returns"] = returns.tolist()
             statistics[f"{phase}_episode_lengths"] = (tally.steps / tally.episodes).tolist()
             statistics[f"{phase}_average_return"] = [float(returns.mean())]
-            self._scalar(f"{phase.title()}/NumEpisodes", tally.episodes.mean(), number)
-            self._scalar(f"{phase.title()}/AverageReturns", returns.mean(), number)
-            self._scalar(f"{phase.title()}/BestReturn", returns.max(), number)
+            add(f"{phase.title()}/NumEpisodes", tally.episodes.mean())
+            add(f"{phase.title()}/AverageReturns", returns.mean())
+            add(f"{phase.title()}/BestReturn", returns.max())
         losses = iteration.loss[np.isfinite(iteration.loss)]
         if losses.size:
-            self._scalar(self._loss_tag, losses.mean(), steps_so_far)
-        self._events.flush()
+            add(self._loss_tag, losses.mean(), steps_so_far)
+        return Entry(statistics=statistics, scalars=scalars)
 
-        self._statistics[f"iteration_{number}"] = statistics
-        with files.replacing(self._folder / "logs" / f"log_{number}") as file:
-            pickle.dump(self._statistics, file, protocol=4)
-        (self._folder / "logs" / f"log_{number - LOGS_KEPT}").unlink(missing_ok=True)
-
-    def close(self) -> None:
-        self._events.close()
-
-    def _scalar(self, tag: str, value: float, step: int) -> None:
-        if np.isfinite(value):
-            self._events.add_scalar(tag, value, step)
+    def _write_pickle(self, number: int) -> None:
+        so_far = {f"iteration_{n}": self.entries[n]["statistics"] for n in range(number + 1)}
+        with files.replacing(self._logs / f"log_{number}") as file:
+            pickle.dump(so_far, file, protocol=4)

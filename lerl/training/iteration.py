@@ -92,8 +92,14 @@ class Trainer:
             return member._replace(online=online, target=online)
 
         members = jax.jit(jax.vmap(founder))(self._seeds(Stream.MEMBERS, 0))
-        nothing = np.zeros(self._size)
-        return TrainingState(found_population(members), 0, nothing, nothing)
+        return self._first_state(found_population(members))
+
+    def state_shapes(self) -> TrainingState:
+        def population() -> Population:
+            keys = jax.random.split(jax.random.PRNGKey(0), self._size)
+            return found_population(jax.vmap(self._setup.learner.init)(keys))
+
+        return self._first_state(jax.eval_shape(population))
 
     def evolve(self, state: TrainingState) -> tuple[TrainingState, Record]:
         scores = _mean(state.score_sums, state.score_counts).astype(np.float32)
@@ -154,6 +160,10 @@ class Trainer:
             sums, counts = sums + state.score_sums, counts + state.score_counts
         population = state.population._replace(members=members)
         return TrainingState(population, state.iteration + 1, sums, counts), iteration
+
+    def _first_state(self, population: Population) -> TrainingState:
+        nothing = np.zeros(self._size)
+        return TrainingState(population, 0, nothing, nothing)
 
     def _seeds(self, stream: Stream, iteration: int) -> np.ndarray:
         return seeds_for(self._experiment.seed, stream, iteration, self._size)

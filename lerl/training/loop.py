@@ -1,8 +1,6 @@
 """Runs the iterations, and records each."""
 
-import contextlib
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -17,62 +15,49 @@ from lerl.experiment.stopping import stop_if_asked
 from lerl.play import Setup
 from lerl.training.dopamine_logs import DopamineLogs
 from lerl.training.iteration import Iteration, Trainer, TrainingState
-
-_LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
-
-
-def open_run(setup: Setup, base_dir: str | Path, config: str) -> RunDirectory:
-    experiment, spec = setup.experiment, setup.spec
-    return RunDirectory.create(
-        base_dir,
-        system="lerl",
-        seed=experiment.seed,
-        config=config,
-        device=jax.devices()[0].device_kind,
-        libraries=_LIBRARIES,
-        writes=records.ALL_FILES,
-        agent=experiment.agent.label,
-        optimizer=experiment.agent.optimizer,
-        environment=spec.name,
-        is_playable=setup.environment is not None,
-        frames_per_step=spec.frames_per_step,
-        sticky_actions=spec.sticky_actions,
-        members=setup.evolution.population_size,
-        cycle=setup.evolution.cycle,
-        perception=sorted(setup.perception),
-    )
+from lerl.training.saving import Saver
 
 
 def train(setup: Setup, run: RunDirectory, notes: Sequence[str] = ()) -> None:
-    """Trains to the end. `notes` are said once, at the start."""
+    """Trains from the newest checkpoint to the end. `notes` are said once, at the start."""
     runner, steps_per_iteration = setup.experiment.runner, setup.experiment.steps_per_iteration
-    with (
-        run.recording_status(),
-        Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress,
-        contextlib.closing(DopamineLogs(run.path, setup.learner.agent.loss_tag)) as logs,
-    ):
+    with Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress:
         for sentence in (_introduction(setup), *notes, *_caveats(setup)):
             progress.say(sentence)
-        (run.path / records.EVOLUTIONS).touch()
         trainer = Trainer(setup)
-        state = trainer.found()
+        saver = Saver(setup, trainer, run, progress.say)
+        state, entries = saver.resume()
+        progress.resume_at(state.iteration * steps_per_iteration)
+        logs = DopamineLogs(run.path, setup.learner.agent.loss_tag, entries)
 
         def watch(steps: int) -> None:
             progress.update(state.iteration * steps_per_iteration + steps)
             stop_if_asked()
 
-        while state.iteration < runner.num_iterations:
-            if setup.evolution.opens(state.iteration):
-                state, record = trainer.evolve(state)
-                line = _evolution_line(state.iteration - 1, record)
-                files.append_json_line(run.path / records.EVOLUTIONS, line)
-                progress.say(_evolution_summary(line))
-            state, iteration = trainer.iterate(state, watch)
-            _record(run, state, iteration)
-            logs.write(iteration, int(np.mean(state.population.members.steps)))
-            progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
-        if runner.export_replay:
-            trainer.players.replay_of(iteration.champion).write(run.path / records.REPLAY)
+        try:
+            while state.iteration < runner.num_iterations:
+                stop_if_asked()
+                if setup.evolution.opens(state.iteration):
+                    state, record = trainer.evolve(state)
+                    line = _evolution_line(state.iteration - 1, record)
+                    files.append_json_line(run.path / records.EVOLUTIONS, line)
+                    progress.say(_evolution_summary(line))
+                state, iteration = trainer.iterate(state, watch)
+                _record(run, state, iteration)
+                logs.write(iteration, int(np.mean(state.population.members.steps)))
+                progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
+                saver.save_if_due(state, logs.entries)
+        except KeyboardInterrupt as stop:
+            stop.add_note(
+                f"The run will go on from iteration {saver.saved}. The one under way will be done "
+                f"again, and {state.iteration - saver.saved} that had finished."
+            )
+            raise
+        finally:
+            logs.close()
+    if runner.export_replay:
+        trainer.players.replay_of(run.describe()["champion"]).write(run.path / records.REPLAY)
+    files.sync(*(run.path / name for name in records.ALL_FILES))
 
 
 def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> None:

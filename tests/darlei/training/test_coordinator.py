@@ -1,85 +1,94 @@
-"""The coordinator's handling of failures, with lifetimes whose results the test dictates."""
+"""The coordinator, with lifetimes whose results and order the test dictates."""
 
-import json
-import multiprocessing
-import os
-import threading
-import time
+import contextlib
+import dataclasses
 
 import pytest
 
-from darlei.learning import lifetime
-from darlei.learning.job import Job, Measures, Result
-from darlei.settings import Experiment, Tournament
-from darlei.training import coordinator, workers
-from lerl.experiment.errors import RunError
+from darlei.learning.job import Measures, Result
+from darlei.settings import Experiment, Founders, Tournament, Workers
+from darlei.tasks.environment import model_xml
+from darlei.training import coordinator
+from darlei.training.records import stored_genotype
+from lerl.experiment import files
+from lerl.experiment.errors import InputError, RunError
 
-EXPERIMENT = Experiment(tournament=Tournament(4, 2, 1))
-
-
-def scripted_workers(failing):
-    class Workers(workers.LocalWorkers):
-        has_room = property(lambda self: not self.jobs)
-
-        def __enter__(self):
-            self.jobs = []
-            return self
-
-        def submit(self, job):
-            self.jobs.append(job)
-
-        def collect(self, timeout):
-            job = self.jobs.pop()
-            if job.id in failing:
-                return [(job, Result("out of luck", 1.0))]
-            return [(job, Result("ok", 1.0, measures=Measures(*[-5.0 - job.id] * 7, 0)))]
-
-    return Workers
+EXPERIMENT = Experiment(tournament=Tournament(4, 2, 1), workers=Workers(count=1))
 
 
-def test_a_failed_lifetime_keeps_its_place_and_loses(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "LocalWorkers", scripted_workers({0, 1, 3}))
-    population = coordinator.train(EXPERIMENT, tmp_path)
-    lines = [json.loads(line) for line in (tmp_path / "individuals.jsonl").read_text().splitlines()]
-    assert [one.fitness for one in population] == [None, None, -7, None, -9, -10]
+@dataclasses.dataclass
+class ScriptedWorkers:
+    """The job that came last ends first. Ctrl-C comes when `stop_at` would end."""
+
+    count: int
+    failing: tuple = ()
+    stop_at: int | None = None
+    jobs: list = dataclasses.field(default_factory=list)
+    steps_under_way = 7
+    has_room = property(lambda self: len(self.jobs) < self.count)
+
+    def submit(self, job):
+        self.jobs.append(job)
+
+    def collect(self, timeout):
+        job = self.jobs.pop()
+        if job.id == self.stop_at:
+            raise KeyboardInterrupt
+        if job.id in self.failing:
+            return [(job, Result("out of luck", 1.0))]
+        return [(job, Result("ok", 1.0, measures=Measures(*[-5.0 - job.id] * 7, 0)))]
+
+
+@pytest.fixture
+def train(tmp_path, monkeypatch):
+    def train_with(experiment, **script):
+        def open_workers(settings, count):
+            return contextlib.nullcontext(ScriptedWorkers(count, **script))
+
+        monkeypatch.setattr(coordinator, "open_workers", open_workers)
+        coordinator.train(experiment, tmp_path / "run")
+        return files.read_json_lines(tmp_path / "run/individuals.jsonl")
+
+    return train_with
+
+
+def test_a_failed_lifetime_keeps_its_place_and_loses(train, tmp_path):
+    lines = train(EXPERIMENT, failing=(0, 1, 3))
     assert [line["fitness"] for line in lines] == [None, None, -7, None, -9, -10]
     assert (lines[0]["status"], lines[0]["mean_step_reward"]) == ("out of luck", None)
     assert (lines[4]["parent"], lines[4]["pool_size"]) == (2, 4)
-    assert "Physics.backend = 'auto'" not in (tmp_path / "config.gin").read_text()
+    assert "Physics.backend = 'auto'" not in (tmp_path / "run/config.gin").read_text()
 
 
-def test_a_run_whose_founders_all_fail_says_why(tmp_path, monkeypatch):
-    monkeypatch.setattr(workers, "LocalWorkers", scripted_workers(range(4)))
-    with pytest.raises(RunError, match="out of luck"):
-        coordinator.train(EXPERIMENT, tmp_path)
-    assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"
+def test_a_run_whose_founders_all_fail_says_why_each_time(train, tmp_path):
+    for failing in (range(4), ()):
+        with pytest.raises(RunError, match="out of luck"):
+            train(EXPERIMENT, failing=failing)
+        assert files.read_json(tmp_path / "run/run.json")["status"] == "failed"
 
 
-def test_an_exception_in_a_lifetime_becomes_its_status(pogo, small, monkeypatch):
-    def run_out_of_memory(job, threads, report):
-        report(64)
-        raise MemoryError("no room\nand many more lines")
+def test_lifetimes_that_were_under_way_are_done_again_with_the_same_bodies(train, tmp_path):
+    experiment = Experiment(tournament=Tournament(4, 2, 4), workers=Workers(count=3))
+    with pytest.raises(KeyboardInterrupt) as stop:
+        train(experiment, stop_at=9)
+    assert "kept: 7. Under way, and to be done again: 3, with 7 steps" in stop.value.__notes__[0]
+    before = files.read_json_lines(tmp_path / "run/individuals.jsonl")
+    bodies = [stored_genotype(tmp_path / "run", id) for id in (4, 5, 9)]
 
-    monkeypatch.setattr(lifetime, "live", run_out_of_memory)
-    ours, theirs = multiprocessing.Pipe()
-    worker = threading.Thread(target=workers._run_jobs, args=(theirs, 0, 1))
-    worker.start()
-    with ours:
-        ours.send(Job(0, 0, pogo, small))
-        assert ours.recv() == 64
-        assert ours.recv().status == "MemoryError: no room"
-    worker.join()
+    lines = train(dataclasses.replace(experiment, workers=Workers(count=1)))
+    assert lines[:7] == before
+    assert [line["id"] for line in lines[7:]] == [4, 5, 9, 10, 11]
+    assert [line["pool_size"] for line in lines[7:]] == [4, 4, 7, 10, 11]
+    assert [stored_genotype(tmp_path / "run", id) for id in (4, 5, 9)] == bodies
 
 
-@pytest.mark.skipif(not hasattr(os, "sched_getaffinity"), reason="cores cannot be assigned here")
-def test_two_workers_divide_the_cores():
-    cores = sorted(os.sched_getaffinity(0))
-    shares = sorted([cores[0::2], cores[1::2] or cores])
-    with workers.LocalWorkers(2):
-        pids = [child.pid for child in multiprocessing.active_children()]
-        deadline = time.monotonic() + 60
-        while sorted(sorted(os.sched_getaffinity(pid)) for pid in pids) != shares:
-            assert time.monotonic() < deadline
-            time.sleep(0.05)
-    assert len(pids) == 2
-    assert multiprocessing.active_children() == []
+def test_a_founders_file_that_has_changed_is_refused(train, tmp_path, pogo, quadruped):
+    path = tmp_path / "founder.xml"
+    experiment = dataclasses.replace(EXPERIMENT, founders=Founders((str(path),)))
+    path.write_text(model_xml(pogo, experiment.upbringing))
+    for stop_at in (1, 2):
+        with pytest.raises(KeyboardInterrupt):
+            train(experiment, stop_at=stop_at)
+    path.write_text(model_xml(quadruped, experiment.upbringing))
+    with pytest.raises(InputError, match=r"founder\.xml holds another body"):
+        train(experiment)

@@ -7,9 +7,11 @@ from lerl.experiment import files
 from lerl.experiment.errors import InputError
 from lerl.experiment.run_directory import RunDirectory
 
+CONFIG = "Run.seed = 3\n"
+
 
 def create(path):
-    return RunDirectory.create(path, system="lerl", seed=3, config="", device="cpu", libraries=[])
+    return RunDirectory.create(path, system="lerl", seed=3, config=CONFIG, device="", libraries=[])
 
 
 @pytest.mark.parametrize("mark", ["run.json", "logs", "checkpoints"])
@@ -18,6 +20,14 @@ def test_an_earlier_run_is_never_overwritten(tmp_path, mark):
     with pytest.raises(InputError, match=f"already holds {mark}"):
         create(tmp_path)
     assert [(p.name, p.read_text()) for p in tmp_path.iterdir()] == [(mark, "earlier")]
+
+
+def test_a_config_is_kept_unless_it_is_the_one_that_the_run_would_write(tmp_path):
+    (tmp_path / "config.gin").write_text("Mine.x = 1\n")
+    with pytest.raises(InputError, match=r"already holds config\.gin"):
+        create(tmp_path)
+    (tmp_path / "config.gin").write_text(CONFIG)
+    assert create(tmp_path).describe()["status"] == "running"
 
 
 def test_a_folder_with_a_schedulers_log_is_accepted(tmp_path):

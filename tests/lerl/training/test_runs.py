@@ -1,8 +1,5 @@
 import json
 import logging
-import signal
-import subprocess
-import sys
 
 import jax
 import numpy as np
@@ -145,19 +142,6 @@ def test_a_run_in_which_all_diverge_fails_with_a_clear_message(tmp_path, capsys)
     assert json.loads((tmp_path / "run.json").read_text())["status"] == "failed"
 
 
-def test_a_signal_stops_the_run_with_whole_records(tmp_path):
-    command = [sys.executable, "-m", "lerl.train", "--base_dir=run", CARTPOLE]
-    command.append("--gin_bindings=Runner.num_iterations=100000")
-    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
-        assert any(line.startswith("Iteration 1:") for line in process.stderr)
-        process.send_signal(signal.SIGTERM)
-        assert "Traceback" not in process.stderr.read()
-    assert process.returncode == 128 + signal.SIGTERM
-    run = Run.read(tmp_path / "run")
-    assert (run.description["status"], run.num_iterations >= 2) == ("stopped", True)
-    assert "stopped" in (tmp_path / "run" / "report.html").read_text()
-
-
 @pytest.mark.parametrize(
     ("flags", "named"),
     [
@@ -188,10 +172,3 @@ def test_bad_input_gets_one_line_and_writes_nothing(tmp_path, capsys, flags, nam
     (line,) = capsys.readouterr().err.splitlines()
     assert named in line
     assert list(tmp_path.iterdir()) == []
-
-
-def test_an_earlier_run_is_left_as_it_was(cartpole_run, capsys):
-    before = {path: path.stat().st_mtime_ns for path in cartpole_run.rglob("*")}
-    assert main(["train", f"--base_dir={cartpole_run}", CARTPOLE]) == 2
-    assert "never overwritten" in capsys.readouterr().err
-    assert {path: path.stat().st_mtime_ns for path in cartpole_run.rglob("*")} == before

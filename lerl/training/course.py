@@ -1,0 +1,68 @@
+"""What conducting a run needs to know of LERL."""
+
+from pathlib import Path
+
+import jax
+
+from lerl import records
+from lerl.config import load_gin, to_gin
+from lerl.experiment import files
+from lerl.experiment.checkpoints import Checkpoints
+from lerl.experiment.conducting import Course
+from lerl.experiment.errors import InputError
+from lerl.experiment.run_directory import RunDirectory
+from lerl.play import Setup
+from lerl.training.needs import needs_of
+
+LENGTH = "Runner.num_iterations"
+_LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
+
+
+def course_of(setup: Setup, folder: Path) -> Course:
+    experiment, spec = setup.experiment, setup.spec
+    return Course(
+        folder=folder,
+        system="lerl",
+        seed=experiment.seed,
+        config=to_gin(experiment),
+        device=jax.devices()[0].device_kind,
+        libraries=_LIBRARIES,
+        details={
+            "agent": experiment.agent.label,
+            "optimizer": experiment.agent.optimizer,
+            "environment": spec.name,
+            "is_playable": setup.environment is not None,
+            "frames_per_step": spec.frames_per_step,
+            "sticky_actions": spec.sticky_actions,
+            "members": setup.evolution.population_size,
+            "cycle": setup.evolution.cycle,
+            "perception": sorted(setup.perception),
+        },
+        writes=records.ALL_FILES,
+        needs=needs_of(setup),
+        length=LENGTH,
+        free=(),
+        reread=lambda path: to_gin(load_gin([path]).experiment),
+        is_complete=lambda run: _is_complete(setup, run),
+    )
+
+
+def _is_complete(setup: Setup, run: RunDirectory) -> bool:
+    iterations = setup.experiment.runner.num_iterations
+    lines = {
+        run.path / records.METRICS: 1 + iterations * setup.evolution.population_size,
+        run.path / records.EVOLUTIONS: sum(map(setup.evolution.opens, range(iterations))),
+    }
+    is_complete = (run.path / records.WEIGHTS).exists() and all(
+        len(files.whole_lines(path)) == count and not files.torn_bytes(path)
+        for path, count in lines.items()
+    )
+    checkpoints = run.path / records.CHECKPOINTS
+    has_finished = run.describe().get("status") == "finished"
+    if has_finished and not is_complete and not Checkpoints(checkpoints).newest_first():
+        # Starting again would throw its results away.
+        raise InputError(
+            f"The run in {run.path} has finished, and cannot go on without {checkpoints}. "
+            "Put that back, or choose another --base_dir."
+        )
+    return is_complete

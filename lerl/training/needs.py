@@ -1,0 +1,75 @@
+"""The least memory and disk that a run needs by its end."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+
+from lerl.envs import HostEnvironment
+from lerl.experiment.capacity import Need, Resource
+from lerl.play import Players, Setup
+from lerl.replay.frames import CompressedFrames
+
+_PROGRAM_BYTES = 200e6
+_SAMPLE_SLOTS, _SAMPLE_FRAMES = 4096, 64
+# Later frames may be plainer than a game's first, and weights compress a little.
+_MARGIN = 0.75
+_POPULATION = "the population (Evolution.num_elite, num_general, num_mutants, num_crossovers)"
+_REPLAY = f"ReplayBuffer.max_capacity, or {_POPULATION}"
+
+
+def needs_of(setup: Setup) -> list[Need]:
+    size, runner = setup.evolution.population_size, setup.experiment.runner
+    device: Resource = "memory" if jax.default_backend() == "cpu" else "accelerator memory"
+    member = jax.eval_shape(setup.learner.init, jax.random.PRNGKey(0))
+    checkpoints = min(runner.num_iterations, 2)
+    batch = setup.experiment.replay.batch_size * _bytes(jax.eval_shape(setup.learner.blank_state))
+    networks = f"{_POPULATION}, or the network's size"
+    found = [
+        Need("memory", _PROGRAM_BYTES, "the program itself", "what else shares the memory"),
+        # Those that an iteration starts from are kept until it ends.
+        Need(device, 2 * size * _bytes(member), "the members' weights", networks),
+        Need(device, batch, "one batch", "ReplayBuffer.batch_size"),
+        Need(
+            "disk", (checkpoints + 1) * size * _bytes(member.online) * _MARGIN, "weights", networks
+        ),
+    ]
+    if setup.data is not None:
+        indices = size * _bytes(setup.data.state)
+        return [*found, Need(device, indices, "the data set's indices", _POPULATION)]
+
+    capacity = setup.index.capacity
+    sample = dataclasses.replace(setup.index, capacity=_SAMPLE_SLOTS)
+    replay = Players(dataclasses.replace(setup, index=sample)).empty_replays(1)
+    replays = size * capacity * _bytes(replay) / _SAMPLE_SLOTS
+    found.append(Need(device, replays, "the replays", _REPLAY))
+    if isinstance(setup.environment, HostEnvironment):
+        each = size * _MARGIN * _smallest_frame(setup.environment)
+        steps = runner.num_iterations * runner.training_steps
+        # The checkpoint before the last may be the first iteration's.
+        frames, earlier = min(capacity, steps), min(capacity, runner.training_steps)
+        saved = frames + (checkpoints - 1) * earlier
+        found.append(Need("memory", each * frames, "the replays' frames", _REPLAY))
+        found.append(Need("disk", each * saved, "the replays' frames", _REPLAY))
+    return found
+
+
+def _bytes(tree: Any) -> int:
+    arrays = (leaf for leaf in jax.tree.leaves(tree) if hasattr(leaf, "shape"))
+    return sum(math.prod(array.shape) * array.dtype.itemsize for array in arrays)
+
+
+def _smallest_frame(environment: HostEnvironment) -> int:
+    """In bytes once compressed, over the start of an episode. No member plays in this one."""
+    spec = environment.spec
+    store = CompressedFrames(1, _SAMPLE_FRAMES, spec.frame_shape, spec.frame_dtype)
+    environment.reset(0)
+    for slot in range(_SAMPLE_FRAMES):
+        environment.send(slot % spec.num_actions)
+        outcome = environment.receive()
+        store.put(np.array([slot]), np.array([outcome.frame]))
+        if outcome.terminal or outcome.cut:
+            environment.reset()
+    return int(store.sizes(0).min())

@@ -1,0 +1,86 @@
+"""When a run is saved, and how it goes back to its newest sound checkpoint."""
+
+import time
+from collections.abc import Callable
+
+import jax
+
+from lerl import records
+from lerl.experiment import files
+from lerl.experiment.checkpoints import Checkpoints, DamagedError
+from lerl.experiment.run_directory import RunDirectory
+from lerl.play import Setup
+from lerl.training.dopamine_logs import Entry
+from lerl.training.iteration import Trainer, TrainingState
+from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
+
+WORK_PER_SAVE = 20  # Seconds, for each second that the last save took.
+_GROWING_FILES = (records.METRICS, records.EVOLUTIONS)
+
+
+class Saver:
+    def __init__(
+        self, setup: Setup, trainer: Trainer, run: RunDirectory, say: Callable[[str], None]
+    ) -> None:
+        self._setup, self._trainer, self._run, self._say = setup, trainer, run, say
+        self._checkpoints = Checkpoints(run.path / records.CHECKPOINTS)
+        self._due = time.monotonic()
+        self.saved = 0  # The iterations that the newest checkpoint holds.
+
+    def save_if_due(self, state: TrainingState, logs: list[Entry]) -> None:
+        """The last iteration is always saved, so that the run can be extended."""
+        started = time.monotonic()
+        if started < self._due and state.iteration < self._setup.experiment.runner.num_iterations:
+            return
+        texts = {name: (self._run.path / name).read_text("utf-8") for name in _GROWING_FILES}
+        recorded = Records(self._run.describe()["champion"], texts, logs)
+        snapshot = Snapshot(state, self._trainer.players.replays, recorded)
+        self._checkpoints.save(state.iteration, to_arrays(snapshot, self._setup))
+        self.saved = state.iteration
+        seconds = time.monotonic() - started
+        self._due = time.monotonic() + WORK_PER_SAVE * seconds
+        self._say(f"Saved the run up to iteration {self.saved - 1} in {seconds:.2f} s.")
+
+    def resume(self) -> tuple[TrainingState, list[Entry]]:
+        """The state to go on from, with the players' replays and the records put back to it."""
+        state, self._trainer.players.replays, recorded = self._newest() or self._beginning()
+        self.saved = state.iteration
+        self._checkpoints.remove_after(self.saved)
+        self._put_back(state, recorded)
+        return state, recorded.logs
+
+    def _newest(self) -> Snapshot | None:
+        for number in self._checkpoints.newest_first():
+            try:
+                with self._checkpoints.open(number) as stored:
+                    return from_arrays(stored, self._trainer, self._setup)
+            except DamagedError as damage:
+                self._say(
+                    f"{records.CHECKPOINTS}/{number} is damaged: {damage}. The run goes further "
+                    "back, and does the rest again."
+                )
+        return None
+
+    def _beginning(self) -> Snapshot:
+        return Snapshot(self._trainer.found(), {}, Records(None, {}, []))
+
+    def _put_back(self, state: TrainingState, recorded: Records) -> None:
+        folder = self._run.path
+        for name in _GROWING_FILES:
+            if files.torn_bytes(folder / name):
+                self._say(f"The last line of {name} is torn, and will be written again.")
+        found = max(len(files.whole_lines(folder / records.METRICS)) - 1, 0)
+        again = max(found // self._setup.evolution.population_size - state.iteration, 0)
+        if state.iteration or again:
+            self._say(
+                f"Continuing from iteration {state.iteration}. Finished iterations to do again: "
+                f"{again}."
+            )
+        records.remove_evaluations_after(folder, state.iteration)
+        self._run.update(champion=recorded.champion)
+        for name in _GROWING_FILES:
+            files.write_text(folder / name, recorded.texts.get(name, ""))
+        if state.iteration:
+            records.save_weights(folder, jax.device_get(state.population.members.online))
+        else:
+            (folder / records.WEIGHTS).unlink(missing_ok=True)

@@ -1,0 +1,122 @@
+"""A population for each of several tasks, in turn. Each is a run in a folder of its own."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from lerl import records
+from lerl.agents import Gapls
+from lerl.agents.gapls import reuse_perceptions
+from lerl.config import Loaded, load_tasks
+from lerl.config.tasks import Tasks
+from lerl.experiment import files, resuming
+from lerl.experiment.checkpoints import Checkpoints
+from lerl.experiment.conducting import Course
+from lerl.experiment.errors import InputError
+from lerl.experiment.gin_table import format_gin, gin_names, gin_values
+from lerl.experiment.run_directory import RunDirectory, holds_run, locked, refuse_occupied
+from lerl.play import Setup, set_up
+from lerl.settings import Experiment
+from lerl.training.course import LENGTH, course_of
+from lerl.training.loop import train
+
+_TASKS = "tasks.gin"
+_MARK = "# The tasks of the run in this folder."
+
+
+@dataclasses.dataclass(frozen=True)
+class TaskPlan:
+    """`founded_after` are the lengths of the tasks whose perceptions come down to this one."""
+
+    setup: Setup
+    course: Course
+    notes: Sequence[str]
+    founded_after: list[int]
+
+    def train(self, run: RunDirectory, estimate: str) -> None:
+        notes = [estimate, *self.notes]
+        if not _began_alike(run, self.founded_after):
+            Checkpoints(run.path / records.CHECKPOINTS).remove_after(0)
+            notes.append("An earlier task was extended, so this one starts again from its result.")
+        run.update(founded_after=self.founded_after)
+        train(self.setup, run, notes)
+
+
+def tasks_for(folder: Path, gin_files: resuming.GinFiles, gin_bindings: Sequence[str]) -> Tasks:
+    """The tasks asked for, over those of the run in `folder`."""
+    if not _holds_tasks(folder):
+        return load_tasks(gin_files, gin_bindings)
+    stored = load_tasks([folder / _TASKS], ())
+    asked = load_tasks([folder / _TASKS, *gin_files], gin_bindings)
+    if found := list(resuming.changes(_outline(stored), _outline(asked), LENGTH, free=())):
+        raise resuming.refusal(folder, found, LENGTH)
+    return asked
+
+
+def plan_tasks(
+    tasks: Tasks,
+    folder: Path,
+    load: Callable[[Path, Sequence[str]], Loaded],
+    checked: Callable[[Experiment], Setup],
+) -> list[TaskPlan]:
+    """Checks every task, and writes nothing. `load` takes a task's folder and bindings."""
+    if not _holds_tasks(folder):
+        refuse_occupied(folder, (_TASKS, *records.ALL_FILES))
+    plans: list[TaskPlan] = []
+    for name, bindings in tasks.bindings.items():
+        loaded = load(folder / name, bindings)
+        if tasks.reuse_perceptions and plans:
+            plans.append(_following(plans[-1], loaded, folder / name))
+        else:
+            setup = checked(loaded.experiment)
+            plans.append(TaskPlan(setup, course_of(setup, folder / name), loaded.notes, []))
+        plans[-1].course.check()
+    return plans
+
+
+@contextlib.contextmanager
+def claiming(tasks: Tasks, folder: Path, plans: Sequence[TaskPlan]) -> Iterator[None]:
+    """Locks `folder`, and stores the settings of every task, so that those that wait keep them."""
+    with locked(folder), files.explaining_full_disk():
+        files.remove_partials(folder)
+        for plan in plans:
+            if not holds_run(plan.course.folder):
+                plan.course.open().update(status="stopped")
+        text = format_gin(gin_values(tasks, gin_names(Tasks, "Tasks")))
+        files.write_text(folder / _TASKS, f"{_MARK}\n{text}", durable=True)
+        yield
+
+
+def _following(earlier: TaskPlan, loaded: Loaded, folder: Path) -> TaskPlan:
+    experiment, source = loaded.experiment, earlier.course.folder
+    if not isinstance(experiment.agent, Gapls):
+        raise InputError("Tasks.reuse_perceptions needs create_agent.agent_name = 'gapls'.")
+    agent = dataclasses.replace(experiment.agent, perceptions_from=str(source.resolve()))
+    setup = set_up(dataclasses.replace(experiment, agent=agent))
+    donor = earlier.setup.learner.weight_shapes()
+    reuse_perceptions(setup.learner.weight_shapes(), donor, f"the task {source.name!r}")
+    lengths = [*earlier.founded_after, earlier.setup.experiment.runner.num_iterations]
+    alone = course_of(setup, folder)
+    course = dataclasses.replace(
+        alone,
+        free=("GaplsAgent.perceptions_from",),  # The folder may have moved.
+        is_complete=lambda run: alone.is_complete(run) and _began_alike(run, lengths),
+    )
+    return TaskPlan(setup, course, loaded.notes, lengths)
+
+
+def _began_alike(run: RunDirectory, lengths: list[int]) -> bool:
+    return run.describe().get("founded_after", lengths) == lengths
+
+
+def _holds_tasks(folder: Path) -> bool:
+    return files.whole_lines(folder / _TASKS)[:1] == [_MARK]
+
+
+def _outline(tasks: Tasks) -> dict[str, str]:
+    """Each task's own settings are compared in its folder."""
+    return {
+        "The list of Tasks.bindings": repr(list(tasks.bindings)),
+        "Tasks.reuse_perceptions": repr(tasks.reuse_perceptions),
+    }

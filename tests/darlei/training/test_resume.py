@@ -1,0 +1,96 @@
+"""With one worker, a run that is broken off or extended must end as the unbroken one does."""
+
+import dataclasses
+import json
+import shutil
+
+import numpy as np
+import pytest
+
+import darlei
+from darlei.__main__ import main
+from tests import killing
+from tests.killing import KILLS, events_of, file_names
+
+DEMO = "gin_configs/darlei/demo.gin"
+GENERATIONS = 1 + KILLS
+TINY = [
+    *("Tournament.population_size=3", "Tournament.size=2", "Run.seed=5", "Workers.count=1"),
+    *("Tournament.tournaments_per_generation=2", f"Tournament.num_generations={GENERATIONS}"),
+    *("Lifetime.num_steps=1e3", "Lifetime.num_envs=8", "Task.episode_steps=60"),
+    "Physics.backend='auto'",
+]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory, quick_compilation):
+    folder = tmp_path_factory.mktemp("unbroken") / "run"
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in quick_compilation.items():
+            patch.setenv(name, value)
+        darlei.run_gin(folder, [DEMO], TINY)
+        yield folder
+
+
+def records_of(folder):
+    def contents(path):
+        if path.suffix == ".npz":
+            return {name: array.tobytes() for name, array in np.load(path).items()}
+        return path.read_bytes()
+
+    lines = (folder / "individuals.jsonl").read_text().splitlines()
+    return {
+        "lines": [json.loads(line) | {"seconds": None} for line in lines],
+        "bodies": {path.name: contents(path) for path in folder.glob("bodies/*")},
+        "settings": [(folder / name).read_text() for name in ("run.json", "config.gin")],
+        "events": events_of(folder),
+        "files": file_names(folder),
+    }
+
+
+def test_a_run_that_is_killed_again_and_again_then_extended_ends_as_the_unbroken_one(
+    unbroken, tmp_path
+):
+    folder, shorter = tmp_path / "run", f"Tournament.num_generations={GENERATIONS - 1}"
+    command = killing.command("darlei", folder, DEMO, [*TINY, shorter])
+    killing.kill_at_random(command, r"\[(\d+)/", 2 * GENERATIONS)
+    assert main(["train", *command[3:]]) == 0
+    lines = folder / "individuals.jsonl"
+    lines.write_text(lines.read_text()[:-20])
+    longer = f"--gin_bindings=Tournament.num_generations={GENERATIONS}"
+    assert main(["train", f"--base_dir={folder}", longer]) == 0
+    assert "individuals.jsonl was torn" in (folder / "train.log").read_text()
+    assert records_of(folder) == records_of(unbroken)
+
+
+@pytest.mark.parametrize(
+    ("binding", "status", "said"),
+    [
+        ("Workers.count=3", 0, "has already finished"),
+        ("Run.seed=0", 2, "Run.seed was 5, and is now 0"),
+        ("Tournament.num_generations=1", 2, f"was {GENERATIONS}, and is now 1"),
+        ("PPO.hidden_sizes=(8,)", 2, "PPO.hidden_sizes was (64, 64), and is now (8,)"),
+    ],
+)
+def test_a_finished_run_is_left_as_it_was(unbroken, capsys, binding, status, said):
+    before = {path: path.stat().st_mtime_ns for path in unbroken.rglob("*")}
+    assert main(["train", f"--base_dir={unbroken}", f"--gin_bindings={binding}"]) == status
+    (line,) = capsys.readouterr().err.splitlines()
+    assert said in line
+    assert {path: path.stat().st_mtime_ns for path in unbroken.rglob("*")} == before
+
+
+def test_auto_keeps_the_back_end_that_it_chose_on_another_machine(unbroken, tmp_path, capsys):
+    folder = shutil.copytree(unbroken, tmp_path / "run")
+    description = json.loads((folder / "run.json").read_text())
+    chosen = description["backend"]
+    other = description["backend"] = "mjx" if chosen == "mujoco" else "mujoco"
+    description["settings"]["Physics.backend"] = repr(other)
+    (folder / "run.json").write_text(json.dumps(description))
+
+    experiment = darlei.from_gin([DEMO], TINY)
+    darlei.run_experiment(experiment, folder)
+    assert "has already finished" in capsys.readouterr().err
+    physics = dataclasses.replace(experiment.physics, backend=chosen)
+    with pytest.raises(darlei.InputError, match=f"was '{other}', and is now '{chosen}'"):
+        darlei.run_experiment(dataclasses.replace(experiment, physics=physics), folder)
