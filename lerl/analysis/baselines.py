@@ -7,6 +7,7 @@ import collections
 import json
 import logging
 import re
+import unicodedata
 from pathlib import Path
 from typing import Any, Literal
 
@@ -37,8 +38,13 @@ def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) ->
         hint = similar_file(path)
         raise InputError(f"There is no {path}, for the {baseline_set} baselines of {game}.{hint}")
     by_agent: dict[str, dict[int, list[float]]] = collections.defaultdict(dict)
-    for row in _read_rows(path):
-        by_agent[row["Agent"]].setdefault(int(row["Iteration"]), []).append(float(row["Value"]))
+    rows = _read_rows(path)
+    # A row whose agent was retyped still belongs to that agent, under its commonest spelling.
+    counts = collections.Counter(row["Agent"] for row in rows)
+    spellings = {_letters(agent): agent for agent, _ in reversed(counts.most_common())}
+    for row in rows:
+        curve = by_agent[spellings[_letters(row["Agent"])]]
+        curve.setdefault(int(row["Iteration"]), []).append(float(row["Value"]))
     return [
         _condition(game, baseline_set, agent, values, path) for agent, values in by_agent.items()
     ]
@@ -97,11 +103,16 @@ def _is_row(row: Any) -> bool:
     return (
         isinstance(row, dict)
         and isinstance(row.get("Agent"), str)
+        and _letters(row["Agent"]) != ""
         and all(type(row.get(key)) in (int, float) for key in ("Iteration", "Value"))
         and 0 <= row["Iteration"] < _LARGEST
         and row["Iteration"] % 1 == 0
         and abs(row["Value"]) < _LARGEST
     )
+
+
+def _letters(agent: str) -> str:
+    return re.sub(r"\W", "", unicodedata.normalize("NFKC", agent)).casefold()
 
 
 def _line_of_row(text: str, number: int) -> int:

@@ -82,16 +82,14 @@ def read_gin(
     typed = [statement for text in bindings for statement in _parse_binding(text)]
     statements += _with_includes(typed, (), includes)
 
-    defined, typed_origins, idle = {}, {origin for _, origin in typed}, {}
-    modules, found = [], []
+    defined, origins, modules, found = {}, {}, [], []
     for statement, origin in statements:
         if isinstance(statement, config_parser.ImportStatement):
             if statement.module.partition(".")[0] not in answered_imports:
                 modules.append(_import(statement.module, origin))
         elif not statement.arg_name:
             name = "/".join(filter(None, [statement.scope, statement.selector]))
-            defined[name] = statement.value
-            idle |= {name: origin} if origin in typed_origins else {}
+            defined[name], origins[name] = statement.value, origin
         elif statement.scope:
             raise InputError(f"{origin}: Gin scopes such as {statement.scope}/ are not supported.")
         else:
@@ -99,7 +97,8 @@ def read_gin(
 
     macros = Macros(defined, lambda name, origin: _constant(name, constants or {}, defined, origin))
     expanded = tuple(dataclasses.replace(b, value=macros.expand(b.value, b.origin)) for b in found)
-    idle = {name: origin for name, origin in idle.items() if name not in macros.used}
+    typed_at = {origin for _, origin in typed}
+    idle = {name: at for name, at in origins.items() if at in typed_at and name not in macros.used}
     return GinText(expanded, tuple(modules), idle)
 
 

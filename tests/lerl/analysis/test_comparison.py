@@ -272,6 +272,13 @@ def test_baselines_are_downloaded_once(tmp_path, published, monkeypatch):
     assert kept.returns()[-1].mean() == 122
 
 
+def test_a_retyped_agent_stays_one_agent(published):
+    path = published / "asterix.json"
+    path.write_text(path.read_text().replace('"DQN"', '" dqn."', 1))
+    dqn, _ = baselines.read_baselines("Asterix", "tf", published)
+    assert (dqn.agent, dqn.returns().shape) == ("DQN", (12, 5, 1))
+
+
 ROW = '{"Agent": "DQN", "Iteration": 0, "Value": 1}'
 
 
