@@ -1,7 +1,7 @@
 """Measures the creature in a MuJoCo model at rest, whatever its parts are called.
 
-A floor, lights, cameras, sites, sensors and the simulator's options belong to the task, and are
-passed over.
+A floor, loose objects, lights, cameras, sites, sensors and the simulator's options belong to the
+task, and are passed over.
 """
 
 from __future__ import annotations
@@ -61,7 +61,9 @@ class Solid(NamedTuple):
 
 def survey(model: mujoco.MjModel) -> Solid:
     """The head, with the tree of limbs below it."""
-    heads = model.jnt_bodyid[model.jnt_type == _FREE]
+    free = model.jnt_bodyid[model.jnt_type == _FREE]
+    with_limbs = free[np.isin(free, model.body_parentid)]
+    heads = with_limbs if len(with_limbs) else free
     if len(heads) != 1:
         second = ("bodies", int(heads[1])) if len(heads) else None
         raise Misfit(

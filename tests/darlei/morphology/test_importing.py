@@ -171,6 +171,11 @@ def test_what_only_derl_grows_keeps_its_physics_and_is_handed_down(read, text):
         assert read(body_spec(child).to_xml()) == child
 
 
+def test_a_tasks_loose_box_is_no_part_of_the_body(read):
+    box = '<body pos="2 0 1"><freejoint/><geom type="box" size="0.2 0.2 0.2"/></body>'
+    assert read(CRAB.replace("<worldbody>", f"<worldbody>{box}")) == read(CRAB)
+
+
 def test_limbs_that_overlap_and_would_collide_are_refused(read):
     with pytest.raises(InputError, match="'leg' cuts through 'toe'"):
         read(whole_file(TANGLED).replace('<exclude body1="toe" body2="leg"/>', ""))
