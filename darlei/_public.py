@@ -5,10 +5,12 @@ from darlei.analysis.comparison import compare
 from darlei.analysis.evaluation import evaluate
 from darlei.analysis.report import write_report
 from darlei.config import from_gin
+from darlei.morphology import Direction, Genotype, Joint, Limb
 from darlei.morphology.importing import read_body
 from darlei.running import run_experiment, run_gin
 from darlei.settings import (
     PPO,
+    Arena,
     Experiment,
     Founders,
     Lifetime,
@@ -18,4 +20,6 @@ from darlei.settings import (
     Tournament,
     Workers,
 )
+from darlei.tasks.rules import Rules
+from darlei.wrappers import brax_env, gymnasium_env
 from lerl.experiment.errors import InputError

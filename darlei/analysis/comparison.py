@@ -9,7 +9,6 @@ from darlei.analysis.history import History
 from darlei.analysis.paper_figures import Conditions
 from darlei.analysis.plates import Plate, publish
 from darlei.analysis.trends import Row
-from darlei.settings import Experiment
 from lerl.experiment import comparing, files, report
 from lerl.experiment.errors import InputError
 from lerl.experiment.latex import latex_table
@@ -34,10 +33,13 @@ _CONTEST_COLUMNS = {
     "probability_of_improvement": "Probability of improvement",
 }
 # Settings that change what a number means, and not only how high it comes out.
-_YARDSTICKS: dict[str, tuple[Callable[[Experiment], object], str]] = {
-    "Lifetime.fitness": (lambda e: e.lifetime.fitness, "fitness is not comparable, but scores are"),
-    "Task.episode_steps": (lambda e: e.task.episode_steps, "longer episodes can earn more"),
-    "Physics.backend": (lambda e: e.physics.backend, "they were not simulated alike"),
+_YARDSTICKS = {
+    "Lifetime.fitness": "fitness is not comparable, but scores are",
+    "Task.name": "their scores are not comparable",
+    "Task.rewards": "they were not paid alike",
+    "Task.seed": "their terrain may differ",
+    "Task.episode_steps": "longer episodes can earn more",
+    "Physics.backend": "they were not simulated alike",
 }
 
 
@@ -97,7 +99,7 @@ def _read(runs: Sequence[str | Path]) -> Conditions:
 def _contests(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Row]:
     reference, *others = conditions
     for name in others:
-        fitness = {conditions[side][0].experiment.lifetime.fitness for side in (name, reference)}
+        fitness = {conditions[side][0].written("Lifetime.fitness") for side in (name, reference)}
         measures = ("score", "best_fitness") if len(fitness) == 1 else ("score",)
         yield from summaries.contests(rows[name], rows[reference], measures)
 
@@ -111,8 +113,8 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
         for run in runs:
             if run["status"] != "finished":
                 yield f"{run['run']} is {run['status']}, after {run['lifetimes']} lifetimes."
-    for setting, (value_of, consequence) in _YARDSTICKS.items():
-        if len({value_of(runs[0].experiment) for runs in conditions.values()}) > 1:
+    for setting, consequence in _YARDSTICKS.items():
+        if len({runs[0].written(setting) for runs in conditions.values()}) > 1:
             yield f"The conditions differ in {setting}, so {consequence}."
     steps = [run["steps"] for runs in rows.values() for run in runs]
     if max(steps) > 1.05 * min(steps):
@@ -137,6 +139,14 @@ def _plates(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterat
             "A dot for each founder. A worker's first lifetime includes compilation, and workers "
             "that share a device slow each other.",
             partial(paper_figures.figure_2, conditions),
+        )
+    if len({runs[0].experiment.arena.radius for runs in conditions.values()}) > 1:
+        yield Plate(
+            "figure3",
+            "Figure 3: the arena's radius",
+            "A dot for each founder. Collisions are the steps of a fitness episode that were spent "
+            "in contact with another creature.",
+            partial(paper_figures.figure_3, conditions),
         )
     bred = {name: runs for name, runs in conditions.items() if any(r.has_bred for r in runs)}
     if bred:

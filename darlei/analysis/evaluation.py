@@ -10,7 +10,6 @@ import numpy as np
 
 from darlei.analysis import filming
 from darlei.analysis.history import History, Life, naming
-from darlei.analysis.motion import Motion
 from darlei.run_files import body_files
 from darlei.settings import FRESH_EPISODES
 from lerl.experiment import files
@@ -47,6 +46,7 @@ def evaluate(
     measures = {
         "speed": float(played.speed.mean()),
         "episode_length": float(played.length.mean()),
+        "collisions": float(played.collisions.mean()),
         "blow_ups": int(played.blew_up.sum()),
     }
     returns = tuple(played.total_reward.tolist())
@@ -58,7 +58,7 @@ def evaluate(
         with files.replacing(recording) as file:
             np.save(file, played.walk)
     if video is not None:
-        filming.film(Motion.of(history.genotype(id), played.walk), Path(video))
+        filming.film(history.motion(id, played.walk), Path(video))
     return evaluation
 
 
@@ -98,13 +98,14 @@ def _play(history: History, id: int, episodes: int, seed: int) -> Played:
     # Only now, so that bad input is refused without the seconds that JAX takes to load.
     from darlei.learning import fitness, lifetime
     from darlei.learning.agent import Agent
-    from darlei.tasks.environment import open_environment
+    from darlei.tasks.building import open_environment
 
     # Two at least, since settings refuse a batch of one step.
     num_envs = max(min(episodes, EPISODES_AT_ONCE), 2)
     at_once = dataclasses.replace(job.settings.lifetime, num_envs=num_envs, horizon=32)
     settings = dataclasses.replace(job.settings, lifetime=at_once)
-    with open_environment(job.genotype, settings.task, settings.physics, available_cores()) as task:
+    with open_environment(job.genotype, settings, available_cores()) as task:
         with naming(policy, "the network that its job describes"):
             agent = Agent.from_arrays(arrays, settings.ppo)
-        return fitness.play_episodes(agent, task, lifetime.fresh_key(job, seed), episodes, settings)
+        play, key = fitness.playing(agent, task, settings), lifetime.fresh_key(job, seed)
+        return fitness.play_episodes(play, task, key, episodes, num_envs)

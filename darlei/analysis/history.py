@@ -6,13 +6,16 @@ import contextlib
 import csv
 import dataclasses
 import functools
+import re
 import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+import mujoco
 import numpy as np
 
+from darlei.analysis.motion import Motion
 from darlei.config import from_gin
 from darlei.evolution.lineage import Origin, origins
 from darlei.learning.job import Job
@@ -27,6 +30,7 @@ from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.settings import SettingError, Settings
 
 _POSE_SIZE = 7 + MAX_JOINTS  # The head's position and quaternion come first.
+_PART = re.compile(r"(?<=[ (])@(\w+\.)+")
 _DAMAGE = (
     AttributeError,
     EOFError,
@@ -49,6 +53,7 @@ class Life(Settings):
     fitness: float | None
     speed: float | None
     episode_length: float | None
+    collisions: float | None
     steps: int
     blow_ups: int
     fitness_blow_ups: int | None
@@ -116,7 +121,22 @@ class History:
 
     @functools.cached_property
     def experiment(self) -> Experiment:
-        return from_gin([self.run.path / "config.gin"])
+        """The run's settings, with defaults for the user's own parts, whose code may be absent."""
+        if not any(line.startswith("import ") for line in self._config):
+            return from_gin([self.run.path / "config.gin"])
+        ours = tuple(f"{kind.__name__}." for kind in Experiment.groups().values())
+        plain = [line for line in self._config if line.startswith(ours) and not _PART.search(line)]
+        return from_gin([], plain)
+
+    def written(self, setting: str) -> str:
+        """A setting as `config.gin` has it, without quotes or the modules of the user's parts."""
+        values = dict(line.rstrip().partition(" = ")[::2] for line in self._config)
+        return _PART.sub("", values.get(setting, "")).replace("'", "")
+
+    @functools.cached_property
+    def _config(self) -> list[str]:
+        with naming(self.run.path / "config.gin", "settings"):
+            return (self.run.path / "config.gin").read_text("utf-8-sig").splitlines()
 
     @functools.cached_property
     def origins(self) -> dict[int, Origin]:
@@ -138,6 +158,15 @@ class History:
         with naming(path, "a job"):
             return Job.from_dict(files.read_json(path))
 
+    def motion(self, id: int, walk: np.ndarray) -> Motion:
+        """The body and its surroundings, posed as in `walk`."""
+        paths = body_files(self.run.path, id)
+        with naming(paths.model, "a model"):
+            model = mujoco.MjModel.from_xml_string(paths.model.read_text("utf-8"))
+        with naming(paths.walk, "a walk of that model"):
+            padding = np.s_[_POSE_SIZE - MAX_JOINTS + model.nu : _POSE_SIZE]
+            return Motion.of(self.genotype(id), model, np.delete(walk, padding, axis=1))
+
     def walk(self, id: int) -> np.ndarray | None:
         """The `qpos` at each step of a recorded episode, padded with zeros, if there is one."""
         path = body_files(self.run.path, id).walk
@@ -145,8 +174,8 @@ class History:
             return None
         with naming(path, "a walk"):
             poses = np.load(path).astype(float)
-            if not (poses.size and poses.shape[1:] == (_POSE_SIZE,) and np.isfinite(poses).all()):
-                raise ValueError(f"expected rows of {_POSE_SIZE} finite numbers")
+            if not (poses.size and poses.ndim == 2 and np.isfinite(poses).all()):
+                raise ValueError("expected rows of finite numbers")
             return poses
 
     def finished_with(self, id: int) -> int:

@@ -25,12 +25,17 @@ _TREE_WIDTH, _NARROWEST_COLUMN, _WIDEST_COLUMN, _MARGIN = 900, 12, 70, 28
 
 def viewer(motion: Motion) -> Markup:
     def millimetres(points: np.ndarray) -> list[list[int]]:
-        return np.rint(1000 * points).astype(int).reshape(len(points), -1).tolist()
+        return np.rint(1000 * points).astype(int).reshape(len(points), points[0].size).tolist()
 
     walk = {
         "frames": millimetres(motion.ends),
-        "track": millimetres(motion.track[:, :2]),
-        "height": motion.track[:, 2].mean(),
+        "footing": millimetres(motion.footing),
+        "faces": millimetres(motion.faces),
+        "faceColours": [255 * np.array(to_rgb(colour)) for colour in motion.face_colours],
+        "terrain": motion.terrain
+        and motion.terrain._replace(heights=motion.terrain.heights.round(2))._asdict(),
+        "height": motion.height,
+        "distance": motion.distance,
         "reach": motion.reach,
         "radii": motion.radii,
         "colours": [255 * np.array(to_rgb(colour)) for colour in motion.colours],

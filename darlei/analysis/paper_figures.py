@@ -1,4 +1,4 @@
-"""The paper's Figures 2, 5, 6 and 7."""
+"""The paper's Figures 2, 3, 5, 6 and 7."""
 
 import collections
 import math
@@ -22,6 +22,7 @@ FIGURE_7_CAPTION = (
     "its descendants that has no child. Selection colours both: the fittest are mutated most, and "
     "a founder that bred was partly lucky, where a body that did not may have been unlucky."
 )
+_FOUNDER_MEASURES = {"fitness": "Fitness", "seconds": "Seconds for a lifetime"}
 _COLOURED_LINEAGES = 6
 _BODIES_IN_A_ROW = 6
 
@@ -29,25 +30,45 @@ _BODIES_IN_A_ROW = 6
 def figure_2(conditions: Conditions) -> Drawn:
     """The founders' fitness and training time against the number of environments."""
     num_envs = {name: runs[0].experiment.lifetime.num_envs for name, runs in conditions.items()}
-    names = sorted(conditions, key=num_envs.__getitem__)
+    return _founders_by(conditions, num_envs, "num_envs", "Environments", _FOUNDER_MEASURES)
+
+
+def figure_3(conditions: Conditions) -> Drawn:
+    """The same against the arena's radius, and how often the founders collide."""
+    radii = {name: runs[0].experiment.arena.radius for name, runs in conditions.items()}
+    measures = _FOUNDER_MEASURES | {"collisions": "Collisions in an episode"}
+    return _founders_by(conditions, radii, "radius", "Radius, m", measures)
+
+
+def _founders_by(
+    conditions: Conditions,
+    values: Mapping[str, float | None],
+    column: str,
+    label: str,
+    measures: Mapping[str, str],
+) -> Drawn:
+    """A panel for each measure, with a box for each condition in the order of their `values`."""
+    names = sorted(conditions, key=lambda name: values[name] or math.inf)
     numbers: list[trends.Row] = [
-        {"condition": name, "num_envs": num_envs[name], "seed": run.experiment.run.seed}
-        | life.columns("id", "fitness", "seconds")
+        {"condition": name, column: values[name], "seed": run.experiment.run.seed}
+        | life.columns("id", *measures)
         for name in names
         for run in conditions[name]
         for life in run.ranked
         if life.parent is None
     ]
-    is_ambiguous = len(set(num_envs.values())) < len(names)
-    ticks = [f"{num_envs[name]:,}" + f"\n{name}" * is_ambiguous for name in names]
+    is_ambiguous = len(set(values.values())) < len(names)
+    ticks = [
+        ("alone" if values[name] is None else f"{values[name]:,g}") + f"\n{name}" * is_ambiguous
+        for name in names
+    ]
     figure = Figure(figsize=(WIDTH, 4))
-    measures = {"fitness": "Fitness", "seconds": "Seconds for a lifetime"}
-    for axes, (measure, label) in zip(figure.subplots(1, 2), measures.items(), strict=True):
+    for axes, measure in zip(figure.subplots(1, len(measures)), measures, strict=True):
         groups = [[row[measure] for row in numbers if row["condition"] == name] for name in names]
         axes.boxplot(groups, tick_labels=ticks, showfliers=False, medianprops={"color": RED})
-        for place, values in enumerate(groups, start=1):
-            axes.scatter(place + spread(range(len(values))), values, 14, BLUE, lw=0, alpha=0.6)
-        axes.set(xlabel="Environments", ylabel=label)
+        for place, group in enumerate(groups, start=1):
+            axes.scatter(place + spread(range(len(group))), group, 14, BLUE, lw=0, alpha=0.6)
+        axes.set(xlabel=label, ylabel=measures[measure])
     figure.axes[1].set_ylim(0, 1.1 * max(row["seconds"] for row in numbers))
     return Drawn(figure, numbers)
 

@@ -8,7 +8,6 @@ from typing import Any
 
 from darlei.analysis import comparison_figures, figures, interactive, paper_figures, trends
 from darlei.analysis.history import History, Life
-from darlei.analysis.motion import Motion
 from darlei.analysis.plates import Plate, publish
 from lerl.experiment import files
 from lerl.experiment import report as page
@@ -39,11 +38,12 @@ def _facts(history: History) -> dict[str, Any]:
         "Failed": len(lives) - len(history.ranked),
         "Blow-ups": sum(life.all_blow_ups for life in lives),
         "Physics": f"{description.get('backend')} on {description.get('device')}",
+        "Task": history.written("Task.name"),
         "Seed": str(description.get("seed")),
     }
     if best := history.champion:
         facts["Champion"] = f"Body {best.id}"
-        facts[f"Fitness ({history.experiment.lifetime.fitness})"] = best.fitness
+        facts[f"Fitness ({history.written('Lifetime.fitness')})"] = best.fitness
     if "error" in description:
         facts["Why the run failed"] = description["error"]
     return facts
@@ -132,11 +132,12 @@ def _walk(history: History, champion: Life) -> page.Section:
     if walk is None:
         return page.Section(title, "This run has no recording. `darlei evaluate` makes one.")
     caption = (
-        f"A typical episode of body {champion.id}, with the median return. The target lies along "
-        "x, and squares are 1 m wide. Drag to orbit; click, then scroll, to zoom."
+        f"A typical episode of body {champion.id}, with the median return. "
+        "Squares are 1 m wide. Drag to orbit; click, then scroll, to zoom."
     )
-    motion = Motion.of(history.genotype(champion.id), walk)
-    return page.Section(title, caption, interactive.viewer(motion))
+    if history.experiment.arena.creatures_per_world > 1:
+        caption += " Its neighbours in the arena are not drawn."
+    return page.Section(title, caption, interactive.viewer(history.motion(champion.id, walk)))
 
 
 def _fresh_episodes(history: History) -> page.Section:

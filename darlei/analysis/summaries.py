@@ -14,7 +14,7 @@ def run_row(history: History, condition: str) -> Row:
     played, founder_played = history.evaluation(champion), history.evaluation(founder)
     description = history.run.describe()
     return {
-        "task": history.experiment.task.name,
+        "task": history.written("Task.name"),
         "condition": condition,
         "seed": description["seed"],
         "steps": sum(life.steps for life in lives),

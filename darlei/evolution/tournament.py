@@ -9,7 +9,9 @@ from numpy.random import Generator
 
 from darlei.evolution.population import Birth, Individual, fittest
 from darlei.morphology import Genotype, grow_founders, mutate
+from darlei.morphology.mutations import OPERATORS, Operator
 from darlei.settings import Tournament
+from darlei.settings.parts import name_of
 
 
 def found(settings: Tournament, rng: Generator, given: Sequence[Genotype] = ()) -> list[Birth]:
@@ -31,13 +33,18 @@ def young_enough(num_finished: int, settings: Tournament) -> range:
     return range(retired, num_finished)
 
 
+def operators(settings: Tournament) -> dict[str, Operator]:
+    chosen = settings.mutations
+    return {name_of(each): OPERATORS[each] if isinstance(each, str) else each for each in chosen}
+
+
 def breed(population: Sequence[Individual], id: int, settings: Tournament, rng: Generator) -> Birth:
     """Holds one tournament, and mutates its winner."""
     pool = young_enough(len(population), settings)
     drawn = rng.choice(len(pool), settings.size, replace=False)
     contestants = [population[pool[index]] for index in drawn]
     parent = fittest(contestants).birth
-    genotype, mutation = mutate(parent.genotype, rng)
+    genotype, mutation = mutate(parent.genotype, rng, operators(settings))
     return Birth(
         id=id,
         genotype=genotype,

@@ -47,11 +47,16 @@ class ActorCritic(nn.Module):
         # PyTorch's default, under which the paper's settings were tuned.
         weights = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")
         for index, size in enumerate(self.settings.hidden_sizes):
-            features = nn.elu(nn.Dense(size, kernel_init=weights, name=f"hidden{index}")(features))
+            features = _elu(nn.Dense(size, kernel_init=weights, name=f"hidden{index}")(features))
         mean = nn.Dense(MAX_JOINTS, kernel_init=weights, name="mean")(features)
         value = nn.Dense(1, kernel_init=weights, name="value")(features)
         initial = nn.initializers.constant(self.settings.initial_log_std)
         return Gaussian(mean, self.param("log_std", initial, (MAX_JOINTS,))), value[..., 0]
+
+
+def _elu(x: jax.Array) -> jax.Array:
+    """`nn.elu` calls `expm1`, which XLA makes of both an `exp` and a `tanh`."""
+    return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1)
 
 
 class Agent(NamedTuple):

@@ -5,7 +5,7 @@ Its loss does not fit: it has no shared network, value normalisation, bound loss
 
 import contextlib
 import io
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,18 @@ Statistics: TypeAlias = running_statistics.RunningStatisticsState
 update_statistics = running_statistics.update
 normalize = running_statistics.normalize
 denormalize = running_statistics.denormalize
+
+
+def mend_trainers() -> None:
+    """Brax's own `train` functions call `jax.device_put_replicated`, which JAX has dropped."""
+
+    def replicated(tree: Any, devices: list[Any]) -> Any:
+        mesh = jax.sharding.Mesh(devices, "devices")
+        sharding = jax.NamedSharding(mesh, jax.P("devices"))
+        return jax.device_put(jax.tree.map(lambda x: jnp.stack([x] * len(devices)), tree), sharding)
+
+    if not hasattr(jax, "device_put_replicated"):
+        vars(jax)["device_put_replicated"] = replicated
 
 
 def initial_statistics(shape: tuple[int, ...]) -> Statistics:

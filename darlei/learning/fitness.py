@@ -6,20 +6,23 @@ ones time out together.
 
 import collections
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from darlei.learning.agent import Agent
-from darlei.learning.job import Measures
-from darlei.learning.rollout import rollout, start_episodes
+from darlei.learning.job import Job, Measures
+from darlei.learning.rollout import Trajectory, rollout, start_episodes
 from darlei.physics.world import CONTROL_STEP
-from darlei.settings import Lifetime, Upbringing
-from darlei.tasks.environment import Environment
+from darlei.settings import Upbringing
+from darlei.tasks.environment import Environment, Episodes
 
 LAST_STEPS = 100_000
-RECORDED_EPISODES = 32
+
+Play = Callable[[Episodes, jax.Array, np.ndarray], tuple[Episodes, Trajectory, jax.Array]]
+"""A `rollout` with the mean action, given the episodes, a key and the worlds that are awake."""
 
 
 class Played(NamedTuple):
@@ -32,6 +35,7 @@ class Played(NamedTuple):
     terms: dict[str, np.ndarray]
     length: np.ndarray
     advance: np.ndarray
+    collisions: np.ndarray
     blew_up: np.ndarray
     walk: np.ndarray | None = None
 
@@ -41,65 +45,65 @@ class Played(NamedTuple):
         return np.where(self.blew_up, 0, self.advance / (self.length * CONTROL_STEP))
 
 
+def playing(agent: Agent, environment: Environment, settings: Upbringing) -> Play:
+    return lambda now, key, awake: rollout(agent, environment, now, key, False, awake, settings)
+
+
 def play_episodes(
-    agent: Agent, environment: Environment, key: jax.Array, count: int, settings: Upbringing
+    play: Play, environment: Environment, key: jax.Array, count: int, num_envs: int
 ) -> Played:
-    """`count` episodes with the policy's mean action, at most one for each creature at a time."""
-    num_envs = settings.lifetime.num_envs
-    rounds = [
-        _play_round(agent, environment, jax.random.fold_in(key, done), count - done, settings)
-        for done in range(0, count, num_envs)
-    ]
+    """`count` episodes, at most one for each of `num_envs` creatures at a time."""
+    rounds = []
+    for done in range(0, count, num_envs):
+        round_key, start_key = jax.random.split(jax.random.fold_in(key, done))
+        episodes = start_episodes(environment, start_key, num_envs)
+        rounds.append(_play_round(play, episodes, round_key, min(count - done, num_envs)))
     tallies = [played._replace(walk=None) for played in rounds]
     joined = jax.tree.map(lambda *parts: np.concatenate(parts), *tallies)
     return joined._replace(walk=rounds[0].walk)
 
 
-def measure(played: Played, step_rewards: np.ndarray, lifetime: Lifetime) -> Measures:
+def measure(played: Played, step_rewards: np.ndarray, job: Job) -> Measures:
     """`step_rewards` has the mean over environments at each step of learning."""
+    lifetime = job.settings.lifetime
     by_name = {
         "episode_return": float(played.total_reward.mean()),
         "step_reward": float(played.total_reward.sum() / played.length.sum()),
         "last_steps": float(step_rewards[-math.ceil(LAST_STEPS / lifetime.num_envs) :].mean()),
     }
+    chosen = lifetime.fitness
     return Measures(
-        fitness=by_name[lifetime.fitness],
+        fitness=by_name[chosen] if isinstance(chosen, str) else float(chosen(played, job.genotype)),
         episode_return=by_name["episode_return"],
         mean_step_reward=by_name["step_reward"],
         last_steps_reward=by_name["last_steps"],
         speed=float(played.speed.mean()),
         episode_length=float(played.length.mean()),
-        collisions=0.0,  # Each creature is alone in its world.
+        collisions=float(played.collisions.mean()),
         fitness_blow_ups=int(played.blew_up.sum()),
     )
 
 
-def _play_round(
-    agent: Agent, environment: Environment, key: jax.Array, count: int, settings: Upbringing
-) -> Played:
-    """The first episode of the first `count` creatures, or of all if there are fewer."""
-    num_envs, horizon = settings.lifetime.num_envs, settings.lifetime.horizon
-    key, start_key = jax.random.split(key)
-    episodes = start_episodes(environment, start_key, num_envs)
-    playing = (np.arange(num_envs) < count).reshape(episodes.length.shape)
-    totals: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(playing.shape))
-    poses = []
-    while playing.any():
-        awake = playing.any(axis=1)
-        episodes, steps, key = rollout(
-            agent, environment, episodes, key, False, awake, settings.ppo, horizon
-        )
-        outcome = jax.device_get(steps.outcome)
-        poses.append(np.asarray(steps.qpos)[:, : min(count, RECORDED_EPISODES), 0].copy())
-        ended_earlier = np.cumsum(outcome.ended, axis=0) > outcome.ended
-        counts = playing & ~ended_earlier
-        tallies = {"length": 1, "advance": outcome.advance, "blew_up": outcome.blew_up}
-        for name, value in (outcome.terms | {"forfeit": -outcome.forfeit} | tallies).items():
-            totals[name] += np.where(counts, value, 0).sum(axis=0, dtype=float)
-        playing = playing & ~outcome.ended.any(axis=0)
-    terms = {name: total.ravel()[:count] for name, total in totals.items()}
-    length, advance, blew_up = map(terms.pop, ("length", "advance", "blew_up"))
+def _play_round(play: Play, episodes: Episodes, key: jax.Array, count: int) -> Played:
+    """The first episode of the first `count` creatures."""
+    worlds, copies = episodes.length.shape
+    unfinished = np.ones(count, bool)
+    terms: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(count))
+    tallies, poses = np.zeros((4, count)), []
+    while unfinished.any():
+        awake = np.isin(np.arange(worlds), np.flatnonzero(unfinished) // copies)
+        episodes, steps, key = play(episodes, key, awake)
+        fetched = jax.device_get((steps.outcome, steps.qpos))
+        outcome, qpos = jax.tree.map(lambda array: array[:, :count], fetched)
+        poses.append(qpos.copy())
+        counts = unfinished & (np.cumsum(outcome.ended, axis=0) == outcome.ended)
+        for name, term in (outcome.terms | {"forfeit": -outcome.forfeit}).items():
+            terms[name] += np.sum(term, axis=0, where=counts, dtype=float)
+        measured = [counts, outcome.advance, outcome.collided, outcome.blew_up]
+        tallies += np.sum(measured, axis=1, where=counts, dtype=float)
+        unfinished &= ~outcome.ended.any(axis=0)
+    length, advance, collisions, blew_up = tallies
     returns, recorded = np.sum(list(terms.values()), axis=0), poses[0].shape[1]
     median = np.argsort(returns[:recorded], kind="stable")[(recorded - 1) // 2]
     walk = np.concatenate(poses)[: int(length[median]), median]
-    return Played(returns, terms, length, advance, blew_up > 0, walk)
+    return Played(returns, dict(terms), length, advance, collisions, blew_up > 0, walk)

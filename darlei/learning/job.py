@@ -25,7 +25,8 @@ class Job:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON."""
-        return dataclasses.asdict(self)
+        bulky = {"genotype": self.genotype.to_dict(), "settings": self.settings.to_dict()}
+        return vars(self) | bulky
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Job:

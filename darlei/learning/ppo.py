@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 from darlei.learning import brax_parts
@@ -106,8 +107,10 @@ def loss(
 def minibatches(key: jax.Array, batch_size: int, settings: PPO) -> jax.Array:
     """Shuffled indices, shaped (epoch, minibatch, sample). A small batch is one minibatch."""
     count = max(batch_size // settings.minibatch_size, 1)
-    in_order = jnp.broadcast_to(jnp.arange(batch_size), (settings.epochs, batch_size))
-    shuffled = jax.random.permutation(key, in_order, axis=1, independent=True)
+    # One sort of random bits above each index is far quicker than `jax.random.permutation`.
+    index_bits = np.uint32(2 ** batch_size.bit_length() - 1)
+    noise = jax.random.bits(key, (settings.epochs, batch_size)) & ~index_bits
+    shuffled = jnp.sort(noise | jnp.arange(batch_size, dtype=jnp.uint32), stable=False) & index_bits
     return shuffled[:, : batch_size - batch_size % count].reshape(settings.epochs, count, -1)
 
 

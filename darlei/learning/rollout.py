@@ -1,21 +1,24 @@
 """Plays an agent in an environment, for learning and for fitness alike."""
 
 import functools
-from typing import NamedTuple
+import math
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
 from darlei.learning.agent import Agent
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.settings import PPO
+from darlei.settings import PPO, Upbringing
 from darlei.tasks.environment import Environment, Episodes, Outcome
+
+RECORDED_CREATURES = 32
 
 
 class Trajectory(NamedTuple):
-    """Shaped (time, world, creature, ...). `action` is as drawn, before the motors clip it.
+    """Shaped (time, creature, ...). `action` is as drawn, before the motors clip it.
 
-    `qpos` is the pose in which each step began.
+    `qpos` is the pose in which each step began, for the first few creatures.
     """
 
     observation: jax.Array
@@ -26,25 +29,44 @@ class Trajectory(NamedTuple):
 
 @functools.partial(jax.jit, static_argnames="num_envs")
 def start_episodes(environment: Environment, key: jax.Array, num_envs: int) -> Episodes:
-    """Each creature alone in a world of its own."""
-    return environment.reset(key, (num_envs, 1))
+    """As many worlds as hold `num_envs` creatures."""
+    return environment.reset(key, math.ceil(num_envs / len(environment.homes)))
 
 
-@functools.partial(jax.jit, static_argnames=("settings", "horizon"))
+def counted(tree: Any, num_envs: int) -> Any:
+    """From (world, creature, ...) to (creature, ...), without those that only fill a last world."""
+    return jax.tree.map(lambda array: jax.lax.collapse(array, 0, 2)[:num_envs], tree)
+
+
 def rollout(
     agent: Agent,
     environment: Environment,
     episodes: Episodes,
     key: jax.Array,
-    explore: bool,
-    awake: jax.Array,
-    settings: PPO,
-    horizon: int,
+    explore: Any,
+    awake: Any,
+    settings: Upbringing,
 ) -> tuple[Episodes, Trajectory, jax.Array]:
-    """`horizon` steps, and the key to go on with. Without `explore`, actions are the policy's mean.
+    """One horizon, and the key to go on with. Without `explore`, actions are the policy's mean.
 
     `explore` and `awake` are traced, so measuring fitness does not compile the physics again.
     """
+    shape = settings.lifetime.horizon, settings.lifetime.num_envs
+    return _rollout(agent, environment, episodes, key, explore, awake, settings.ppo, *shape)
+
+
+@functools.partial(jax.jit, static_argnames=("settings", "horizon", "num_envs"))
+def _rollout(
+    agent: Agent,
+    environment: Environment,
+    episodes: Episodes,
+    key: jax.Array,
+    explore: jax.Array,
+    awake: jax.Array,
+    settings: PPO,
+    horizon: int,
+    num_envs: int,
+) -> tuple[Episodes, Trajectory, jax.Array]:
     key, noise_key, reset_key = jax.random.split(key, 3)
     noise = explore * jax.random.normal(noise_key, (horizon, *episodes.length.shape, MAX_JOINTS))
 
@@ -53,7 +75,8 @@ def rollout(
         policy, _ = agent.judge(now.observation, settings)
         action = policy.mean + jnp.exp(policy.log_std) * noise
         following, outcome = environment.step(now, action, key, awake)
-        return following, Trajectory(now.observation, action, outcome, now.creatures.qpos)
+        seen = counted(Trajectory(now.observation, action, outcome, now.creatures.qpos), num_envs)
+        return following, seen._replace(qpos=seen.qpos[:RECORDED_CREATURES])
 
     episodes, steps = jax.lax.scan(step, episodes, (noise, jax.random.split(reset_key, horizon)))
     return episodes, steps, key

@@ -120,13 +120,16 @@ def attempt(operator: Operator, body: Genotype, rng: Generator) -> Genotype | No
 def mutate(
     body: Genotype, rng: Generator, operators: Mapping[str, Operator] = OPERATORS
 ) -> tuple[Genotype, str]:
-    """A child of `body`, and the name of its operator, chosen uniformly among those that apply."""
+    """A child of `body`, and the name of its operator, chosen uniformly among those that apply.
+
+    If none does, the child is a clone.
+    """
     names = list(operators)
     for index in rng.permutation(len(names)):
         child = attempt(operators[names[index]], body, rng)
         if child is not None:
             return child, names[index]
-    raise ValueError(f"None of the mutations {names} applies to this body.")
+    return body, "clone"
 
 
 def _change_joints(

@@ -1,1 +1,1 @@
-"""Rigid-body physics: the world, one small interface, and MuJoCo and MJX behind it."""
+"""Rigid-body physics: the world, one small interface, and MuJoCo, MJX and Warp behind it."""

@@ -1,6 +1,7 @@
 """Chooses and opens a back end by name."""
 
 import contextlib
+import importlib.util
 from contextlib import AbstractContextManager
 
 import jax
@@ -9,21 +10,41 @@ import mujoco
 from darlei.physics.interface import Backend
 from darlei.physics.mujoco_backend import open_mujoco
 from darlei.settings import BackendName
+from lerl.experiment.errors import InputError
 
 
 def choose_backend(name: BackendName) -> BackendName:
-    """`name`, or the fastest back end on this machine if it is `auto`."""
+    """`name` if it can run on this machine, or the fastest that can if it is `auto`."""
+    has_warp = importlib.util.find_spec("warp") is not None
+    if name == "warp" and not has_warp:
+        raise InputError("Physics.backend = 'warp' needs its extra: pip install '.[warp]'.")
+    if name == "warp" and _platform() not in ("cpu", "cuda"):
+        raise InputError(f"Physics.backend = 'warp' cannot run on {_platform()}. Use 'mjx'.")
     if name != "auto":
         return name
-    return "mujoco" if jax.default_backend() == "cpu" else "mjx"
+    if _platform() == "cpu":
+        return "mujoco"
+    return "warp" if has_warp and _platform() == "cuda" else "mjx"
 
 
 def open_backend(
-    name: BackendName, world: mujoco.MjSpec, threads: int = 1
+    name: BackendName, world: mujoco.MjSpec, worlds: int, threads: int = 1
 ) -> AbstractContextManager[Backend]:
-    """A back end that simulates `world`. Fetch every result before leaving the block."""
-    if choose_backend(name) == "mjx":
-        from darlei.physics.mjx_backend import MjxBackend  # MJX takes seconds to import.
+    """A back end for up to `worlds` of `world`. Fetch every result before leaving the block."""
+    name = choose_backend(name)
+    if name == "mujoco":
+        return open_mujoco(world, threads)
+    # These take seconds to import.
+    if name == "warp":
+        from darlei.physics.warp_backend import WarpBackend
 
-        return contextlib.nullcontext(MjxBackend.of(world))
-    return open_mujoco(world, threads)
+        return contextlib.nullcontext(WarpBackend.of(world, worlds))
+    from darlei.physics.mjx_backend import MjxBackend
+
+    return contextlib.nullcontext(MjxBackend.of(world))
+
+
+def _platform() -> str:
+    """JAX calls both NVIDIA's and AMD's devices `gpu`."""
+    is_cuda = "cuda" in jax.devices()[0].client.platform_version.lower()
+    return "cuda" if is_cuda else jax.default_backend()

@@ -13,32 +13,34 @@ import mujoco
 import numpy as np
 
 from darlei.morphology.genotype import MAX_JOINTS, MAX_LIMBS
+from darlei.physics.world import heads
 
-HEAD_POSITIONS = 7
-HEAD_VELOCITIES = 6
+HEAD_POSITIONS, HEAD_VELOCITIES = 7, 6
+POSITIONS, VELOCITIES = HEAD_POSITIONS + MAX_JOINTS, HEAD_VELOCITIES + MAX_JOINTS
+WRENCHES = 6 * MAX_LIMBS
+SENSORS = WRENCHES + 3
 
 
 class Creatures(NamedTuple):
     """The whole physical state, in MuJoCo's coordinates, shaped (world, creature, ...).
 
-    `qacc` only starts the solver near its last answer. `foot_wrenches` holds force, then torque,
-    for each foot.
+    `qpos` and `qvel` hold the head, the joints, then the task's props: things that can move, such
+    as a box. `qacc` only starts the solver near its last answer. `sensors` has the feet's, then in
+    an arena three counts of the creature's contacts: all, those with the floor, those with itself.
     """
 
     qpos: jax.Array
     qvel: jax.Array
     qacc: jax.Array
-    foot_wrenches: jax.Array
-
-    @classmethod
-    def placed(cls, qpos: jax.Array, qvel: jax.Array) -> Creatures:
-        """Creatures on which no force has acted yet."""
-        wrenches = jnp.zeros((*qpos.shape[:-1], 6 * MAX_LIMBS))
-        return cls(qpos, qvel, jnp.zeros_like(qvel), wrenches)
+    sensors: jax.Array
 
     def reset(self, chosen: jax.Array, fresh: Creatures) -> Creatures:
         """Puts the `chosen` creatures in their `fresh` state, and leaves their neighbours alone."""
         return jax.tree.map(lambda new, old: jnp.where(chosen[..., None], new, old), fresh, self)
+
+    def moved(self, offset: jax.Array) -> Creatures:
+        """Shifted over the ground by (x, y), without the props."""
+        return self._replace(qpos=self.qpos.at[..., :2].add(offset))
 
     @property
     def head_position(self) -> jax.Array:
@@ -51,7 +53,11 @@ class Creatures(NamedTuple):
 
     @property
     def joint_positions(self) -> jax.Array:
-        return self.qpos[..., HEAD_POSITIONS:]
+        return self.qpos[..., HEAD_POSITIONS:POSITIONS]
+
+    @property
+    def prop_positions(self) -> jax.Array:
+        return self.qpos[..., POSITIONS:]
 
     @property
     def linear_velocity(self) -> jax.Array:
@@ -65,21 +71,89 @@ class Creatures(NamedTuple):
 
     @property
     def joint_velocities(self) -> jax.Array:
-        return self.qvel[..., HEAD_VELOCITIES:]
+        return self.qvel[..., HEAD_VELOCITIES:VELOCITIES]
+
+    @property
+    def prop_velocities(self) -> jax.Array:
+        return self.qvel[..., VELOCITIES:]
+
+    @property
+    def foot_wrenches(self) -> jax.Array:
+        """Force, then torque, for each foot."""
+        return self.sensors[..., :WRENCHES]
+
+    @property
+    def is_colliding(self) -> jax.Array:
+        """With another creature."""
+        contacts, with_floor, with_itself = jnp.unstack(self.sensors[..., WRENCHES:], axis=-1)
+        return contacts > with_floor + with_itself
+
+
+class Layout(NamedTuple):
+    """For each of one creature's numbers in a MuJoCo model, its column in the padded array."""
+
+    qpos: Any
+    qvel: Any
+    ctrl: Any
+    sensors: Any
+
+    @classmethod
+    def of(cls, model: mujoco.MjModel) -> Layout:
+        copies = len(heads(model))
+        joints = model.nu // copies
+        counts = np.sum(model.sensor_type == mujoco.mjtSensor.mjSENS_CONTACT) // copies
+
+        def columns(size: int, own: int, padded: int) -> np.ndarray:
+            return np.r_[:own, padded : padded + size // copies - own].astype(np.int32)
+
+        return cls(
+            columns(model.nq, HEAD_POSITIONS + joints, POSITIONS),
+            columns(model.nv, HEAD_VELOCITIES + joints, VELOCITIES),
+            columns(model.nu, joints, MAX_JOINTS),
+            columns(model.nsensordata, model.nsensordata // copies - counts, WRENCHES),
+        )
+
+    @property
+    def inputs(self) -> tuple[Any, ...]:
+        """The columns of `qpos`, `qvel`, `qacc` and the actions."""
+        return self.qpos, self.qvel, self.qvel, self.ctrl
+
+    @property
+    def outputs(self) -> Creatures:
+        return Creatures(self.qpos, self.qvel, self.qvel, self.sensors)
 
 
 class Body(NamedTuple):
-    """The constants of one body. A padded joint has the range (0, 0)."""
+    """The constants of one body. A padded joint has the range (0, 0).
 
-    start_height: jax.Array
+    `reach` is the radius of the patch of ground that it covers at rest, around its head.
+    """
+
+    at_rest: Creatures
     joint_low: jax.Array
     joint_high: jax.Array
+    reach: jax.Array
 
     @classmethod
     def of(cls, model: mujoco.MjModel) -> Body:
-        ranges = np.zeros((MAX_JOINTS, 2), np.float32)
-        ranges[: model.nu] = model.jnt_range[model.actuator_trnid[:, 0]]
-        return jax.device_put(cls(np.float32(model.qpos0[2]), *ranges.T))  # type: ignore[arg-type]
+        layout, data = Layout.of(model), mujoco.MjData(model)
+        joints = len(layout.ctrl)
+        qpos = np.zeros(len(layout.qpos) + MAX_JOINTS - joints)
+        qpos[layout.qpos] = model.qpos0[: len(layout.qpos)]
+        still = np.zeros(len(layout.qvel) + MAX_JOINTS - joints)
+        ranges = np.zeros((MAX_JOINTS, 2))
+        ranges[:joints] = model.jnt_range[model.actuator_trnid[:joints, 0]]
+        mujoco.mj_kinematics(model, data)
+        half_axes = data.geom_xmat[:, 2:6:3] * model.geom_size[:, 1:2]
+        ends = data.geom_xpos[:, :2] + np.stack([half_axes, -half_axes])
+        reaches = np.linalg.norm(ends, axis=-1) + model.geom_size[:, 0]
+        reach = reaches[:, model.body_rootid[model.geom_bodyid] == heads(model)[0]].max()
+        fields: Any = Creatures(qpos, still, still, np.zeros(SENSORS)), *ranges.T, reach  # type: ignore[arg-type]
+        return jax.device_put(jax.tree.map(np.float32, cls(*fields)))
+
+    @property
+    def start_height(self) -> jax.Array:
+        return self.at_rest.head_position[2]
 
     @property
     def has_joint(self) -> jax.Array:
@@ -94,9 +168,3 @@ class Backend(Protocol):
 
         A world that is not `awake` may be skipped, and what is returned for it means nothing.
         """
-
-
-def unpadded(array: Any, size: int) -> Any:
-    """From (world, creature, padded) to MuJoCo's (world, size)."""
-    worlds, creatures, _ = array.shape
-    return array[..., : size // creatures].reshape(worlds, size)

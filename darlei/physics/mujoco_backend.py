@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import threading
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch, SimulationError
 
-from darlei.physics.interface import Creatures, unpadded
+from darlei.physics.interface import Creatures, Layout
 from darlei.physics.world import SUBSTEPS
 
 # Compiled code names its engine by a number. A closure would be compiled again for each body.
@@ -27,12 +27,12 @@ _HANDLES = itertools.count()
 
 
 class MujocoBackend(NamedTuple):
-    handle: jax.Array
+    handle: Any
 
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), creatures)
-        state = creatures.qpos, creatures.qvel, creatures.qacc
-        return buffer_callback(_call_engine, shapes)(self.handle, *state, actions, awake)
+        call = buffer_callback(_call_engine, shapes, vmap_method="broadcast_all")
+        return call(self.handle, awake, creatures.qpos, creatures.qvel, creatures.qacc, actions)
 
 
 @contextlib.contextmanager
@@ -40,61 +40,54 @@ def open_mujoco(world: mujoco.MjSpec, threads: int) -> Iterator[MujocoBackend]:
     handle = next(_HANDLES)
     _ENGINES[handle] = _Engine(world.compile(), threads)
     try:
-        with _without_warnings(), jax.default_device(jax.devices("cpu")[0]):
-            yield MujocoBackend(jnp.asarray(handle, jnp.int32))
+        yield MujocoBackend(np.int32(handle))
     finally:
         del _ENGINES[handle]
 
 
-def _call_engine(_context: Any, out: Creatures, handle: Any, *inputs: Any) -> None:
-    engine = _ENGINES[int(np.asarray(handle))]
-    engine.step([np.asarray(field) for field in out], *map(np.asarray, inputs))
+def _call_engine(_context: Any, out: Creatures, handle: Any, awake: Any, *inputs: Any) -> None:
+    def by_world(buffer: Any) -> np.ndarray:
+        array = np.asarray(buffer)  # An axis that `vmap` has added counts as more worlds.
+        return array.reshape(-1, *array.shape[-2:])
+
+    engine = _ENGINES[np.asarray(handle).flat[0]]
+    with engine.in_use:
+        engine.step([*map(by_world, out)], [*map(by_world, inputs)], np.asarray(awake).ravel())
 
 
 class _Engine:
     def __init__(self, model: mujoco.MjModel, threads: int) -> None:
-        self._model, self._threads = model, threads
+        self.in_use = threading.Lock()  # Each of several CPU devices calls from its own thread.
+        self._model, self._threads, self._layout = model, threads, Layout.of(model)
         self._batches: dict[int, tuple[Batch, list[np.ndarray], np.ndarray]] = {}
+        # Blow-ups are counted, so MuJoCo need not print each one and leave a MUJOCO_LOG.TXT.
+        self._quiet = mujoco.MjLogConfig.get()
+        self._quiet.logto_console = self._quiet.logto_file = False
 
-    def step(
-        self,
-        out: list[np.ndarray],
-        qpos: np.ndarray,
-        qvel: np.ndarray,
-        qacc: np.ndarray,
-        actions: np.ndarray,
-        awake: np.ndarray,
-    ) -> None:
-        batch, state, sensors = self._batch(len(qpos))
-        for field, padded in zip(state, (qpos, qvel, qacc, actions), strict=True):
-            field[:] = unpadded(padded, field.shape[1])
-        warnings_before = batch.warning[..., 1].sum(axis=1)
+    def step(self, out: list[np.ndarray], inputs: list[np.ndarray], awake: np.ndarray) -> None:
+        batch, state, sensors = self._batch(len(awake))
+        for field, padded, columns in zip(state, inputs, self._layout.inputs, strict=True):
+            field[:] = padded.take(columns, axis=-1).reshape(field.shape)
+        warnings_before, logging = batch.warning[..., 1].sum(axis=1), mujoco.MjLogConfig.get()
+        self._quiet.set()
         try:
             batch.step(awake, nstep=SUBSTEPS)
         except SimulationError as error:
-            batch.qpos[error.ids] = np.nan
+            state[0][error.ids] = np.nan
+        finally:
+            logging.set()
         # After a blow-up MuJoCo warns and jumps back to the start, which would pass for travel.
-        batch.qpos[batch.warning[..., 1].sum(axis=1) != warnings_before] = np.nan
-        for padded, field in zip(out, (*state[:3], sensors), strict=True):
-            by_creature = field.reshape(*padded.shape[:2], -1)
-            padded[..., : by_creature.shape[-1]] = by_creature
-            padded[..., by_creature.shape[-1] :] = 0
+        state[0][batch.warning[..., 1].sum(axis=1) != warnings_before] = np.nan
+        results = (*state[:3], sensors)
+        for padded, field, columns in zip(out, results, self._layout.outputs, strict=True):
+            padded.fill(0)
+            padded[..., columns] = field.reshape(*padded.shape[:2], -1)
 
     def _batch(self, worlds: int) -> tuple[Batch, list[np.ndarray], np.ndarray]:
         if worlds not in self._batches:
             batch = Batch(self._model, worlds, nthread=self._threads)
             state = [batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart", "ctrl")]
             self._batches[worlds] = batch, state, batch.bind("sensordata")
+            # The bindings time every stage of a step, which slows it by some per cent.
+            mujoco.set_mjcb_time(None)
         return self._batches[worlds]
-
-
-@contextlib.contextmanager
-def _without_warnings() -> Iterator[None]:
-    """Blow-ups are counted, so MuJoCo need not print each one and leave a MUJOCO_LOG.TXT."""
-    before, quiet = mujoco.MjLogConfig.get(), mujoco.MjLogConfig.get()
-    quiet.logto_console = quiet.logto_file = False
-    quiet.set()
-    try:
-        yield
-    finally:
-        before.set()

@@ -1,25 +1,55 @@
-"""The MuJoCo model that every back end simulates: a creature on a floor."""
+"""The MuJoCo model that every back end simulates: creatures on a floor."""
+
+from collections.abc import Sequence
 
 import mujoco
+import numpy as np
 
 from darlei.morphology import Genotype
 from darlei.morphology.mjcf import FRICTION, body_spec
 
 CONTROL_STEP = 1 / 60
 SUBSTEPS = 2
-FLOOR_FRICTION = 1.0
+FLOOR_FRICTION = (1.0, *FRICTION[1:])
 
 
-def world_spec(genotype: Genotype) -> mujoco.MjSpec:
+def world_spec(genotype: Genotype, homes: Sequence[Sequence[float]] = ((0, 0),)) -> mujoco.MjSpec:
+    """A copy of the body at each (x, y) of `homes`, the first of which is the origin."""
     spec = body_spec(genotype)
     spec.option.timestep = CONTROL_STEP / SUBSTEPS
     # With motors this strong, `Euler` and `implicitfast` blow up about once in 6,000 steps.
     spec.option.integrator = mujoco.mjtIntegrator.mjINT_IMPLICIT
     spec.worldbody.add_geom(
-        name="floor",
-        type=mujoco.mjtGeom.mjGEOM_PLANE,
-        size=(0, 0, 1),
-        friction=(FLOOR_FRICTION, *FRICTION[1:]),
+        name="floor", type=mujoco.mjtGeom.mjGEOM_PLANE, size=(0, 0, 1), friction=FLOOR_FRICTION
     )
     spec.worldbody.add_light(pos=(0, 0, 5), type=mujoco.mjtLightType.mjLIGHT_DIRECTIONAL)
+    if len(homes) > 1:
+        _count_contacts(spec, "head")
+    for index, home in enumerate(homes[1:], start=1):
+        frame = spec.worldbody.add_frame(pos=(*home, 0))
+        frame.attach_body(body_spec(genotype).body("head"), prefix=f"{index}/")
+        _count_contacts(spec, f"{index}/head")
     return spec
+
+
+def heads(model: mujoco.MjModel) -> np.ndarray:
+    """The id of each creature's head, among the model's bodies."""
+    names = (model.body(id).name.rpartition("/")[2] for id in range(model.nbody))
+    return np.flatnonzero([name == "head" for name in names])
+
+
+def _count_contacts(spec: mujoco.MjSpec, head: str) -> None:
+    """No one sensor can mean "any other creature", so that is found from these three."""
+    subtree = mujoco.mjtObj.mjOBJ_XBODY
+    for partner in (
+        {},
+        {"reftype": mujoco.mjtObj.mjOBJ_GEOM, "refname": "floor"},
+        {"reftype": subtree, "refname": head},
+    ):
+        spec.add_sensor(
+            type=mujoco.mjtSensor.mjSENS_CONTACT,
+            objtype=subtree,
+            objname=head,
+            intprm=(1 << mujoco.mjtConDataField.mjCONDATA_FOUND.value, 0, 1),
+            **partner,
+        )

@@ -4,6 +4,7 @@ from darlei.settings.experiment import Experiment, Founders, Run, Tournament
 from darlei.settings.upbringing import (
     FRESH_EPISODES,
     PPO,
+    Arena,
     BackendName,
     Lifetime,
     Physics,
@@ -15,6 +16,7 @@ from darlei.settings.workers import Workers
 __all__ = [
     "FRESH_EPISODES",
     "PPO",
+    "Arena",
     "BackendName",
     "Experiment",
     "Founders",

@@ -1,11 +1,16 @@
 """The settings of a whole run."""
 
 import dataclasses
-from typing import Annotated
+from typing import Annotated, Literal, get_args
 
-from darlei.settings.upbringing import Upbringing
+from darlei.settings import parts
+from darlei.settings.upbringing import Part, Upbringing
 from darlei.settings.workers import Workers
 from lerl.experiment.settings import Count, Natural, Range, SettingError, Settings
+
+MutationName = Literal[
+    "grow_limb", "delete_limb", "limb_params", "density", "dof", "gear", "joint_angle"
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -16,8 +21,12 @@ class Tournament(Settings):
     tournaments_per_generation: Count = 50
     num_generations: Natural = 10
     size: Count = 4
+    mutations: tuple[MutationName | Part, ...] = get_args(MutationName)
 
     def check(self) -> None:
+        object.__setattr__(self, "mutations", parts.comparable(self.mutations))
+        if not 0 < len(self.mutations) == len(set(map(parts.name_of, self.mutations))):
+            self.refuse("mutations", "must list at least one mutation, and no name twice.")
         if self.num_generations > 0 and self.size > self.population_size:
             self.refuse(
                 "population_size",

@@ -2,12 +2,22 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal, Self, get_type_hints
 
-from lerl.experiment.settings import Count, Fraction, NonNegative, Positive, Range, Settings
+from darlei.settings import parts
+from lerl.experiment.settings import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Positive,
+    Range,
+    Settings,
+)
 
-BackendName = Literal["auto", "mujoco", "mjx"]
+BackendName = Literal["auto", "mujoco", "mjx", "warp"]
+Part = Callable[..., Any]
 
 # 128 times the paper's. A step takes more than a kilobyte while it is learned from.
 MAX_BATCH_SIZE = 2**24
@@ -22,10 +32,11 @@ class Lifetime(Settings):
     num_steps: Count = 30_000_000
     num_envs: Count = 8192
     horizon: Count = 16
-    fitness: Literal["episode_return", "step_reward", "last_steps"] = "episode_return"
+    fitness: Literal["episode_return", "step_reward", "last_steps"] | Part = "episode_return"
     fitness_episodes: Count = 100
 
     def check(self) -> None:
+        object.__setattr__(self, "fitness", parts.comparable(self.fitness))
         if self.batch_size < 2:
             self.refuse("horizon", "must be above 1 with one environment, to compare advantages.")
         if self.batch_size > MAX_BATCH_SIZE:
@@ -71,13 +82,39 @@ class PPO(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Task(Settings):
-    name: Literal["flat"] = "flat"
+    """`name` may be a subclass of `Rules`. `seed` lays out the course of `variable_terrain`.
+
+    Each of `rewards` adds a term under its own name, or replaces the term of that name.
+    """
+
+    name: Literal["flat", "variable_terrain", "push_box"] | Part = "flat"
     episode_steps: Count = 1000
+    seed: Natural = 0
+    rewards: tuple[Part, ...] = ()
+
+    def check(self) -> None:
+        for field in ("name", "rewards"):
+            object.__setattr__(self, field, parts.comparable(getattr(self, field)))
+        names = [*map(parts.name_of, self.rewards), "death", "forfeit"]
+        if twice := [name for name in names if names.count(name) > 1]:
+            self.refuse("rewards", f"has a term called {twice[0]}, and that name is taken.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Arena(Settings):
+    """Section 3.2: `copies` share each world, 2 × `radius` apart. With None, each is alone."""
+
+    radius: Annotated[float, Range(at_least=0.25, at_most=100)] | None = None
+    copies: Annotated[Count, Range(at_most=64)] = 9
+
+    @property
+    def creatures_per_world(self) -> int:
+        return 1 if self.radius is None else self.copies
 
 
 @dataclasses.dataclass(frozen=True)
 class Physics(Settings):
-    """`auto` is `mjx` where JAX finds an accelerator, and `mujoco` elsewhere."""
+    """`auto` is `mujoco` on a CPU, `warp` on an NVIDIA GPU if it is installed, and else `mjx`."""
 
     backend: BackendName = "auto"
 
@@ -90,14 +127,19 @@ class Upbringing(Settings):
     ppo: PPO = dataclasses.field(default_factory=PPO)
     task: Task = dataclasses.field(default_factory=Task)
     physics: Physics = dataclasses.field(default_factory=Physics)
+    arena: Arena = dataclasses.field(default_factory=Arena)
 
     @classmethod
     def groups(cls) -> dict[str, type[Settings]]:
         """The class of each field."""
         return get_type_hints(cls)
 
+    def to_dict(self) -> dict[str, Any]:
+        """Plain data for JSON."""
+        return {name: parts.to_data(vars(getattr(self, name))) for name in self.groups()}
+
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`."""
-        groups: dict[str, Any] = {name: kind(**data[name]) for name, kind in cls.groups().items()}
+        kinds = cls.groups()
+        groups: dict[str, Any] = {name: kinds[name](**parts.from_data(data[name])) for name in data}
         return cls(**groups)

@@ -5,21 +5,28 @@ Every array is shaped (world, creature, ...).
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import struct
 
-from darlei.morphology import Genotype
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.physics.backends import open_backend
-from darlei.physics.interface import HEAD_VELOCITIES, Backend, Body, Creatures
-from darlei.physics.world import CONTROL_STEP, world_spec
-from darlei.settings import Physics, Task, Upbringing
-from darlei.tasks.flat import FlatTask
+from darlei.physics.interface import (
+    HEAD_POSITIONS,
+    HEAD_VELOCITIES,
+    POSITIONS,
+    VELOCITIES,
+    Backend,
+    Body,
+    Creatures,
+)
+from darlei.physics.world import CONTROL_STEP
+from darlei.settings import Task
+from darlei.settings.parts import name_of
+from darlei.tasks.arena import birthplaces
+from darlei.tasks.catalogue import rules_of
+from darlei.tasks.rules import Rules
 
 DEATH_REWARD = -2.0
 RESET_ANGLE = 0.2
@@ -29,27 +36,6 @@ RESET_SPEED = 0.1
 MAX_SPEED = 40.0
 MAX_SPIN = 300.0
 MAX_HEIGHT = 15.0
-
-
-class Rules(Protocol):
-    """A task, as pure functions. It must be hashable, since compiled code is looked up by it."""
-
-    def observe(self, body: Body, creatures: Creatures, last_action: jax.Array) -> jax.Array:
-        """What the policy is given."""
-
-    def advance(self, before: Creatures, after: Creatures) -> jax.Array:
-        """Metres gained toward the goal."""
-
-    def reward_terms(
-        self, body: Body, before: Creatures, after: Creatures, action: jax.Array
-    ) -> dict[str, jax.Array]:
-        """What a creature that survives the step is paid, by name."""
-
-    def has_fallen(self, body: Body, creatures: Creatures) -> jax.Array:
-        """Whether the creature dies."""
-
-
-TASKS: Mapping[str, Callable[[], Rules]] = {"flat": FlatTask}
 
 
 class Episodes(NamedTuple):
@@ -71,6 +57,7 @@ class Outcome(NamedTuple):
     reward: jax.Array
     terms: dict[str, jax.Array]
     advance: jax.Array
+    collided: jax.Array
     died: jax.Array
     timed_out: jax.Array
     blew_up: jax.Array
@@ -85,39 +72,63 @@ class Outcome(NamedTuple):
 
 @struct.dataclass
 class Environment:
+    """A creature's coordinates are measured from its own (x, y) in `homes`."""
+
     backend: Backend
     body: Body
-    rules: Rules = struct.field(pytree_node=False)
-    episode_steps: int = struct.field(pytree_node=False)
+    homes: jax.Array
+    task: Task = struct.field(pytree_node=False)
 
-    def reset(self, key: jax.Array, shape: tuple[int, int]) -> Episodes:
-        creatures = self._newborn(key, shape)
-        observation = self.rules.observe(self.body, creatures, jnp.zeros((*shape, MAX_JOINTS)))
-        return Episodes(creatures, observation, jnp.zeros(shape, jnp.int32), jnp.zeros(shape))
+    @property
+    def rules(self) -> Rules:
+        return rules_of(self.task)
+
+    def reset(self, key: jax.Array, worlds: int) -> Episodes:
+        everyone = jnp.ones((worlds, len(self.homes)), bool)
+        creatures = self._newborn(key, everyone)
+        observation = self.observe(creatures, jnp.zeros((*everyone.shape, MAX_JOINTS)))
+        nothing = jnp.zeros(everyone.shape)
+        return Episodes(creatures, observation, nothing.astype(jnp.int32), nothing)
 
     def step(
         self, episodes: Episodes, action: jax.Array, key: jax.Array, awake: jax.Array
     ) -> tuple[Episodes, Outcome]:
         """One control step. A creature whose episode ends is returned at the start of its next."""
-        action = jnp.where(self.body.has_joint, jnp.clip(action, -1, 1), 0)
-        after = self.backend.step(episodes.creatures, action, awake)
-        outcome = self._judge(episodes, after, action)
+        after, outcome = self.play(episodes, action, awake)
         ended = outcome.ended
-        creatures = after.reset(ended, self._newborn(key, ended.shape))
-        last_action = jnp.where(ended[..., None], 0, action)
+        creatures = after.reset(ended, self._newborn(key, ended, after))
         following = Episodes(
             creatures,
-            self.rules.observe(self.body, creatures, last_action),
+            self.observe(creatures, jnp.where(ended[..., None], 0, action)),
             jnp.where(ended, 0, outcome.length),
             jnp.where(ended, 0, outcome.total_reward),
         )
         return following, outcome
 
+    def play(
+        self, episodes: Episodes, action: jax.Array, awake: jax.Array
+    ) -> tuple[Creatures, Outcome]:
+        """One control step, with no reset."""
+        action = self._applied(action)
+        after = self.backend.step(episodes.creatures.moved(self.homes), action, awake)
+        after = after.moved(-self.homes)
+        return after, self._judge(episodes, after, action)
+
+    def observe(self, creatures: Creatures, last_action: jax.Array) -> jax.Array:
+        return self.rules.observe(self.body, creatures, self._applied(last_action))
+
+    def _applied(self, action: jax.Array) -> jax.Array:
+        return jnp.where(self.body.has_joint, jnp.clip(action, -1, 1), 0)
+
     def _judge(self, episodes: Episodes, after: Creatures, action: jax.Array) -> Outcome:
         before = episodes.creatures
         blew_up = ~is_plausible(before, after)
         died = blew_up | self.rules.has_fallen(self.body, after)
-        alive = self.rules.reward_terms(self.body, before, after, action)
+        step = self.body, before, after, action
+        alive = self.rules.reward_terms(*step) | {name_of(f): f(*step) for f in self.task.rewards}
+        for name, term in alive.items():
+            if jnp.shape(term) not in ((), died.shape):
+                raise ValueError(f"the reward term {name} must have one value for each creature")
         terms = {name: jnp.where(died, 0.0, term) for name, term in alive.items()}
         terms["death"] = jnp.where(died, DEATH_REWARD, 0.0)
         reward = jnp.sum(jnp.stack(list(terms.values())), axis=0)
@@ -127,49 +138,50 @@ class Environment:
             reward=reward,
             terms=terms,
             advance=jnp.where(blew_up, 0, self.rules.advance(before, after)),
+            collided=~blew_up & after.is_colliding,
             died=died,
-            timed_out=~died & (length >= self.episode_steps),
+            timed_out=~died & (length >= self.task.episode_steps),
             blew_up=blew_up,
             forfeit=forfeit,
             length=length,
             total_reward=episodes.total_reward + reward - forfeit,
         )
 
-    def _newborn(self, key: jax.Array, shape: tuple[int, ...]) -> Creatures:
-        body = self.body
+    def _newborn(
+        self, key: jax.Array, chosen: jax.Array, others: Creatures | None = None
+    ) -> Creatures:
+        """Creatures at the start of an episode. The `chosen` stand clear of all `others`."""
+        body, shape = self.body, chosen.shape
         angle, speed = jax.random.uniform(key, (2, *shape, MAX_JOINTS), minval=-1, maxval=1)
-        head = jnp.array([0, 0, body.start_height, 1, 0, 0, 0])
+        rest = jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, x.size)), body.at_rest)
         joints = jnp.clip(RESET_ANGLE * angle, body.joint_low, body.joint_high)
-        qpos = jnp.concatenate([jnp.broadcast_to(head, (*shape, head.size)), joints], axis=-1)
-        still = jnp.zeros((*shape, HEAD_VELOCITIES))
-        qvel = jnp.concatenate([still, RESET_SPEED * speed * body.has_joint], axis=-1)
-        return Creatures.placed(qpos, qvel)
+        speeds = RESET_SPEED * speed * body.has_joint
+        shaken = rest._replace(
+            qpos=rest.qpos.at[..., HEAD_POSITIONS:POSITIONS].set(joints),
+            qvel=rest.qvel.at[..., HEAD_VELOCITIES:VELOCITIES].set(speeds),
+        )
+        if len(self.homes) > 1:
+            positions = (others or rest).head_position[..., :2] + self.homes
+            place = jax.vmap(birthplaces, (None, 0, 0, None))
+            shaken = shaken.moved(place(self.homes, positions, chosen, body.reach) - self.homes)
+        return self.rules.start(body, shaken, jax.random.fold_in(key, 1))
+
+
+def model_xml(genotype, settings):  # type: ignore[no-untyped-def]
+    from darlei.tasks import building
+
+    return building.model_xml(genotype, settings)
 
 
 def is_plausible(before: Creatures, after: Creatures) -> jax.Array:
     """Whether a body could have made this step by itself."""
     travel = jnp.linalg.norm(after.head_position - before.head_position, axis=-1)
+    prop_travel = jnp.abs(after.prop_positions - before.prop_positions)
     return (
         jnp.isfinite(jnp.concatenate(after, axis=-1)).all(axis=-1)
         & (travel < MAX_SPEED * CONTROL_STEP)
+        & (prop_travel < MAX_SPEED * CONTROL_STEP).all(axis=-1)
         & (jnp.linalg.norm(after.linear_velocity, axis=-1) < MAX_SPEED)
-        & (jnp.abs(after.angular_velocity) < MAX_SPIN).all(axis=-1)
-        & (jnp.abs(after.joint_velocities) < MAX_SPIN).all(axis=-1)
+        & (jnp.abs(after.qvel) < MAX_SPIN).all(axis=-1)
         & (after.head_position[..., 2] < MAX_HEIGHT)
     )
-
-
-def model_xml(genotype: Genotype, settings: Upbringing) -> str:
-    """One creature in its surroundings, as MJCF."""
-    return world_spec(genotype).to_xml()
-
-
-@contextlib.contextmanager
-def open_environment(
-    genotype: Genotype, task: Task, physics: Physics, threads: int = 1
-) -> Iterator[Environment]:
-    """The task for one body. Fetch every result before leaving the block."""
-    world = world_spec(genotype)
-    with open_backend(physics.backend, world, threads) as backend:
-        body = Body.of(world.compile())
-        yield Environment(backend, body, TASKS[task.name](), task.episode_steps)

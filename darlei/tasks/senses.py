@@ -33,6 +33,14 @@ def head_axes(creatures: Creatures) -> jax.Array:
     return jnp.stack([jnp.stack(row, axis=-1) for row in rows], axis=-2)
 
 
+def level_axes(creatures: Creatures) -> jax.Array:
+    """Ahead and to the left of the head, along the ground, as the rows of (..., 2, 2)."""
+    forward = head_axes(creatures)[..., 0, :]
+    yaw = jnp.arctan2(forward[..., 1], forward[..., 0])
+    cos, sin = jnp.cos(yaw), jnp.sin(yaw)
+    return jnp.stack([jnp.stack([cos, sin], axis=-1), jnp.stack([-sin, cos], axis=-1)], axis=-2)
+
+
 def bearing(creatures: Creatures, target: jax.Array) -> Bearing:
     """`target` is a point (x, y) on the ground."""
     forward, left, upward = jnp.unstack(head_axes(creatures), axis=-2)
@@ -55,12 +63,12 @@ def scaled_joint_positions(body: Body, creatures: Creatures) -> jax.Array:
 
 
 def observe(
-    body: Body, creatures: Creatures, last_action: jax.Array, target: jax.Array
+    body: Body, creatures: Creatures, last_action: jax.Array, height: jax.Array, target: jax.Array
 ) -> jax.Array:
     """Twelve numbers about the head, then joints, feet and the last action, each padded."""
     return jnp.concatenate(
         [
-            creatures.head_position[..., 2:],
+            height[..., None],
             jnp.sum(head_axes(creatures) * creatures.linear_velocity[..., None, :], axis=-1),
             creatures.angular_velocity,
             jnp.stack(bearing(creatures, target), axis=-1),

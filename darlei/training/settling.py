@@ -1,4 +1,4 @@
-"""Settles what a run's settings leave to the machine."""
+"""Settles what a run's settings leave to the machine, and tries the user's own parts."""
 
 import dataclasses
 import os
@@ -8,16 +8,20 @@ from darlei.settings import Experiment, Founders, Physics
 
 
 def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
-    """The experiment with `auto` settled and absolute paths, and the device that will run it."""
+    """The experiment with `auto` settled and absolute paths, and the device that will run it.
+
+    What cannot work is refused here, before anything is written.
+    """
     # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     import jax
 
     from darlei.physics.backends import choose_backend
+    from darlei.training.rehearsal import rehearse
 
     backend = choose_backend(experiment.physics.backend)
+    rehearse(experiment)
     device = "cpu" if backend == "mujoco" else jax.devices()[0].device_kind
     files = tuple(str(Path(file).expanduser().absolute()) for file in experiment.founders.files)
-    return dataclasses.replace(
-        experiment, physics=Physics(backend), founders=Founders(files)
-    ), device
+    settled = dataclasses.replace(experiment, physics=Physics(backend), founders=Founders(files))
+    return settled, device

@@ -25,6 +25,8 @@ REPOSITORY = Path(__file__).parents[2]
         ("--gin_bindings=Lifetime.fitness='speed'", "'episode_return'"),
         ("--gin_bindings=Physics.backend='isaac'", "'isaac'"),
         ("--gin_bindings=Task.name='swim'", "Task.name"),
+        ("--gin_bindings=Arena.radius=0", "Arena.radius"),
+        ("--gin_bindings=Tournament.mutations=[]", "Tournament.mutations"),
         ("--gin_bindings=PPO.discount=1.5", "PPO.discount"),
         ("--gin_bindings=PPO.hidden_sizes=(64, 0)", "PPO.hidden_sizes"),
         ("--gin_bindings=Founders.files=['nowhere.xml']", "nowhere.xml"),
@@ -38,6 +40,14 @@ def test_bad_input_gets_one_message_and_writes_nothing(flag, named, tmp_path, ca
     assert main(["train", f"--base_dir={tmp_path / 'run'}", DEMO, flag]) == 2
     (message,) = capsys.readouterr().err.splitlines()
     assert named in message
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("task", ["variable_terrain", "push_box"])
+def test_a_task_that_cannot_share_a_world_is_refused_by_name(task, tmp_path, capsys):
+    bindings = [f"--gin_bindings=Task.name='{task}'", "--gin_bindings=Arena.radius=2"]
+    assert main(["train", f"--base_dir={tmp_path / 'run'}", DEMO, *bindings]) == 2
+    assert f"'{task}' cannot run in an arena" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
 
 
@@ -61,8 +71,10 @@ def test_an_earlier_run_is_never_overwritten(name, tmp_path, capsys):
     [
         ("figure2", 4 * 30, 229 * 2**17),
         ("figure2_small", 4 * 6, 196 * 2048),
+        ("figure3", 3 * 30, 229 * 2**17),
+        ("figure3_small", 3 * 6, 199 * 2016),
         ("figure7", 600 + 600 + 350 + 300, 229 * 2**17),
-        ("figure7_small", 28 + 28 + 18 + 14, 318 * 2048),
+        ("figure7_small", 20 + 20 + 14 + 10, 147 * 2048),
     ],
 )
 def test_each_shipped_sweep_states_its_cost(name, lifetimes, steps_each, tmp_path, capsys):

@@ -8,9 +8,11 @@ const [canvas, button, slider, clock, data] = ["canvas", "button", "input", "out
 const walk = JSON.parse(data.textContent);
 const pen = canvas.getContext("2d");
 const FLOOR_REACH = 9;
+const SUN = [-0.45, -0.3, 0.84];
+const SKY = [244, 247, 251];
 const PIECES = 5; // Limbs are sorted by depth in pieces, so that one can pass through another.
 
-const view = { turn: 0.35, tilt: 0.25, distance: 3.2 * Math.max(walk.reach, 0.7) };
+const view = { turn: 0.35, tilt: 0.25, distance: walk.distance };
 let frame = 0;
 let isPlaying = false;
 let request, lastTime;
@@ -20,11 +22,11 @@ const between = (a, b, fraction) => a.map((value, axis) => value + fraction * (b
 const metres = (millimetres) => millimetres.map((value) => value / 1000);
 
 // A function from a point to its place on the canvas, with the pixels that a metre takes there.
-function camera([centreX, centreY]) {
+function camera([centreX, centreY, footing]) {
   const [sin, cos] = [Math.sin(view.turn), Math.cos(view.turn)];
   const [rise, run] = [Math.sin(view.tilt), Math.cos(view.tilt)];
   return ([x, y, z]) => {
-    const [east, north, up] = [x - centreX, y - centreY, z - walk.height];
+    const [east, north, up] = [x - centreX, y - centreY, z - footing - walk.height];
     const toward = east * sin - north * cos;
     const depth = view.distance - toward * run - up * rise;
     const scale = (1.5 * canvas.height) / depth;
@@ -55,6 +57,55 @@ function drawFloor(project, [centreX, centreY]) {
   }
 }
 
+function groundAt(x, y) {
+  if (!walk.terrain) return 0;
+  const { corner, cell, heights } = walk.terrain;
+  return heights[Math.round((x - corner[0]) / cell[0])]?.[Math.round((y - corner[1]) / cell[1])] ?? 0;
+}
+
+// A quadrilateral in the sun, ready to be sorted by depth and filled.
+function face(project, corners, colour, haze = 0) {
+  const [a, b] = [0, 1].map((from) => corners[from + 2].map((value, axis) => value - corners[from][axis]));
+  const normal = [a[1] * b[2] - a[2] * b[1], a[2] * b[0] - a[0] * b[2], a[0] * b[1] - a[1] * b[0]];
+  const facing = Math.abs(normal.reduce((sum, value, axis) => sum + value * SUN[axis], 0));
+  const light = 0.55 + (0.45 * facing) / Math.hypot(...normal) / SUN[2];
+  const points = corners.map(project);
+  const paint = `rgb(${between(colour.map((value) => value * light), SKY, haze).join()})`;
+  return { points, paint, depth: (points[0].depth + points[2].depth) / 2 };
+}
+
+function fill({ points, paint }) {
+  [pen.fillStyle, pen.strokeStyle, pen.lineWidth] = [paint, paint, 1];
+  pen.beginPath();
+  outline(points);
+  pen.fill();
+  pen.stroke(); // Otherwise a seam shows between neighbours.
+}
+
+function drawTerrain(project, [centreX, centreY]) {
+  const [{ corner, cell: [dx, dy] }, faces, reach] = [walk.terrain, [], 7];
+  const snapped = (value, axis, step) => value - reach - ((value - reach - corner[axis]) % step);
+  for (let x = snapped(centreX, 0, dx); x < centreX + reach; x += dx) {
+    for (let y = snapped(centreY, 1, dy); y < centreY + reach; y += dy) {
+      const haze = (Math.hypot(x - centreX, y - centreY) / reach) ** 3;
+      if (haze > 1) continue;
+      const corners = [[x, y], [x + dx, y], [x + dx, y + dy], [x, y + dy]];
+      const isDark = (Math.floor(x + dx / 2) + Math.floor(y + dy / 2)) % 2;
+      const colour = isDark ? [203, 209, 218] : [225, 231, 240];
+      faces.push(face(project, corners.map((at) => [...at, groundAt(...at)]), colour, haze));
+    }
+  }
+  faces.sort((p, q) => q.depth - p.depth).forEach(fill);
+}
+
+function boxFaces(project, numbers) {
+  return walk.faceColours.map((colour, index) => {
+    const corners = [0, 3, 6, 9].map((at) => numbers.slice(12 * index + at, 12 * index + at + 3));
+    const isOnFloor = corners.every(([, , z]) => z < 0.02);
+    return { ...face(project, corners, colour), ...(isOnFloor && { depth: 1e9 }) };
+  });
+}
+
 function drawShadow(project, solids) {
   pen.beginPath();
   for (const { start, end, radius } of solids) {
@@ -62,7 +113,7 @@ function drawShadow(project, solids) {
     const cap = ([x, y], from) =>
       Array.from({ length: 9 }, (_, step) => {
         const angle = from + (step * Math.PI) / 8;
-        return project([x + radius * Math.cos(angle), y + radius * Math.sin(angle), 0]);
+        return project([x + radius * Math.cos(angle), y + radius * Math.sin(angle), groundAt(x, y)]);
       });
     outline([...cap(end, heading - Math.PI / 2), ...cap(start, heading + Math.PI / 2)]);
   }
@@ -83,7 +134,7 @@ function shading(a, b, width, colour) {
   return gradient;
 }
 
-function drawBody(project, solids) {
+function drawBody(project, solids, faces) {
   const pieces = solids.flatMap(({ start, end, radius, colour }) => {
     const points = Array.from({ length: PIECES + 1 }, (_, step) =>
       project(between(start, end, step / PIECES)),
@@ -96,7 +147,12 @@ function drawBody(project, solids) {
     });
   });
   pen.lineCap = "round";
-  for (const { a, b, width, paint } of pieces.sort((p, q) => q.depth - p.depth)) {
+  for (const piece of [...pieces, ...faces].sort((p, q) => q.depth - p.depth)) {
+    if (piece.points) {
+      fill(piece);
+      continue;
+    }
+    const { a, b, width, paint } = piece;
     [pen.strokeStyle, pen.lineWidth] = [paint, width];
     pen.beginPath();
     pen.moveTo(a.x, a.y);
@@ -107,7 +163,7 @@ function drawBody(project, solids) {
 
 function draw() {
   const index = Math.floor(frame);
-  const [ends, centre] = [metres(walk.frames[index]), metres(walk.track[index])];
+  const [ends, centre] = [metres(walk.frames[index]), metres(walk.footing[index])];
   const solids = walk.radii.map((radius, solid) => ({
     start: ends.slice(6 * solid, 6 * solid + 3),
     end: ends.slice(6 * solid + 3, 6 * solid + 6),
@@ -116,9 +172,9 @@ function draw() {
   }));
   const project = camera(centre);
   pen.clearRect(0, 0, canvas.width, canvas.height);
-  drawFloor(project, centre);
+  (walk.terrain ? drawTerrain : drawFloor)(project, centre);
   drawShadow(project, solids);
-  drawBody(project, solids);
+  drawBody(project, solids, boxFaces(project, metres(walk.faces[index])));
   slider.value = index;
   clock.value = `${(index / walk.rate).toFixed(1)} s, x = ${ends[0].toFixed(1)} m`;
 }

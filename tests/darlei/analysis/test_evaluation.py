@@ -13,6 +13,7 @@ from darlei.analysis.evaluation import evaluate
 from darlei.analysis.history import History
 from darlei.analysis.motion import Motion
 from darlei.learning import lifetime
+from darlei.physics.world import world_spec
 
 
 @pytest.fixture
@@ -92,20 +93,22 @@ def test_what_cannot_be_played_is_refused(run, capsys, flag, damaged, named):
 
 
 def test_motion_puts_each_capsule_where_the_joints_do(pogo):
-    walk = np.zeros((3, 27))
+    walk = np.zeros((3, 9))
     walk[:, :7] = 2, 0, 1, 1, 0, 0, 0
     walk[2, 8] = np.pi / 2  # The knee, whose hinge is 0.35 m below the head's centre.
-    straight, bent = Motion.of(pogo, walk).ends
+    straight, bent = Motion.of(pogo, world_spec(pogo).compile(), walk).ends
     np.testing.assert_allclose(straight[..., 2], [[1, 1], [0.9, 0.65], [0.6, 0.35]])
     np.testing.assert_allclose(bent[2], [[1.95, 0, 0.65], [1.7, 0, 0.65]], atol=1e-9)
 
 
 def test_a_picture_has_true_sizes_hides_what_is_behind_and_shows_travel():
-    camera, colours = filming.Camera(distance=3, height=1), np.array([[255, 0, 0], [0, 0, 255]])
+    camera, colours = filming.Camera(distance=3, height=1), ["red", "blue"]
     ends = np.array([[[0, 0, 1], [0, 0, 1]], [[0, 0.5, 0.5], [0, 0.5, 1.5]]])
 
     def picture(x):
-        return camera.picture(np.array([x, 0]), ends + np.array([x, 0, 0]), [0.2, 0.05], colours)
+        place = np.array([x, 0, 0])
+        motion = Motion([ends + place], [0.2, 0.05], colours, np.zeros((1, 0, 4, 3)), [], None)
+        return camera.picture(motion, 0, place)
 
     red, _, blue = np.moveaxis(picture(0).astype(int), -1, 0)
     # A ball of 0.2 m, 3 m from a lens of 540 pixels, is a disc with a radius of 36.

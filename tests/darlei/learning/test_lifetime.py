@@ -5,13 +5,13 @@ import jax
 import numpy as np
 import pytest
 
-from darlei.learning import fitness, lifetime
+from darlei.learning import fitness, lesson, lifetime, loops
 from darlei.learning.agent import Agent
 from darlei.learning.job import Job
 from darlei.learning.rollout import rollout, start_episodes
 from darlei.physics import mujoco_backend
-from darlei.settings import Lifetime
-from darlei.tasks.environment import open_environment
+from darlei.settings import Lifetime, Upbringing
+from darlei.tasks.building import open_environment
 
 
 def with_lifetime(settings, **changes):
@@ -35,6 +35,28 @@ def test_a_body_learns_to_move_toward_the_target(job, trained, small):
     assert (trained.status, trained.steps, trained.blow_ups) == ("ok", 391 * 512, 0)
 
 
+def test_one_compiled_call_learns_and_plays_as_the_host_loop_does(quadruped, pogo, small, caplog):
+    key = jax.random.key(0)
+    for body in (quadruped, pogo):
+        with open_environment(body, small) as environment:
+            start = lesson.init(environment, key, small)
+            slow = loops.lesson_by_lesson(start, environment, small, lambda _: None)
+            caplog.clear()
+            with jax.log_compiles(), jax.transfer_guard("disallow"):
+                fast = loops.in_one_call(start, environment, small)
+            with jax.log_compiles():
+                played = fitness.play_episodes(fast[2], environment, key, 4, 32)
+            expected = fitness.play_episodes(slow[2], environment, key, 4, 32)
+        assert sum("Compiling jit(_run)" in line for line in caplog.messages) == (body == quadruped)
+        np.testing.assert_allclose(fast[1].step_rewards, slow[1].step_rewards, atol=1e-3)
+        np.testing.assert_allclose(played.total_reward, expected.total_reward, rtol=0.02)
+
+
+def test_a_fitness_that_is_not_a_number_fails_the_lifetime(pogo, small):
+    result = lifetime.live(Job(0, 0, pogo, with_lifetime(small, fitness=lambda *_: np.nan)))
+    assert (result.status, result.measures.fitness) == ("its fitness is nan", None)
+
+
 def test_all_eight_reward_terms_are_logged_and_add_up(trained):
     names = {"progress", "alive", "upright", "heading", "action", "effort", "joint_limit", "death"}
     assert trained.reward_terms.keys() == names | {"forfeit"}
@@ -46,8 +68,9 @@ def test_all_eight_reward_terms_are_logged_and_add_up(trained):
 def test_the_saved_policy_earns_the_same_fitness_again(job, trained):
     settings, key = job.settings, lifetime.lifetime_keys(job)[1]
     agent = Agent.from_arrays(trained.policy, settings.ppo)
-    with open_environment(job.genotype, settings.task, settings.physics) as environment:
-        played = fitness.play_episodes(agent, environment, key, 4, settings)
+    with open_environment(job.genotype, settings) as environment:
+        play = fitness.playing(agent, environment, settings)
+        played = fitness.play_episodes(play, environment, key, 4, 32)
     assert played.total_reward.mean() == trained.measures.fitness
 
 
@@ -67,15 +90,16 @@ def test_a_new_body_compiles_nothing(trained, pogo, small, caplog):
 
 def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(pogo, small):
     key = jax.random.key(0)
-    with open_environment(pogo, small.task, small.physics) as environment:
-        agent = lifetime.init(environment, key, small).learner.agent
-        played = fitness.play_episodes(agent, environment, key, 40, small)
+    with open_environment(pogo, small) as environment:
+        agent = lesson.init(environment, key, small).learner.agent
+        play = fitness.playing(agent, environment, small)
+        played = fitness.play_episodes(play, environment, key, 40, 32)
         key, start_key = jax.random.split(jax.random.fold_in(key, 0))
         episodes = start = start_episodes(environment, start_key, 32)
         first = {}
         while len(first) < 32:
             episodes, steps, key = rollout(
-                agent, environment, episodes, key, False, np.ones(32, bool), small.ppo, 16
+                agent, environment, episodes, key, False, np.ones(32, bool), small
             )
             outcome = jax.device_get(steps.outcome)
             for at in map(tuple, np.argwhere(outcome.ended)):
@@ -100,11 +124,12 @@ def test_the_three_measures_of_fitness(name, expected):
         terms={},
         length=np.array([120, 30]),
         advance=np.array([3.0, 9.0]),
+        collisions=np.array([4.0, 0.0]),
         blew_up=np.array([False, True]),
     )
-    settings = Lifetime(num_envs=50_000, fitness=name)
-    measures = fitness.measure(played, np.array([9.0, 2.0, 3.0]), settings)
-    assert measures.fitness == expected
+    job = Job(0, 0, None, Upbringing(Lifetime(num_envs=50_000, fitness=name)))
+    measures = fitness.measure(played, np.array([9.0, 2.0, 3.0]), job)
+    assert (measures.fitness, measures.collisions) == (expected, 2)
     assert (measures.speed, measures.episode_length, measures.fitness_blow_ups) == (0.75, 75, 1)
 
 
@@ -113,10 +138,10 @@ def test_a_simulator_that_hurls_bodies_at_the_target_earns_them_no_fitness(
 ):
     real_step = mujoco_backend._Engine.step
 
-    def step_with_a_growing_fault(engine, out, qpos, qvel, *others):
-        qvel = qvel.copy()
+    def step_with_a_growing_fault(engine, out, inputs, awake):
+        inputs[1] = qvel = inputs[1].copy()
         qvel[..., 0] = 1 + 2 * qvel[..., 0]
-        real_step(engine, out, qpos, qvel, *others)
+        real_step(engine, out, inputs, awake)
 
     monkeypatch.setattr(mujoco_backend._Engine, "step", step_with_a_growing_fault)
     # Five plausible steps and a blow-up, sixteen times over, so learning ends with an episode.
@@ -129,14 +154,14 @@ def test_a_simulator_that_hurls_bodies_at_the_target_earns_them_no_fitness(
 
 
 def test_a_lifetime_whose_weights_diverge_fails_at_once(pogo, small, monkeypatch):
-    real_init = lifetime.ppo.init
+    real_init = lesson.ppo.init
 
     def init_with_nan(*arguments):
         learner = real_init(*arguments)
         params = jax.tree.map(lambda weights: weights * np.nan, learner.agent.params)
         return learner._replace(agent=learner.agent._replace(params=params))
 
-    monkeypatch.setattr(lifetime.ppo, "init", init_with_nan)
+    monkeypatch.setattr(lesson.ppo, "init", init_with_nan)
     result = lifetime.live(Job(0, 0, pogo, small))
     assert result.status.startswith("diverged")
     assert (result.measures.fitness, result.policy, result.steps) == (None, {}, 512)

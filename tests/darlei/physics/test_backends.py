@@ -1,3 +1,5 @@
+import sys
+
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -5,13 +7,17 @@ import numpy as np
 import pytest
 
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
-from darlei.morphology.mjcf import body_spec
 from darlei.morphology.mutations import OPERATORS, attempt
-from darlei.physics.backends import choose_backend, open_backend
-from darlei.physics.interface import Creatures
+from darlei.physics import backends
+from darlei.physics.backends import open_backend
+from darlei.physics.interface import Body, Creatures
 from darlei.physics.mjx_backend import MjxBackend
-from darlei.physics.world import world_spec
+from darlei.physics.mjx_shapes import compile_by_tree
+from darlei.physics.world import heads, world_spec
 from darlei.tasks.environment import is_plausible
+from darlei.tasks.push_box import PushBox
+from darlei.tasks.variable_terrain import START, VariableTerrain
+from lerl.experiment.errors import InputError
 
 step = jax.jit(
     lambda backend, *arguments: backend.step(*arguments),
@@ -19,20 +25,32 @@ step = jax.jit(
 )
 
 
-def at_rest(model, worlds, copies=1):
-    qpos = np.zeros((worlds, copies, 27), np.float32)
-    qpos[..., : model.nq // copies] = model.qpos0.reshape(copies, -1)
-    return Creatures.placed(jnp.asarray(qpos), jnp.zeros((worlds, copies, 26)))
+def at_rest(model, worlds):
+    copies = len(heads(model))
+    rest = jax.tree.map(lambda x: jnp.tile(x, (worlds, copies, 1)), Body.of(model).at_rest)
+    return rest.moved(model.body_pos[heads(model), :2])
 
 
-def play(name, world, actions):
+def play(name, world, actions, start=None):
     """The state after each of `actions`, which are shaped (time, world, creature, joint)."""
-    creatures, states = at_rest(world.compile(), *actions.shape[1:3]), []
-    with open_backend(name, world) as backend:
+    worlds, states = actions.shape[1], []
+    creatures = start or at_rest(world.compile(), worlds)
+    with open_backend(name, world, worlds) as backend:
         for action in actions:
-            creatures = step(backend, creatures, action, np.ones(len(action), bool))
+            creatures = step(backend, creatures, action, np.ones(worlds, bool))
             states.append(jax.device_get(creatures))
     return jax.tree.map(lambda *parts: np.stack(parts), *states)
+
+
+def on_all_three(world, actions, start=None):
+    """Checks `warp` and `mjx` against MuJoCo with their integrators, and returns all states."""
+    states = {name: play(name, world, actions, start) for name in ("mujoco", "mjx", "warp")}
+    world.option.integrator = mujoco.mjtIntegrator.mjINT_RK4
+    states["rk4"] = play("mujoco", world, actions, start)
+    for ours, reference in (("warp", "mujoco"), ("mjx", "rk4")):
+        np.testing.assert_allclose(states[ours].qpos, states[reference].qpos, atol=0.01)
+    np.testing.assert_allclose(states["warp"].qpos, states["mjx"].qpos, atol=0.1)
+    return states
 
 
 def random_actions(steps, worlds, copies=1, strength=1.0):
@@ -59,20 +77,45 @@ def test_mujoco_matches_a_plain_loop_over_mj_step(quadruped):
     np.testing.assert_allclose(states.foot_wrenches[-1, 1, 0, :24], data.sensordata, atol=0.1)
 
 
-def test_mjx_and_mujoco_agree_on_a_short_rollout_with_a_landing():
+def test_all_back_ends_agree_on_a_landing_and_a_collision_in_an_arena():
     # The two limbs' roots overlap, so this also tests how each back end excludes a contact.
     joints = (Joint("y", (-45, 45), 150),)
     limbs = tuple(Limb("head", 0.2, Direction(0, polar), joints) for polar in (180, 135))
-    world, actions = world_spec(Genotype(800, 800, limbs)), random_actions(25, 3, strength=0.1)
-    on_mjx, as_shipped = play("mjx", world, actions), play("mujoco", world, actions)
-    world.option.integrator = mujoco.mjtIntegrator.mjINT_RK4
-    same_integrator = play("mujoco", world, actions)
+    world = world_spec(Genotype(800, 800, limbs), homes=[(0, 0), (0, 0.4)])
+    start = at_rest(world.compile(), 3)
+    start = start._replace(qvel=start.qvel.at[0, 0, 1].set(2.0))
+    states = on_all_three(world, random_actions(22, 3, copies=2, strength=0.1), start)
 
-    assert np.abs(on_mjx.foot_wrenches[12:16]).max() > 50
-    np.testing.assert_allclose(on_mjx.qpos, same_integrator.qpos, atol=1e-3)
-    np.testing.assert_allclose(on_mjx.qvel, same_integrator.qvel, atol=2e-2)
-    np.testing.assert_allclose(on_mjx.foot_wrenches, same_integrator.foot_wrenches, atol=1)
-    np.testing.assert_allclose(on_mjx.qpos, as_shipped.qpos, atol=0.05)
+    for ours, reference in (("warp", "mujoco"), ("mjx", "rk4")):
+        ours, reference = states[ours], states[reference]
+        assert np.abs(ours.foot_wrenches[12:16, 1]).max() > 50
+        np.testing.assert_allclose(ours.qpos[:, 1:], reference.qpos[:, 1:], atol=1e-3)
+        np.testing.assert_allclose(ours.qvel[:, 1:], reference.qvel[:, 1:], atol=2e-2)
+        np.testing.assert_allclose(
+            ours.foot_wrenches[:, 1:], reference.foot_wrenches[:, 1:], atol=1
+        )
+    for ours in states.values():
+        # The heads are 0.2 m apart and close at 2 m/s, so they meet after six steps.
+        assert np.argmax(ours.is_colliding[:, 0], axis=0).tolist() == [6, 6]
+        assert not ours.is_colliding[:, 1:].any()
+        assert ours.head_position[-1, 0, 1, 1] > 0.55
+
+
+def test_all_back_ends_agree_on_landing_on_terrain_and_on_striking_a_box(pogo):
+    world, course = world_spec(pogo), VariableTerrain()
+    course.furnish(world)
+    PushBox().furnish(world)
+    start = at_rest(world.compile(), 2)
+    top = np.argmax(course.heights.min(axis=1) == 0.4) + 4  # The middle of a step.
+    on_a_step = np.array([START + 0.1 * top, 0.2, 0.4])
+    qpos = start.qpos.at[0, 0, :3].add(on_a_step).at[:, 0, 27].set(0.4)
+    start = start._replace(qpos=qpos, qvel=start.qvel.at[1, 0, 0].set(1.0))
+    for states in on_all_three(world, np.zeros((20, 2, 1, 20), np.float32), start).values():
+        standing = start.head_position[0, 0, 2] - 0.2
+        assert states.head_position[-1, 0, 0, 2] == pytest.approx(standing, abs=0.02)
+        untouched, struck = states.prop_positions[-1, :, 0, 0]
+        assert untouched == pytest.approx(0.4, abs=1e-3)
+        assert struck > 0.41
 
 
 def test_on_mjx_a_mutation_that_keeps_the_tree_costs_no_new_trace():
@@ -82,7 +125,7 @@ def test_on_mjx_a_mutation_that_keeps_the_tree_costs_no_new_trace():
     for parent in grow_founders(5, rng):
         total_mass(MjxBackend.of(world_spec(parent)))
         traces.clear()
-        for name in ("density", "gear", "joint_angle", *["limb_params"] * 5):
+        for name in ("density", "gear", "joint_angle", *["dof", "limb_params"] * 3):
             world = world_spec(attempt(OPERATORS[name], parent, rng))
             assert total_mass(MjxBackend.of(world)) == pytest.approx(
                 world.compile().body_mass.sum()
@@ -90,12 +133,24 @@ def test_on_mjx_a_mutation_that_keeps_the_tree_costs_no_new_trace():
         assert traces == []
 
 
+def test_locked_hinges_change_no_bodys_motion():
+    for body in grow_founders(6, np.random.default_rng(1)):
+        world = world_spec(body)
+        (padded, layout), model = compile_by_tree(world), world.compile()
+        ours, theirs, action = mujoco.MjData(padded), mujoco.MjData(model), random_actions(1, 1)
+        ours.ctrl, theirs.ctrl = np.take(action, layout.ctrl, mode="clip"), action.flat[: model.nu]
+        mujoco.mj_step(padded, ours, nstep=10)
+        mujoco.mj_step(model, theirs, nstep=10)
+        assert padded.nu == 2 * body.num_limbs
+        np.testing.assert_allclose(ours.qpos[layout.qpos < 27], theirs.qpos, atol=1e-5)
+
+
 def test_mujocos_silent_reset_after_a_blow_up_is_reported(quadruped, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     world = world_spec(quadruped)
     start = at_rest(world.compile(), 2)
     exploding = start._replace(qvel=start.qvel.at[0, 0, 7].set(1e12))
-    with open_backend("mujoco", world) as backend:
+    with open_backend("mujoco", world, 2) as backend:
         arguments = random_actions(1, 2)[0], np.ones(2, bool)
         after = jax.device_get(step(backend, exploding, *arguments))
         again = jax.device_get(step(backend, start, *arguments))
@@ -118,19 +173,33 @@ def test_full_strength_motors_blow_up_euler_but_not_our_integrator(integrator, b
 
 
 def test_creatures_can_share_a_world_and_be_reset_alone(quadruped):
-    world = world_spec(quadruped)
-    world.attach(body_spec(quadruped), "other/", frame=world.worldbody.add_frame(pos=(0, 5, 0)))
-    actions = random_actions(10, 1, copies=2)
+    world, actions = world_spec(quadruped, homes=[(0, 0), (0, 5)]), random_actions(10, 1, copies=2)
     together = play("mujoco", world, actions)
     alone = play("mujoco", world_spec(quadruped), actions.swapaxes(1, 2))
     np.testing.assert_allclose(together.qpos[:, 0, :, 2:], alone.qpos[:, :, 0, 2:], atol=1e-4)
 
-    now, fresh = jax.tree.map(lambda x: x[-1], together), at_rest(world.compile(), 1, copies=2)
+    now, fresh = jax.tree.map(lambda x: x[-1], together), at_rest(world.compile(), 1)
     reset = now.reset(np.array([[False, True]]), fresh)
     np.testing.assert_array_equal(reset.qpos[0], [now.qpos[0, 0], fresh.qpos[0, 1]])
 
 
-@pytest.mark.parametrize(("platform", "expected"), [("cpu", "mujoco"), ("gpu", "mjx")])
-def test_auto_follows_the_device(monkeypatch, platform, expected):
-    monkeypatch.setattr(jax, "default_backend", lambda: platform)
-    assert choose_backend("auto") == expected
+@pytest.mark.parametrize(
+    ("asked", "platform", "has_warp", "expected"),
+    [
+        ("auto", "cpu", True, "mujoco"),
+        ("auto", "cuda", True, "warp"),
+        ("auto", "cuda", False, "mjx"),
+        ("auto", "tpu", True, "mjx"),
+        ("warp", "cpu", False, "needs its extra"),
+        ("warp", "tpu", True, "cannot run on tpu"),
+    ],
+)
+def test_the_back_end_fits_the_machine(monkeypatch, asked, platform, has_warp, expected):
+    monkeypatch.setattr(backends, "_platform", lambda: platform)
+    if not has_warp:
+        monkeypatch.setitem(sys.modules, "warp", None)
+    if asked == "auto":
+        assert backends.choose_backend(asked) == expected
+    else:
+        with pytest.raises(InputError, match=expected):
+            backends.choose_backend(asked)

@@ -1,50 +1,11 @@
 """The task's numbers, on states that are written down and not simulated."""
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
-from darlei.physics.interface import Body, Creatures
-from darlei.tasks.environment import Environment, Episodes
-from darlei.tasks.flat import FlatTask
-
-
-def padded(values, size=20):
-    return np.pad(np.array(values, np.float32), (0, size - len(values)))
-
-
-BODY = Body(np.float32(0.8), padded([-0.5, 0.0]), padded([0.5, 1.0]))
-
-
-def creature(at=(0, 0, 0.8), turn=(0, 0, 0), joints=(0, 0.5), speeds=(), moving=(0,) * 6, feet=()):
-    """`turn` is yaw, pitch and roll in degrees."""
-    quaternion = Rotation.from_euler("ZYX", turn, degrees=True).as_quat(scalar_first=True)
-    qpos, qvel = padded([*at, *quaternion, *joints], 27), padded([*moving, *speeds], 26)
-    fields = qpos, qvel, padded([], 26), padded(feet, 60)
-    return Creatures(*(field[None, None] for field in fields))
-
-
-class Teleport(Creatures):
-    """A back end that puts the creature wherever the test says."""
-
-    def step(self, creatures, actions, awake):
-        return Creatures(*self)
-
-
-@jax.jit
-def _step(after, episodes, action):
-    environment = Environment(Teleport(*after), BODY, FlatTask(), episode_steps=1000)
-    return environment.step(episodes, action, jax.random.key(0), jnp.ones(1, bool))
-
-
-def step(after, action=(), length=0, earned=0.0):
-    episodes = Episodes(
-        creature(), np.zeros((1, 1, 132)), np.full((1, 1), length), np.full((1, 1), earned)
-    )
-    result = _step(after, episodes, padded(action)[None, None])
-    return jax.tree.map(lambda x: np.asarray(x)[0, 0], result)
+from tests.darlei.tasks.written_down import creature, environment, padded, step
 
 
 def test_observation():
@@ -144,8 +105,7 @@ def test_a_blow_up_earns_nothing_and_forfeits_what_the_episode_had_gained(state,
 
 
 def test_a_reset_moves_real_joints_a_little_and_within_their_ranges():
-    environment = Environment(None, BODY, FlatTask(), episode_steps=1000)
-    episodes = jax.jit(environment.reset, static_argnums=1)(jax.random.key(0), (250, 2))
+    episodes = jax.jit(environment().reset, static_argnums=1)(jax.random.key(0), 500)
     for values, low, high in (
         (episodes.creatures.joint_positions, [-0.2, 0], [0.2, 0.2]),
         (episodes.creatures.joint_velocities, [-0.1, -0.1], [0.1, 0.1]),

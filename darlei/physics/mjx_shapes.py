@@ -1,0 +1,99 @@
+"""MJX compiles much of a model in. Here all but the tree of limbs becomes data instead."""
+
+import itertools
+
+import mujoco
+import numpy as np
+
+from darlei.physics.interface import HEAD_POSITIONS, HEAD_VELOCITIES, Layout
+from darlei.physics.on_device import mjx
+
+_NEVER_IN_CONTACT = -1.0
+# A real hinge has an armature of 1, so a locked one gives way a millionth as much.
+_LOCKED = 1e6
+_NOWHERE = 2**20
+# For each creature. The solver otherwise gets every pair of limbs, whether they touch or not.
+_CONTACTS_IN_AN_ARENA = 16
+
+
+def compile_by_tree(world: mujoco.MjSpec) -> tuple[mujoco.MjModel, Layout]:
+    """A model that moves as `world` does, and where its numbers belong."""
+    original, spec = world.compile(), world.copy()
+    heads = [body for body in spec.worldbody.bodies if body.name.split("/")[-1] == "head"]
+    turned_off = _list_pairs_on(heads, spec)
+    is_real = _give_every_limb_two_hinges(heads, spec)
+    if len(heads) > 1:
+        # MJX keeps the deepest contacts, and pairs that are turned off may be among those.
+        room = _CONTACTS_IN_AN_ARENA * len(heads) + len(spec.pairs)
+        spec.add_numeric(name="max_contact_points", data=[room], size=1)
+        for sensor in spec.sensors:
+            if sensor.type == mujoco.mjtSensor.mjSENS_CONTACT:
+                spec.delete(sensor)
+    model = spec.compile()
+    model.stat.meaninertia = original.stat.meaninertia  # It scales the solver's tolerance.
+    for name in turned_off:
+        model.pair(name).margin = _NEVER_IN_CONTACT
+
+    layout = Layout.of(original)
+    # Before each locked hinge of one creature, this many real ones come.
+    places = np.cumsum(is_real)[~is_real][: np.sum(~is_real) // len(heads)]
+    return model, layout._replace(
+        qpos=np.insert(layout.qpos, HEAD_POSITIONS + places, _NOWHERE),
+        qvel=np.insert(layout.qvel, HEAD_VELOCITIES + places, _NOWHERE),
+        ctrl=np.insert(layout.ctrl, places, _NOWHERE),
+    )
+
+
+def without_static_geometry(model: mjx.Model) -> mjx.Model:
+    """Levels the fields that MJX compiles in and that vary with a limb's length or direction."""
+    return model.tree_replace(
+        {
+            # Short cuts for the C engine, which MJX does not take.
+            "body_sameframe": np.zeros_like(model.body_sameframe),
+            "geom_sameframe": np.zeros_like(model.geom_sameframe),
+            "site_sameframe": np.zeros_like(model.site_sameframe),
+            # A bound on each geom's radius. No limb reaches 0.3 m from its centre.
+            "_impl.geom_rbound_hfield": np.maximum(model._impl.geom_rbound_hfield, 0.3),
+        }
+    )
+
+
+def _list_pairs_on(heads: list[mujoco.MjsBody], spec: mujoco.MjSpec) -> list[str]:
+    """Which limbs on a head are excluded from contact depends on their directions.
+
+    So every such pair is listed instead. Returns those that a margin must turn off.
+    """
+    excluded = {(exclude.bodyname1, exclude.bodyname2) for exclude in spec.excludes}
+    turned_off = []
+    for head in heads:
+        for a, b in itertools.combinations(head.bodies, 2):
+            name = f"{a.name}:{b.name}"
+            pair = spec.add_pair(name=name, geomname1=a.geoms[0].name, geomname2=b.geoms[0].name)
+            pair.friction = a.geoms[0].friction[[0, 0, 1, 2, 2]]
+            if (a.name, b.name) in excluded:
+                turned_off.append(name)
+            else:
+                spec.add_exclude(bodyname1=a.name, bodyname2=b.name)
+    return turned_off
+
+
+def _give_every_limb_two_hinges(heads: list[mujoco.MjsBody], spec: mujoco.MjSpec) -> np.ndarray:
+    """Adds locked ones, and names all by their place. Returns which hinges are real."""
+    gears = {motor.target: motor.gear.copy() for motor in spec.actuators}
+    for motor in spec.actuators:
+        spec.delete(motor)
+    is_real = []
+    for limb in itertools.chain.from_iterable(map(_limbs_of, heads)):
+        if len(limb.joints) == 1:
+            limb.add_joint(range=(-90, 90), armature=_LOCKED, damping=1, stiffness=1)
+        for place, hinge in enumerate(limb.joints):
+            is_real.append(hinge.name in gears)
+            gear, hinge.name = gears.get(hinge.name, np.zeros(6)), f"{limb.name}_{place}"
+            joint = mujoco.mjtTrn.mjTRN_JOINT
+            spec.add_actuator(target=hinge.name, trntype=joint, gear=gear, ctrlrange=(-1, 1))
+    return np.array(is_real)
+
+
+def _limbs_of(body: mujoco.MjsBody) -> list[mujoco.MjsBody]:
+    """Depth first, as MuJoCo numbers them."""
+    return [limb for child in body.bodies for limb in (child, *_limbs_of(child))]

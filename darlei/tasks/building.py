@@ -1,0 +1,61 @@
+"""From a body and its settings to the world that is simulated, and to the `Environment`."""
+
+import contextlib
+import math
+from collections.abc import Iterator
+
+import jax
+import mujoco
+
+from darlei.morphology import Genotype
+from darlei.physics.backends import choose_backend, open_backend
+from darlei.physics.interface import Body
+from darlei.physics.world import world_spec
+from darlei.settings import Arena, Task, Upbringing
+from darlei.settings.parts import name_of
+from darlei.tasks.arena import homes
+from darlei.tasks.catalogue import rules_of
+from darlei.tasks.environment import Environment
+from lerl.experiment.errors import InputError
+
+
+def build_world(genotype: Genotype, task: Task, arena: Arena) -> mujoco.MjSpec:
+    world = world_spec(genotype, homes(arena).tolist())
+    geoms, instruments = len(world.geoms), (len(world.actuators), len(world.sensors))
+    rules_of(task).furnish(world)
+    if (len(world.actuators), len(world.sensors)) != instruments:
+        raise InputError(f"The task {name_of(task.name)!r} may add no motor and no sensor.")
+    if arena.creatures_per_world > 1 and len(world.geoms) > geoms:
+        raise InputError(
+            f"The task {name_of(task.name)!r} cannot run in an arena: its scenery is laid out for "
+            "one creature. Set Arena.radius = None."
+        )
+    return world
+
+
+def model_xml(genotype: Genotype, settings: Upbringing) -> str:
+    """One creature in its surroundings, as MJCF."""
+    return build_world(genotype, settings.task, Arena()).to_xml()
+
+
+@contextlib.contextmanager
+def open_task(genotype: Genotype, settings: Upbringing, threads: int = 1) -> Iterator[Environment]:
+    """The task for one body. Fetch every result before leaving the block."""
+    world, places = build_world(genotype, settings.task, settings.arena), homes(settings.arena)
+    worlds = math.ceil(settings.lifetime.num_envs / len(places))
+    with open_backend(settings.physics.backend, world, worlds, threads) as backend:
+        parts = jax.device_put((backend, Body.of(world.compile()), places))
+        yield Environment(*parts, settings.task)
+
+
+@contextlib.contextmanager
+def open_environment(
+    genotype: Genotype, settings: Upbringing, threads: int = 1
+) -> Iterator[Environment]:
+    """The same, with JAX kept to the CPU for the block if the physics runs there."""
+    on_host = choose_backend(settings.physics.backend) == "mujoco"
+    with (
+        jax.default_device(jax.devices("cpu")[0]) if on_host else contextlib.nullcontext(),
+        open_task(genotype, settings, threads) as environment,
+    ):
+        yield environment

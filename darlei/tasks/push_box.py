@@ -1,0 +1,70 @@
+"""DERL's box pushing: walk to a box, and move it to a goal."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import numpy as np
+
+from darlei.physics.interface import POSITIONS, Body, Creatures
+from darlei.physics.world import CONTROL_STEP
+from darlei.tasks import senses
+from darlei.tasks.rules import Rules, approach
+
+# In metres and kilograms. The box starts `GAP` beyond the body's reach, give or take `SCATTER`.
+SIDE, MASS, FRICTION = 0.5, 3.0, 0.4
+GAP, SCATTER = 1.0, 0.3
+GOAL = np.array([12.0, 0.0])
+BOX_WEIGHT = 2.0
+
+
+class PushBox(Rules):
+    """The target is the box, and what advances is the box toward the goal."""
+
+    def furnish(self, world: mujoco.MjSpec) -> None:
+        cube = mujoco.mjtGeom.mjGEOM_BOX
+        box = world.worldbody.add_body(name="box", pos=(4, 0, SIDE / 2))
+        box.add_freejoint(name="box")
+        # Without the priority it would take the floor's friction, and tip instead of sliding.
+        box.add_geom(
+            name="box",
+            type=cube,
+            size=(SIDE / 2,) * 3,
+            mass=MASS,
+            friction=(FRICTION, 0.1, 0.1),
+            priority=1,
+            rgba=(0.9, 0.62, 0.2, 1),
+        )
+        mark = {"pos": (*GOAL, 0), "size": (SIDE, SIDE, 0.002), "rgba": (0.2, 0.7, 0.45, 1)}
+        world.worldbody.add_geom(name="goal", type=cube, contype=0, conaffinity=0, **mark)
+
+    def start(self, body: Body, creatures: Creatures, key: jax.Array) -> Creatures:
+        shape = (*creatures.qpos.shape[:-1], 2)
+        scatter = jax.random.uniform(key, shape, minval=-SCATTER, maxval=SCATTER)
+        place = jnp.array([body.reach + GAP, 0]) + scatter
+        return creatures._replace(qpos=creatures.qpos.at[..., POSITIONS : POSITIONS + 2].set(place))
+
+    def target(self, creatures: Creatures) -> jax.Array:
+        return creatures.prop_positions[..., :2]
+
+    def observe(self, body: Body, creatures: Creatures, last_action: jax.Array) -> jax.Array:
+        """It also senses the way to the box, the box's way to the goal, and the box's velocity."""
+        box, axes = self.target(creatures), senses.level_axes(creatures)
+        ways = (
+            box - creatures.head_position[..., :2],
+            GOAL - box,
+            creatures.prop_velocities[..., :2],
+        )
+        seen = [jnp.sum(axes * way[..., None, :], axis=-1) for way in ways]
+        return jnp.concatenate([super().observe(body, creatures, last_action), *seen], axis=-1)
+
+    def advance(self, before: Creatures, after: Creatures) -> jax.Array:
+        return approach(self.target(before), self.target(after), jnp.asarray(GOAL))
+
+    def reward_terms(
+        self, body: Body, before: Creatures, after: Creatures, action: jax.Array
+    ) -> dict[str, jax.Array]:
+        """Both payments are falls in a distance, so no detour earns anything."""
+        terms = super().reward_terms(body, before, after, action)
+        gaps = [self.target(now) - now.head_position[..., :2] for now in (before, after)]
+        closer = approach(gaps[0], gaps[1], jnp.zeros(2)) / CONTROL_STEP
+        return terms | {"progress": BOX_WEIGHT * terms["progress"], "approach": closer}

@@ -1,0 +1,72 @@
+"""The paper's task: reach a far target over flat ground. Every other task is a subclass."""
+
+import jax
+import jax.numpy as jnp
+import mujoco
+
+from darlei.physics.interface import Body, Creatures
+from darlei.physics.world import CONTROL_STEP
+from darlei.tasks import senses
+
+
+class Rules:
+    """A task, as pure JAX functions of arrays shaped (world, creature, ...).
+
+    Each creature starts at the origin of its own coordinates, also in an arena.
+    """
+
+    def furnish(self, world: mujoco.MjSpec) -> None:
+        """Adds scenery to the floor. A body with joints of its own becomes a prop."""
+
+    def ground(self, points: jax.Array) -> jax.Array:
+        """The height of the ground at each (x, y)."""
+        return jnp.zeros(points.shape[:-1])
+
+    def start(self, body: Body, creatures: Creatures, key: jax.Array) -> Creatures:
+        """Rearranges creatures, or their props, at the start of an episode."""
+        return creatures
+
+    def target(self, creatures: Creatures) -> jax.Array:
+        """The (x, y) to head for."""
+        return jnp.array([1000.0, 0.0])
+
+    def observe(self, body: Body, creatures: Creatures, last_action: jax.Array) -> jax.Array:
+        height, target = self.head_height(creatures), self.target(creatures)
+        return senses.observe(body, creatures, last_action, height, target)
+
+    def advance(self, before: Creatures, after: Creatures) -> jax.Array:
+        """Metres gained in one step. `progress` pays for them, and `speed` reports them."""
+        return approach(before.head_position, after.head_position, self.target(before))
+
+    def reward_terms(
+        self, body: Body, before: Creatures, after: Creatures, action: jax.Array
+    ) -> dict[str, jax.Array]:
+        """Equation 1: what a creature that survives the step is paid, by name."""
+        bearing = senses.bearing(after, self.target(after))
+        power = action * senses.JOINT_VELOCITY_SCALE * after.joint_velocities
+        at_limit = senses.scaled_joint_positions(body, after) > 0.99
+        return {
+            "progress": self.advance(before, after) / CONTROL_STEP,
+            "alive": jnp.full_like(bearing.up, 0.5),
+            "upright": 0.1 * (bearing.up > 0.93),
+            "heading": 0.5 * jnp.minimum(bearing.heading / 0.8, 1),
+            "action": -0.005 * jnp.sum(action**2, axis=-1),
+            "effort": -0.05 * jnp.sum(jnp.abs(power), axis=-1),
+            "joint_limit": -0.1 * jnp.sum(at_limit, axis=-1),
+        }
+
+    def has_fallen(self, body: Body, creatures: Creatures) -> jax.Array:
+        return self.head_height(creatures) < body.start_height / 2
+
+    def head_height(self, creatures: Creatures) -> jax.Array:
+        """Above the ground beneath it."""
+        return creatures.head_position[..., 2] - self.ground(creatures.head_position[..., :2])
+
+
+def approach(start: jax.Array, end: jax.Array, target: jax.Array) -> jax.Array:
+    """How much nearer to `target` a move from `start` to `end` comes, seen from above."""
+    start, end = start[..., :2], end[..., :2]
+    far, near = target - start, target - end
+    # |far| - |near|, rearranged: float32 cannot subtract two kilometres to a micrometre.
+    distances = jnp.linalg.norm(far, axis=-1) + jnp.linalg.norm(near, axis=-1)
+    return jnp.sum((end - start) * (far + near), axis=-1) / jnp.maximum(distances, 1e-9)

@@ -1,0 +1,89 @@
+"""Tries a run's task, mutations and fitness on one body, so that a mistake costs only a moment."""
+
+import contextlib
+import dataclasses
+import json
+import pickle
+import traceback
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from darlei.morphology import Genotype, grow_founders
+from darlei.morphology.genotype import MAX_JOINTS
+from darlei.settings import Experiment, Physics, parts
+from darlei.tasks.building import build_world, open_task
+from darlei.tasks.environment import Environment, Outcome
+from lerl.experiment.errors import InputError
+
+
+def rehearse(experiment: Experiment) -> None:
+    rng = np.random.default_rng(0)
+    (body,) = grow_founders(1, rng)
+    task, fitness = experiment.task, experiment.lifetime.fitness
+    own = {
+        "Task.name": [task.name],
+        "Task.rewards": task.rewards,
+        "Lifetime.fitness": [fitness],
+        "Tournament.mutations": experiment.tournament.mutations,
+    }
+    for setting, choices in own.items():
+        for part in filter(callable, choices):
+            _refuse_unsendable(setting, part)
+    with _blaming("Task.name"):
+        build_world(body, task, experiment.arena)
+    for mutation in filter(callable, experiment.tournament.mutations):
+        with _blaming("Tournament.mutations"):
+            if not isinstance(mutation(body, rng), Genotype | None):
+                raise TypeError(f"{parts.name_of(mutation)} must return a Genotype or None")
+    if callable(task.name) or task.rewards or callable(fitness):
+        _rehearse_lifetime(body, experiment)
+
+
+def _rehearse_lifetime(body: Genotype, experiment: Experiment) -> None:
+    def first_step(environment: Environment, key: jax.Array) -> Outcome:
+        episodes = environment.reset(key, 2)
+        action = np.zeros((*episodes.length.shape, MAX_JOINTS), np.float32)
+        return environment.step(episodes, action, key, np.ones(2, bool))[1]  # type: ignore[arg-type]
+
+    settings = dataclasses.replace(experiment.upbringing, physics=Physics("mujoco"))
+    with _blaming("Task.name or Task.rewards"), open_task(body, settings) as environment:
+        outcome = jax.eval_shape(first_step, environment, jax.random.key(0))
+    if callable(fitness := experiment.lifetime.fitness):
+        from darlei.learning.fitness import Played  # It loads Brax.
+
+        ones = np.ones(experiment.lifetime.fitness_episodes)
+        terms = dict.fromkeys([*outcome.terms, "forfeit"], ones)
+        with _blaming("Lifetime.fitness"):
+            float(fitness(Played(ones, terms, ones, ones, ones, ones < 0), body))
+
+
+def _refuse_unsendable(setting: str, part: Callable[..., Any]) -> None:
+    try:
+        pickle.dumps(part)
+        parts.from_data(json.loads(json.dumps(parts.to_data(part))))
+    except (pickle.PicklingError, AttributeError, TypeError, ValueError, InputError):
+        raise InputError(
+            f"{setting}: {parts.name_of(part)} cannot be sent to workers and stored. Give a "
+            "function or class from the top level of a module, with plain data as its arguments."
+        ) from None
+
+
+@contextlib.contextmanager
+def _blaming(setting: str) -> Iterator[None]:
+    """Says where the user's code failed, in one line."""
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        theirs = [
+            f" in {frame.f_code.co_filename}:{line}"
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if "site-packages" not in frame.f_code.co_filename
+            and not frame.f_globals["__name__"].startswith(("darlei.", "contextlib"))
+        ]
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise InputError(f"{setting} failed{''.join(theirs[-1:])}: {cause}") from error

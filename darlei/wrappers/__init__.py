@@ -1,0 +1,37 @@
+"""One body's task, for other people's trainers. Each library is imported when it is asked for."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from darlei.morphology import Genotype
+from darlei.morphology.importing import read_body
+from darlei.settings import Physics, Task
+
+if TYPE_CHECKING:
+    import brax.envs
+    import gymnasium
+
+
+def brax_env(
+    body: Genotype | str | Path,
+    task: Task | None = None,
+    physics: Physics | None = None,
+    num_envs: int = 8192,
+) -> "brax.envs.Env":
+    """`body` may be an MJCF file. Only `warp` needs `num_envs`, the most that step at once."""
+    from darlei.wrappers.for_brax import BraxEnv
+
+    return BraxEnv(_genotype(body), task or Task(), physics or Physics(), num_envs)
+
+
+def gymnasium_env(
+    body: Genotype | str | Path, task: Task | None = None, physics: Physics | None = None
+) -> "gymnasium.Env":
+    """`body` may be an MJCF file. The back end is `mujoco` unless `physics` says otherwise."""
+    from darlei.wrappers.for_gymnasium import GymnasiumEnv
+
+    return GymnasiumEnv(_genotype(body), task or Task(), physics or Physics("mujoco"))
+
+
+def _genotype(body: Genotype | str | Path) -> Genotype:
+    return body if isinstance(body, Genotype) else read_body(body)

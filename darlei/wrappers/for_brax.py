@@ -1,0 +1,53 @@
+"""The task as a Brax `Env`."""
+
+import jax
+import jax.numpy as jnp
+from brax.envs import Env, State
+
+from darlei.learning import brax_parts
+from darlei.morphology import Genotype
+from darlei.physics.backends import choose_backend
+from darlei.settings import Physics, Task
+from darlei.wrappers import single
+from lerl.experiment.errors import InputError
+
+
+class BraxEnv(Env):
+    """`done` means a fall. The time limit is the trainer's `episode_length`, as ever in Brax."""
+
+    def __init__(self, body: Genotype, task: Task, physics: Physics, num_envs: int) -> None:
+        self._backend = choose_backend(physics.backend)
+        if self._backend == "mujoco" and jax.default_backend() != "cpu":
+            raise InputError("Brax trains on the accelerator, so it needs 'mjx' or 'warp' there.")
+        self._environment = single.open_for(self, body, task, physics, num_envs)
+        brax_parts.mend_trainers()
+        self._joints = int(self._environment.body.has_joint.sum())
+
+    def reset(self, rng: jax.Array) -> State:
+        episode, zero = single.reset(self._environment, rng), jnp.zeros(())
+        _, outcome = jax.eval_shape(
+            single.step, self._environment, episode, jnp.zeros(self._joints)
+        )
+        return State(episode, episode.observation, zero, zero, dict.fromkeys(outcome.terms, zero))
+
+    def step(self, state: State, action: jax.Array) -> State:
+        episode, outcome = single.step(self._environment, state.pipeline_state, action)
+        return state.replace(
+            pipeline_state=episode,
+            obs=episode.observation,
+            reward=outcome.reward,
+            done=outcome.died.astype(float),
+            metrics=state.metrics | outcome.terms,
+        )
+
+    @property
+    def observation_size(self) -> int:
+        return jax.eval_shape(single.reset, self._environment, jax.random.key(0)).observation.size
+
+    @property
+    def action_size(self) -> int:
+        return self._joints
+
+    @property
+    def backend(self) -> str:
+        return self._backend

@@ -1,0 +1,44 @@
+"""One creature with no world or creature axis, and no reset but the one that is asked for."""
+
+import contextlib
+import weakref
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from darlei.morphology import Genotype
+from darlei.morphology.genotype import MAX_JOINTS
+from darlei.settings import Lifetime, Physics, Task, Upbringing
+from darlei.tasks.building import open_task
+from darlei.tasks.environment import Environment, Episodes, Outcome
+from lerl.experiment.machine import available_cores
+
+
+def open_for(owner: Any, body: Genotype, task: Task, physics: Physics, worlds: int) -> Environment:
+    """An environment that stays open as long as `owner` lives."""
+    settings = Upbringing(lifetime=Lifetime(num_envs=worlds), task=task, physics=physics)
+    stack = contextlib.ExitStack()
+    weakref.finalize(owner, stack.close)
+    return stack.enter_context(open_task(body, settings, min(available_cores(), worlds)))
+
+
+@jax.jit
+def reset(environment: Environment, key: jax.Array) -> Episodes:
+    return _without_axes(environment.reset(key, 1))
+
+
+@jax.jit
+def step(environment: Environment, now: Episodes, action: jax.Array) -> tuple[Episodes, Outcome]:
+    """`action` has a number for each real joint. A blow-up leaves the creature as it was."""
+    before, action = jax.tree.map(lambda x: x[None, None], (now, action))
+    action = jnp.pad(action, ((0, 0), (0, 0), (0, MAX_JOINTS - action.size)))
+    after, outcome = environment.play(before, action, jnp.ones(1, bool))
+    after = after.reset(outcome.blew_up, before.creatures)
+    observation = environment.observe(after, action)
+    following = Episodes(after, observation, outcome.length, outcome.total_reward)
+    return _without_axes((following, outcome))
+
+
+def _without_axes(tree: Any) -> Any:
+    return jax.tree.map(lambda array: array[0, 0], tree)

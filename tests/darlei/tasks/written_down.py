@@ -1,0 +1,56 @@
+"""States that are written down and not simulated, and one step between two of them."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from darlei.physics.interface import Body, Creatures
+from darlei.settings import Task
+from darlei.tasks.environment import Environment, Episodes
+
+FLAT = Task()
+
+
+def padded(values, size=20):
+    return np.pad(np.array(values, np.float32), (0, size - len(values)))
+
+
+def creature(
+    at=(0, 0, 0.8), turn=(0, 0, 0), joints=(0, 0.5), speeds=(), moving=(0,) * 6, feet=(), box=None
+):
+    """`turn` is yaw, pitch and roll in degrees, and `box` an (x, y)."""
+    quaternion = Rotation.from_euler("ZYX", turn, degrees=True).as_quat(scalar_first=True)
+    qpos, qvel = padded([*at, *quaternion, *joints], 27), padded([*moving, *speeds], 26)
+    if box is not None:
+        qpos, qvel = padded([*qpos, *box, 0.25, 1], 34), padded([*qvel, 0.5], 32)
+    return Creatures(*(field[None, None] for field in (qpos, qvel, 0 * qvel, padded(feet, 63))))
+
+
+def environment(backend=None, task=FLAT, homes=((0, 0),)):
+    rest = creature(joints=(), box=(4, 0) if task.name == "push_box" else None)
+    rest = jax.tree.map(lambda field: field[0, 0], rest._replace(qvel=0 * rest.qvel))
+    body = Body(rest, padded([-0.5, 0.0]), padded([0.5, 1.0]), np.float32(0.45))
+    return Environment(backend, jax.device_put(body), jnp.array(homes, float), task)
+
+
+class Teleport(Creatures):
+    """A back end that puts the creature wherever the test says."""
+
+    def step(self, creatures, actions, awake):
+        return Creatures(*self)
+
+
+@functools.partial(jax.jit, static_argnames="task")
+def _step(after, episodes, action, task):
+    return environment(Teleport(*after), task).step(episodes, action, jax.random.key(0), None)
+
+
+def step(after, action=(), length=0, earned=0.0, before=None, task=FLAT):
+    episodes = Episodes(
+        before or creature(), None, np.full((1, 1), length), np.full((1, 1), earned)
+    )
+    result = _step(after, episodes, padded(action)[None, None], task)
+    return jax.tree.map(lambda x: np.asarray(x)[0, 0], result)

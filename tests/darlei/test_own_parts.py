@@ -1,0 +1,117 @@
+import csv
+import functools
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import darlei
+from darlei.analysis.history import History
+from darlei.config import to_gin
+from darlei.evolution import Birth, Individual, breed
+from darlei.learning.job import Job
+from darlei.learning.lifetime import live
+from darlei.morphology.traits import differences
+from darlei.training.settling import on_this_machine
+from tests.darlei.tasks.written_down import creature, step
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "darlei"
+
+
+@pytest.fixture(autouse=True)
+def _in_the_examples_folder(monkeypatch):
+    monkeypatch.chdir(EXAMPLES)
+    monkeypatch.setattr(sys, "path", [*sys.path, str(EXAMPLES)])
+
+
+def example(part):
+    return on_this_machine(darlei.from_gin([f"own_{part}.gin"]))[0]
+
+
+def test_own_task():
+    task, before = example("task").task, creature(at=(2.7, 3.6, 0.8))
+    _, outcome = step(creature(at=(2.73, 3.64, 0.8)), before=before, task=task)
+    assert (outcome.advance, outcome.terms["arrived"]) == pytest.approx((0.05, 1), abs=1e-5)
+
+
+def test_own_reward_term():
+    _, outcome = step(creature(moving=(0, 0, 0, 3, 0, 4)), task=example("reward").task)
+    assert (outcome.terms["steady_head"], outcome.reward) == pytest.approx((-0.25, 0.85))
+
+
+def test_own_mutation_and_a_body_to_which_it_does_not_apply(pogo):
+    settings, rng = example("mutation").tournament, np.random.default_rng(0)
+    births = [Birth(0, pogo)]
+    for id in range(1, 4):
+        births.append(breed([Individual(births[-1], 1.0)] * 2, id, settings, rng))
+    assert [birth.mutation for birth in births[1:]] == ["lengthen", "lengthen", "clone"]
+    assert [gene.limb.length for gene in births[-1].genotype.genes()] == [0.4, 0.4]
+
+
+def test_own_fitness(quadruped):
+    measures = live(Job(0, 0, quadruped, example("fitness").upbringing)).measures
+    assert measures.fitness == pytest.approx(measures.episode_return / 4)
+
+
+def test_parts_survive_config_gin_and_a_job_and_find_their_compiled_code(pogo, tmp_path):
+    experiment = darlei.from_gin(["own_task.gin", "own_reward.gin", "own_mutation.gin"])
+    (tmp_path / "config.gin").write_text(to_gin(experiment))
+    assert darlei.from_gin([tmp_path / "config.gin"]) == experiment
+    job = Job(0, 0, pogo, experiment.upbringing)
+    assert {Job.from_dict(json.loads(json.dumps(job.to_dict())))} == {job}
+    assert (
+        darlei.from_gin(["own_task.gin"], ["Fetch.place = (1, 1)"]).task.name
+        != experiment.task.name
+    )
+
+
+def test_all_four_from_python_and_a_report_where_their_code_is_absent(tmp_path, monkeypatch):
+    subprocess.run([sys.executable, "from_python.py", tmp_path], check=True)
+    history = History.read(tmp_path)
+    child = history.lives[2]
+    assert (child.mutation, history.written("Task.name")) == ("lengthen", "Fetch")
+    assert "0.4" in differences(history.genotype(child.parent), history.genotype(2))[0]
+    assert {"arrived", "steady_head"} < history.reward_terms(2).keys()
+    with (tmp_path / "bodies/2.curve.csv").open() as curve:
+        assert float(next(csv.DictReader(curve))["reward/steady_head"]) < 0
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "my_creatures", None)
+    assert "Fitness (return_per_limb)" in darlei.write_report(tmp_path).read_text()
+    with pytest.raises(darlei.InputError, match="my_creatures:"):
+        darlei.evaluate(tmp_path)
+
+
+def one_for_each_joint(body, before, after, action):
+    return action
+
+
+def broken(*_):
+    return {}["missing"]
+
+
+class Motorised(darlei.Rules):
+    def furnish(self, world):
+        world.add_actuator()
+
+
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"task": darlei.Task(rewards=[one_for_each_joint])}, "one value for each creature"),
+        ({"task": darlei.Task(rewards=[broken])}, r"test_own_parts.py:\d+: KeyError"),
+        ({"task": darlei.Task(rewards=[lambda *_: 0.0])}, "top level of a module"),
+        ({"task": darlei.Task(rewards=[functools.partial(broken, x={1})])}, "plain data"),
+        ({"task": darlei.Task(dict)}, "subclass of darlei.Rules"),
+        ({"task": darlei.Task(Motorised)}, "no motor"),
+        ({"lifetime": darlei.Lifetime(fitness=broken)}, "Lifetime.fitness failed"),
+        ({"tournament": darlei.Tournament(mutations=[slice])}, "must return a Genotype"),
+    ],
+)
+def test_a_mistake_in_a_part_is_named_before_anything_is_written(settings, named, tmp_path):
+    with pytest.raises(darlei.InputError, match=named):
+        darlei.run_experiment(darlei.Experiment(**settings), tmp_path / "run")
+    assert list(tmp_path.iterdir()) == []

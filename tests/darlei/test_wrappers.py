@@ -1,0 +1,59 @@
+import runpy
+import warnings
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+import darlei
+from darlei.physics.world import world_spec
+
+
+@pytest.mark.parametrize(("task", "senses"), [("flat", 132), ("push_box", 138)])
+def test_the_gymnasium_environment_passes_its_checker(task, senses, quadruped, tmp_path):
+    (tmp_path / "body.xml").write_text(world_spec(quadruped).to_xml())
+    env = darlei.gymnasium_env(tmp_path / "body.xml", darlei.Task(task))
+    assert (env.observation_space.shape, env.action_space.shape) == ((senses,), (8,))
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        warnings.filterwarnings("ignore", ".*infinity")  # As with Gymnasium's own MuJoCo tasks.
+        check_env(env, skip_render_check=True)
+
+
+def test_a_fall_terminates_with_its_own_observation_and_the_clock_truncates(quadruped):
+    def last_step(env):
+        env.reset(seed=0)
+        env.action_space.seed(0)
+        for length in range(1, 1000):
+            observation, reward, terminated, truncated, _ = env.step(env.action_space.sample())
+            if terminated or truncated:
+                return length, observation[0], reward, terminated, truncated
+
+    length, height, *rest = last_step(darlei.gymnasium_env(quadruped))
+    assert (height < 0.3, *rest) == (True, -2, True, False)
+    brief = darlei.gymnasium_env(quadruped, darlei.Task(episode_steps=5))
+    length, _, reward, *ends = last_step(brief)
+    assert (length, reward > -2, ends) == (5, True, [False, True])
+    with pytest.raises(ValueError, match=r"\(8,\)"):
+        brief.step(np.zeros(20))
+
+
+def test_the_brax_environment_gives_under_vmap_what_it_gives_alone(quadruped):
+    env, keys = darlei.brax_env(quadruped), jax.random.split(jax.random.key(0), 3)
+    assert (env.observation_size, env.action_size, env.backend) == (132, 8, "mujoco")
+
+    def two_steps(key):
+        action = jax.random.normal(key, (8,))
+        return env.step(env.step(env.reset(key), action), action)
+
+    together, alone = jax.jit(jax.vmap(two_steps))(keys), jax.jit(two_steps)(keys[2])
+    np.testing.assert_allclose(together.obs[2], alone.obs, atol=1e-4)
+    assert sum(alone.metrics.values()) == pytest.approx(alone.reward)
+
+
+def test_braxs_own_ppo_learns_the_task():
+    example = runpy.run_path(Path(__file__).parents[2] / "examples/darlei/brax_ppo.py")
+    untrained, trained = example["train"]()
+    assert trained > 1.5 * untrained > 0
