@@ -40,7 +40,7 @@ class _Seat:
 
     number: int
     worker: Worker | None = None
-    has_room: bool = False
+    lacks_room: bool = False
     patience: float | None = None  # How long it may be silent, while news is due.
     silence: float = 0.0
     has_hung: bool = False
@@ -156,7 +156,7 @@ class Pool:
             if worker and patience and seat.silence > patience and not seat.has_hung:
                 seat.has_hung = True
                 threading.Thread(target=worker.stop, daemon=True).start()
-        lacking = sum(not seat.has_room for seat in self._seats)
+        lacking = sum(seat.lacks_room for seat in self._seats)
         if not lacking or self._waiting.empty():
             self._last_full = now
         elif now - self._last_full > _SECONDS_BEFORE_NOTICE and lacking != self._noticed:
@@ -170,6 +170,9 @@ class Pool:
         false_starts = 0
         try:
             while not self._closed.is_set():
+                if not self._reuse and self._waiting.empty():
+                    self._closed.wait(0.2)  # An idle worker would hold a GPU for nothing.
+                    continue
                 try:
                     self._employ(seat)
                     false_starts = 0
@@ -187,15 +190,17 @@ class Pool:
         try:
             if self._closed.is_set():
                 return
+            seat.lacks_room = True
             worker.wait_for_room()
-            seat.has_room = True
+            seat.lacks_room = False
             with _listening(seat, max(self._timeout or 0, _SECONDS_TO_START)):
                 worker.receive()
-            while (attempt := self._waiting.get()) and not self._closed.is_set():
+            while (attempt := self._waiting.get(block=self._reuse)) and not self._closed.is_set():
                 if not (self._try(seat, worker, attempt) and self._reuse):
                     break
+        except queue.Empty:
+            pass  # Another worker took the last task.
         finally:
-            seat.has_room = False
             worker.stop()
 
     def _try(self, seat: _Seat, worker: Worker, attempt: _Attempt) -> bool:

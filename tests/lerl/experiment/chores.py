@@ -12,9 +12,8 @@ import sys
 import time
 from pathlib import Path
 
-from lerl.experiment import cli, machine, stopping
+from lerl.experiment import cli, machine, pool, stopping
 from lerl.experiment.executor import Executor
-from lerl.experiment.pool import Pool, launcher
 from lerl.experiment.processes import Failure
 
 WORK = "tests.lerl.experiment.chores:do"
@@ -39,6 +38,9 @@ def do(task, post):
         signal.raise_signal(signal.SIGKILL)
     if chore == "freeze" and is_first:
         signal.raise_signal(signal.SIGSTOP)
+    if chore == "freeze_actor" and is_first:
+        os.kill(os.getppid(), signal.SIGSTOP)
+        time.sleep(10_000)
     if chore == "hold_the_gil":
         ctypes.PyDLL(None).sleep(10_000)
     if chore == "raise":
@@ -58,6 +60,8 @@ def coordinate(folder, settings, *chores):
     settings = json.loads(settings)
     count, timeout = settings.pop("count", 1), settings.pop("timeout", None)
     executor, ended = Executor(**settings), {}
+    pool._SECONDS_BEFORE_NOTICE = 1
+    pool.refuse_unusable(executor)
     tasks = {chore: chore for chore in chores}
     if "mine" in chores:  # A module that no worker can find on its disk.
         Path(folder, "mine.py").write_text("def part(): return 'my own'")
@@ -66,14 +70,14 @@ def coordinate(folder, settings, *chores):
         sys.path.pop()
     with (
         stopping.deferring_signals(),
-        launcher(executor, WORK, count) as launch,
-        Pool(launch, count, executor.tries, timeout=timeout) as pool,
+        pool.launcher(executor, WORK, count) as launch,
+        pool.Pool(launch, count, executor.tries, timeout=timeout) as workers,
     ):
         for name, chore in tasks.items():
-            pool.submit(name, (Path(folder), chore))
+            workers.submit(name, (Path(folder), chore))
         while len(ended) < len(chores):
             stopping.stop_if_asked()
-            ended |= pool.collect(0.2)
+            ended |= workers.collect(0.2)
     print(json.dumps({k: v.reason if isinstance(v, Failure) else v for k, v in ended.items()}))
 
 

@@ -76,6 +76,16 @@ def test_a_worker_that_dies_or_hangs_is_replaced(executor, place, tmp_path, requ
     wait_until(lambda: all(all_have_ended(tries(tmp_path, chore)) for chore in chores))
 
 
+def test_a_stopped_actor_has_hung_too_and_the_wait_for_its_room_is_announced(cluster, tmp_path):
+    settings = {"executor": "ray", "count": 2, "cpus": 2, "timeout": 5}
+    with coordinator(cluster, tmp_path, "freeze_actor", "next", **settings) as process:
+        errors = process.communicate(timeout=600)[1]
+    assert process.returncode == 0, errors
+    assert "freeze_actor: its worker hung" in errors
+    assert "of 2 workers are waiting for Ray" in errors
+    wait_until(lambda: all_have_ended(tries(tmp_path, "freeze_actor")))
+
+
 def test_a_worker_that_died_while_idle_costs_no_try(tmp_path):
     with Pool(local_processes(WORK, 1), 1, tries=1) as pool:
         pool.submit("first", (tmp_path, "first"))

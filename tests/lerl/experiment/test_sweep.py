@@ -10,6 +10,8 @@ import filelock
 import pytest
 
 from lerl.__main__ import main
+from lerl.experiment.cells import Cell
+from lerl.experiment.cells import run as run_cell
 from lerl.experiment.comparing import find_runs
 from lerl.experiment.conditions import Condition, read_sweep
 from lerl.experiment.errors import InputError, RunError
@@ -77,6 +79,13 @@ def test_a_cell_whose_process_is_ended_goes_on_in_the_same_sweep(ending, tmp_pat
     (cell,) = run_sweep(read_sweep(None, gin_bindings=[f"end={ending}"], seeds=[0]), TOY, tmp_path)
     assert RunDirectory(cell).describe()["starts"] == 2
     assert is_evaluated(cell)
+
+
+def test_a_cell_whose_node_lacks_the_sweeps_folder_says_so(tmp_path):
+    cell = Cell(TOY, Condition("a", (), ()), 0, tmp_path / "elsewhere", 100)
+    with pytest.raises(RunError, match="cells need a shared disk"):
+        run_cell(cell, None)
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_workers_may_change_between_two_sweeps(tmp_path, capsys):
