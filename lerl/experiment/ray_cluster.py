@@ -112,9 +112,8 @@ def _private(is_loopback: bool) -> Iterator[None]:
             # Otherwise Ray replaces 127.0.0.1 with the address from which it would reach 8.8.8.8.
             # The variable tells the processes that it starts; this one has already read it.
             variables[ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR] = "0"
-            stack.enter_context(
-                mock.patch.object(services, "get_node_ip_address", return_value=_LOOPBACK[0])
-            )
+            probe = "node_ip_address_from_perspective"
+            stack.enter_context(mock.patch.object(services, probe, return_value=_LOOPBACK[0]))
         stack.enter_context(mock.patch.dict(os.environ, variables))
         yield
 

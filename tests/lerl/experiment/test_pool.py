@@ -166,6 +166,8 @@ def test_nothing_outlives_the_coordinator(executor, place, number, tmp_path, req
         (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
         assert process.wait(timeout=600) in (-signal.SIGKILL, 128 + signal.SIGUSR1)
         wait_until(lambda: all(map(has_ended, started)))
+        # Without a network, a Ray that sought its address outside would fall back to loopback.
+        assert "Failed to determine local IP" not in process.stderr.read()
 
 
 def test_cells_run_on_ray_and_keep_their_own_workers_off_it(cluster, tmp_path):
