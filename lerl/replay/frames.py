@@ -79,7 +79,7 @@ class CompressedFrames:
         """A member's `sizes`, then pages of its frames as they are, in the order of the slots."""
         sizes = self.sizes(member)
         yield "sizes", sizes
-        for name, slots in _pages(sizes):
+        for name, slots in pages(sizes):
             frames = zip(self._blocks[member, slots], *self._spans[member, slots].T, strict=True)
             page = b"".join([block[start:end] for block, start, end in frames])
             yield name, np.frombuffer(page, np.uint8)
@@ -87,7 +87,7 @@ class CompressedFrames:
     def restore(self, member: int, read: Callable[[str], np.ndarray]) -> None:
         """Fills a member's empty slots from what `to_arrays` gave."""
         sizes = read("sizes")
-        for name, slots in _pages(sizes):
+        for name, slots in pages(sizes):
             ends = np.cumsum(sizes[slots])
             block = mmap.mmap(-1, int(ends[-1]))
             block.write(read(name).data)
@@ -104,9 +104,9 @@ class CompressedFrames:
         return start, start + self._open_block.write(packed)
 
 
-def _pages(sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+def pages(sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
     """The name of each page, and the slots whose frames it holds."""
     written = np.flatnonzero(sizes)
-    pages = np.cumsum(sizes[written], dtype=np.int64) // _PAGE_BYTES
-    for page in np.unique(pages):
-        yield f"{page}.zst", written[pages == page]
+    numbers = np.cumsum(sizes[written], dtype=np.int64) // _PAGE_BYTES
+    for page in np.unique(numbers):
+        yield f"{page}.zst", written[numbers == page]

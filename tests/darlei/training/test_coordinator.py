@@ -12,6 +12,7 @@ from darlei.training import coordinator
 from darlei.training.records import stored_genotype
 from lerl.experiment import files
 from lerl.experiment.errors import InputError, RunError
+from tests.killing import events_of
 
 EXPERIMENT = Experiment(tournament=Tournament(4, 2, 1), workers=Workers(count=1))
 
@@ -41,13 +42,13 @@ class ScriptedWorkers:
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
-    def train_with(experiment, **script):
+    def train_with(experiment, name="run", **script):
         def open_workers(settings, count):
             return contextlib.nullcontext(ScriptedWorkers(count, **script))
 
         monkeypatch.setattr(coordinator, "open_workers", open_workers)
-        coordinator.train(experiment, tmp_path / "run")
-        return files.read_json_lines(tmp_path / "run/individuals.jsonl")
+        coordinator.train(experiment, tmp_path / name)
+        return files.read_json_lines(tmp_path / name / "individuals.jsonl")
 
     return train_with
 
@@ -65,6 +66,21 @@ def test_a_run_whose_founders_all_fail_says_why_each_time(train, tmp_path):
         with pytest.raises(RunError, match="out of luck"):
             train(EXPERIMENT, failing=failing)
         assert files.read_json(tmp_path / "run/run.json")["status"] == "failed"
+
+
+def test_a_finished_run_with_a_torn_line_is_mended_and_extended_like_the_longer_one(
+    train, tmp_path
+):
+    longer = dataclasses.replace(EXPERIMENT, tournament=Tournament(4, 2, 5))
+    lines, path = train(EXPERIMENT), tmp_path / "run/individuals.jsonl"
+    path.write_text(path.read_text()[:-20])
+    assert train(EXPERIMENT) == lines
+    assert "individuals.jsonl was torn" in (tmp_path / "run/train.log").read_text()
+
+    assert train(longer) == train(longer, "long")
+    assert events_of(tmp_path / "run") == events_of(tmp_path / "long")
+    for name in ("run.json", "config.gin", "bodies/13.job.json"):
+        assert (tmp_path / "run" / name).read_text() == (tmp_path / "long" / name).read_text()
 
 
 def test_lifetimes_that_were_under_way_are_done_again_with_the_same_bodies(train, tmp_path):

@@ -1,4 +1,4 @@
-"""With one worker, a run that is broken off or extended must end as the unbroken one does."""
+"""With one worker, a run that is broken off must end as the unbroken one does."""
 
 import dataclasses
 import json
@@ -48,19 +48,11 @@ def records_of(folder):
     }
 
 
-def test_a_run_that_is_killed_again_and_again_then_extended_ends_as_the_unbroken_one(
-    unbroken, tmp_path
-):
-    folder, shorter = tmp_path / "run", f"Tournament.num_generations={GENERATIONS - 1}"
-    command = killing.command("darlei", folder, DEMO, [*TINY, shorter])
+def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(unbroken, tmp_path):
+    command = killing.command("darlei", tmp_path / "run", DEMO, TINY)
     killing.kill_at_random(command, r"\[(\d+)/", 2 * GENERATIONS)
     assert main(["train", *command[3:]]) == 0
-    lines = folder / "individuals.jsonl"
-    lines.write_text(lines.read_text()[:-20])
-    longer = f"--gin_bindings=Tournament.num_generations={GENERATIONS}"
-    assert main(["train", f"--base_dir={folder}", longer]) == 0
-    assert "individuals.jsonl was torn" in (folder / "train.log").read_text()
-    assert records_of(folder) == records_of(unbroken)
+    assert records_of(tmp_path / "run") == records_of(unbroken)
 
 
 @pytest.mark.parametrize(

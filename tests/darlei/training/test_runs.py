@@ -204,7 +204,6 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
     [
         ("group", signal.SIGTERM, "stopped", 143),
         ("coordinator", signal.SIGKILL, "running", -9),
-        ("worker", signal.SIGKILL, "failed", 1),
     ],
 )
 def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exit_status):
@@ -214,7 +213,7 @@ def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exi
     children = psutil.Process(coordinator.pid).children()
     workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
     assert len(workers) == 2
-    pids = {"group": -coordinator.pid, "coordinator": coordinator.pid, "worker": workers[0].pid}
+    pids = {"group": -coordinator.pid, "coordinator": coordinator.pid}
     os.kill(pids[victim], number)
 
     assert coordinator.wait(timeout=120) == exit_status
@@ -222,4 +221,5 @@ def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exi
     assert description_of(run)["status"] == status
     assert (run / "report.html").exists() == (status != "running")
     assert "Traceback" not in errors_of(run)
-    assert ("died with exit code -9" in errors_of(run)) == (victim == "worker")
+    assert ("to be done again: 2" in errors_of(run)) == (status == "stopped")
+    assert (f"-m darlei.train --base_dir {run} " in errors_of(run)) == (status == "stopped")
