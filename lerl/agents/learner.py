@@ -1,6 +1,7 @@
 """An agent fitted to an environment: its network and optimiser, built."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 import optax
 
 from lerl.agents.agent import Agent, Model, Network, Update
+from lerl.agents.products import with_quick_products
 from lerl.agents.split import perception_layers
 from lerl.population import Member, Params
 from lerl.replay import Batch
@@ -38,7 +40,9 @@ class Learner:
         return jax.eval_shape(self.init, jax.random.PRNGKey(0)).online
 
     def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
-        return self.agent.update(Model(self.network, self.optimizer), member, batch, key)
+        update = functools.partial(self.agent.update, Model(self.network, self.optimizer))
+        on_cpu = jax.default_backend() == "cpu"
+        return (with_quick_products(update) if on_cpu else update)(member, batch, key)
 
     def td_loss(self, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
         return self.agent.td_loss(Model(self.network, self.optimizer), member, batch, key)

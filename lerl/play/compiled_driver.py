@@ -1,6 +1,7 @@
 """Acting, storing and learning in one compiled loop."""
 
 import time
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
@@ -9,14 +10,12 @@ import numpy as np
 
 from lerl.envs import CompiledEnvironment, Outcome
 from lerl.envs.compiled import World
-from lerl.play.driver import Driver, Watcher, over_members, stacked
+from lerl.play.driver import SECONDS_PER_TURN, Driver, Standing, stacked
+from lerl.play.layout import Layout
 from lerl.play.rules import Move, Player, Rules, ends_episode
 from lerl.population import Member, where
 from lerl.replay import IndexState
 from lerl.replay.frames import DeviceFrames
-
-# The loop returns about this often, for progress and signals. Results do not depend on it.
-SECONDS_PER_CALL = 0.25
 
 
 class _Carry(NamedTuple):
@@ -26,12 +25,12 @@ class _Carry(NamedTuple):
 
 
 class CompiledDriver(Driver):
-    def __init__(self, rules: Rules, environment: CompiledEnvironment) -> None:
-        super().__init__(rules)
+    def __init__(self, rules: Rules, layout: Layout, environment: CompiledEnvironment) -> None:
+        super().__init__(rules, layout)
         self._environment = environment
-        self._begin = jax.jit(self._begin_phase, donate_argnums=(0, 1))
-        self._run = jax.jit(self._run_periods, donate_argnums=0)
-        self._periods_per_call = 16
+        self._begin = layout.jit(layout.each(self._begin_phase), donate=(0, 1))
+        self._run = layout.jit(self._run_periods, donate=(0,))
+        self._periods_per_turn = 16
 
     def empty_replay(self, size: int) -> tuple[IndexState, DeviceFrames]:
         setup = self.rules.setup
@@ -46,50 +45,49 @@ class CompiledDriver(Driver):
         frames: DeviceFrames | None,
         seeds: np.ndarray,
         quota: int,
-        watch: Watcher,
-    ) -> tuple[Player, DeviceFrames | None]:
-        players, worlds = self._begin(members, index, seeds)
-        carry = _Carry(players, worlds, frames)
-        while True:
-            started, periods = time.monotonic(), self._periods_per_call
-            carry = self._run(carry, np.int32(quota), np.int32(periods))
-            done, steps = jax.device_get((carry.players.done, carry.players.tally.steps))
-            watch(steps)
-            if done.all():
-                return carry.players, carry.frames
-            growth = SECONDS_PER_CALL / max(time.monotonic() - started, 1e-6)
-            self._periods_per_call = max(1, int(periods * min(growth, 4)))
+    ) -> Iterator[Standing]:
+        place = self.layout.place
+        players, worlds = self._begin(*self.placed(members, index, quota), place(seeds))
+        carry, is_over = _Carry(players, worlds, self.layout.place_frames(frames)), False
+        while not is_over:
+            started, periods = time.monotonic(), self._periods_per_turn
+            carry = self._run(carry, place(np.full(len(seeds), periods, np.int32)))
+            is_over = jax.device_get(carry.players.done).all()
+            growth = SECONDS_PER_TURN / max(time.monotonic() - started, 1e-6)
+            if not is_over:  # A turn that ended early says nothing of the pace.
+                self._periods_per_turn = max(1, int(periods * min(growth, 4)))
+            yield Standing(carry.players, carry.frames)
 
     def _begin_phase(
-        self, members: Member, index: IndexState | None, seeds: jax.Array
+        self, member: Member, index: IndexState | None, quota: jax.Array, seed: jax.Array
     ) -> tuple[Player, World]:
-        worlds, first_frames = over_members(self._environment.start)(seeds)
-        return over_members(self.rules.begin)(members, index, first_frames), worlds
+        world, first_frame = self._environment.start(seed)
+        return self.rules.begin(member, index, quota, first_frame), world
 
-    def _run_periods(self, carry: _Carry, quota: jax.Array, periods: jax.Array) -> _Carry:
+    def _run_periods(self, carry: _Carry, periods: jax.Array) -> _Carry:
         def goes_on(loop: tuple[jax.Array, _Carry]) -> jax.Array:
-            return (loop[0] < periods) & ~loop[1].players.done.all()
+            return (loop[0] < periods.max()) & ~loop[1].players.done.all()
 
         def period(loop: tuple[jax.Array, _Carry]) -> tuple[jax.Array, _Carry]:
             count, carry = loop
             if carry.frames is not None:
-                rows = jnp.arange(len(carry.players.done))
+                rows = jnp.arange(periods.size).reshape(periods.shape)
                 carry = carry._replace(
                     players=self.learn_on_device(carry.players, carry.frames, rows)
                 )
-            ticks = jnp.arange(self.rules.period)
-            return count + 1, jax.lax.scan(lambda c, t: self._tick(c, t, quota), carry, ticks)[0]
+            done = carry.players.done
+            return count + 1, self.layout.repeat(self.rules.period, self._tick, carry, done)
 
         return jax.lax.while_loop(goes_on, period, (jnp.int32(0), carry))[1]
 
-    def _tick(self, carry: _Carry, tick: jax.Array, quota: jax.Array) -> tuple[_Carry, None]:
-        players, moves = over_members(self.rules.act, tick=tick)(carry.players)
-        frames = carry.frames
+    def _tick(self, tick: jax.Array, carry: _Carry) -> _Carry:
+        each, frames = self.layout.each, carry.frames
+        players, moves = each(lambda player: self.rules.act(player, tick))(carry.players)
         if frames is not None:
-            frames = frames.put(moves.slot, players.stack[..., -1].reshape(len(moves.slot), -1))
-        worlds, outcomes = over_members(self._step_world)(carry.worlds, moves)
-        players = over_members(self.rules.observe, quota=quota)(players, moves, outcomes)
-        return _Carry(players, worlds, frames), None
+            slots = moves.slot.reshape(-1)
+            frames = frames.put(slots, players.stack[..., -1].reshape(len(slots), -1))
+        worlds, outcomes = each(self._step_world)(carry.worlds, moves)
+        return _Carry(each(self.rules.observe)(players, moves, outcomes), worlds, frames)
 
     def _step_world(self, world: World, move: Move) -> tuple[World, Outcome]:
         stepped, outcome = self._environment.step(world, move.action)

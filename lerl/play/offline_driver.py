@@ -1,13 +1,15 @@
 """Learning from a fixed data set: the same updates, with no acting between them."""
 
 import dataclasses
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from lerl.experiment.settings import LARGEST_COUNT
-from lerl.play.driver import Driver, Watcher, over_members, stacked
+from lerl.play.driver import Driver, Standing, stacked
+from lerl.play.layout import Layout
 from lerl.play.rules import Player, Rules
 from lerl.play.setup import Setup
 from lerl.population import Member, take
@@ -15,20 +17,22 @@ from lerl.replay import IndexState
 from lerl.replay.frames import DeviceFrames
 
 HELD_OUT_TRANSITIONS = 4096
-PERIODS_PER_WATCH = 32
+PERIODS_PER_TURN = 32
 
 
 class OfflineDriver(Driver):
     """All members share the frames, and each keeps its own priorities."""
 
-    def __init__(self, setup: Setup) -> None:
+    def __init__(self, setup: Setup, layout: Layout) -> None:
         assert setup.data is not None
-        super().__init__(Rules(dataclasses.replace(setup, index=setup.data.layout), training=True))
-        self._frames = DeviceFrames(jnp.asarray(setup.data.frames)[None])
+        rules = Rules(dataclasses.replace(setup, index=setup.data.layout), training=True)
+        super().__init__(rules, layout)
+        self._first_frame = setup.data.frames[:1]
+        self._frames = layout.share(DeviceFrames(setup.data.frames[None]))
         # There is nothing to wait for, whatever min_replay_history says.
         self._index = setup.data.state._replace(stored=jnp.int32(LARGEST_COUNT))
-        self._begin = jax.jit(over_members(self.rules.begin), donate_argnums=(0, 1))
-        self._period = jax.jit(self._one_period, donate_argnums=0)
+        self._begin = layout.jit(layout.each(rules.begin), donate=(0, 1))
+        self._period = layout.jit(self._one_period, donate=(0,))
 
     def empty_replay(self, size: int) -> tuple[IndexState, DeviceFrames]:
         return stacked(self._index, size), self._frames
@@ -40,17 +44,17 @@ class OfflineDriver(Driver):
         frames: DeviceFrames,
         seeds: np.ndarray,
         quota: int,
-        watch: Watcher,
-    ) -> tuple[Player, DeviceFrames]:
-        players = self._begin(members, index, frames.frames[0, np.zeros_like(seeds)])
+    ) -> Iterator[Standing]:
+        seen = self.layout.place(self._first_frame.repeat(len(seeds), axis=0))
+        players = self._begin(*self.placed(members, index, quota), seen)
         for period in range(-(-quota // self.rules.period)):
-            players = self._period(players, frames)
-            if period % PERIODS_PER_WATCH == 0:
-                watch(np.array(players.tally.steps))
-        return players, frames
+            if period % PERIODS_PER_TURN == 0:
+                yield Standing(players, frames)
+            players = self._period(players, frames=frames)
+        yield Standing(players, frames)
 
     def _one_period(self, players: Player, frames: DeviceFrames) -> Player:
-        players = self.learn_on_device(players, frames, jnp.zeros(len(players.done), jnp.int32))
+        players = self.learn_on_device(players, frames, jnp.zeros_like(players.quota))
         member, tally, steps = players.member, players.tally, self.rules.period
         return players._replace(
             member=member._replace(steps=member.steps + steps),

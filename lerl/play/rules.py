@@ -36,6 +36,7 @@ class Player(NamedTuple):
     episode_steps: jax.Array
     episode_return: jax.Array
     tally: Tally
+    quota: jax.Array  # Below 0 in a row that only fills up a device, and never plays.
     done: jax.Array
 
 
@@ -60,11 +61,13 @@ class Rules:
         """The ticks from one update to the next."""
         return self.setup.learner.agent.update_period if self.training else 1
 
-    def begin(self, member: Member, index: IndexState | None, frame: jax.Array) -> Player:
+    def begin(
+        self, member: Member, index: IndexState | None, quota: jax.Array, frame: jax.Array
+    ) -> Player:
         count, total = jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32)
         stack = self._pushed(self.setup.learner.blank_state(), frame)
         tally = Tally(count, count, total, count, total)
-        return Player(member, index, stack, count, total, tally, jnp.zeros((), bool))
+        return Player(member, index, stack, count, total, tally, quota, quota < 0)
 
     def is_due(self, player: Player) -> jax.Array:
         """Whether the member updates at the start of this period."""
@@ -78,15 +81,14 @@ class Rules:
         size = self.setup.experiment.replay.batch_size * self.setup.learner.agent.batches_per_update
         return self.setup.index.draw(player.replay, _update_keys(player)[1], place, size)
 
-    def learn(self, player: Player, draw: Draw, frames: jax.Array) -> Player:
-        """One update, if it is due."""
+    def learn(self, player: Player, draw: Draw, frames: jax.Array, is_due: jax.Array) -> Player:
+        """One update, if it `is_due`."""
         assert player.replay is not None
-        learner, is_due = self.setup.learner, self.is_due(player)
+        learner = self.setup.learner
         frames = frames.reshape(*draw.frame_slots.shape, *learner.state_shape[:-1])
         next_key, _, update_key = _update_keys(player)
         update = learner.update(player.member, draw.with_frames(frames), update_key)
         member, sampler, tally = player.member, player.replay.sampler, player.tally
-        # A mask, not a branch: on a CPU, XLA convolves ten times slower inside a branch.
         online, optimizer_state, key, losses = where(
             is_due,
             (update.online, update.optimizer_state, next_key, tally.losses + update.loss),
@@ -100,15 +102,17 @@ class Rules:
             tally=tally._replace(updates=tally.updates + is_due, losses=losses),
         )
 
-    def sync_target(self, player: Player) -> Player:
-        """Copies the online network to the target, if a step of this period asks for that.
+    def is_sync_due(self, player: Player) -> jax.Array:
+        """Whether a step of this period copies the online network to the target.
 
         Between two updates nothing reads the one or changes the other, so the copy can come now.
         """
+        steps_to_go = -player.member.steps % self.setup.learner.agent.target_update_period
+        return self.is_due(player) & (steps_to_go < self.period)
+
+    def sync_target(self, player: Player, is_due: jax.Array) -> Player:
         member = player.member
-        steps_to_go = -member.steps % self.setup.learner.agent.target_update_period
-        is_time = self.is_due(player) & (steps_to_go < self.period)
-        target = where(is_time, member.online, member.target)
+        target = where(is_due, member.online, member.target)
         return player._replace(member=member._replace(target=target))
 
     def act(self, player: Player, tick: jax.Array) -> tuple[Player, Move]:
@@ -122,10 +126,10 @@ class Rules:
         slot = jnp.int32(0) if index is None else self.setup.index.next_slot(index, active)
         return player._replace(member=member), Move(action, active, is_last, slot)
 
-    def observe(self, player: Player, move: Move, outcome: Outcome, quota: jax.Array) -> Player:
+    def observe(self, player: Player, move: Move, outcome: Outcome) -> Player:
         """Takes in a step. If it ended the episode, `outcome.frame` is the first of the next.
 
-        The member is done at the first end of an episode that has `quota` steps behind it.
+        The member is done at the first end of an episode that has its quota of steps behind it.
         """
         index, ended = player.replay, ends_episode(move, outcome)
         if index is not None:
@@ -141,14 +145,13 @@ class Rules:
             returns=player.tally.returns + jnp.where(ended, episode_return, 0),
         )
         stack = self._pushed(jnp.where(ended, 0, player.stack), outcome.frame)
-        return Player(
-            member=player.member,
+        return player._replace(
             replay=index,
             stack=jnp.where(move.active, stack, player.stack),
             episode_steps=jnp.where(ended, 0, player.episode_steps + move.active),
             episode_return=jnp.where(ended, 0, episode_return),
             tally=tally,
-            done=player.done | (ended & (tally.steps >= quota)),
+            done=player.done | (ended & (tally.steps >= player.quota)),
         )
 
     def _is_active(self, player: Player, tick: jax.Array | int) -> jax.Array:

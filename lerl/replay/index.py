@@ -99,19 +99,19 @@ class Index:
         """Stores a step. An `age` of 0 starts an episode, whether or not the last was terminal."""
         slot = self.next_slot(state, enabled)
         # The frame that is overwritten is in the stacks of the slots just after it.
-        sampler = state.sampler.retire((slot + self.stack_size - 1) % self.capacity, enabled)
+        old = (slot + self.stack_size - 1) % self.capacity
         # A transition is usable once its next state is stored, or its episode has terminated. So
         # the last steps of an episode that is cut short never are.
         steps_back = jnp.arange(self.horizon, -1, -1)
         is_complete = (steps_back <= age) & (terminal | (steps_back == self.horizon))
-        sampler = sampler.admit((slot - steps_back) % self.capacity, is_complete & enabled)
+        new = (slot - steps_back) % self.capacity
         return IndexState(
             actions=state.actions.at[slot].set(action, mode="drop"),
             rewards=state.rewards.at[slot].set(reward, mode="drop"),
             terminals=state.terminals.at[slot].set(terminal, mode="drop"),
             ages=state.ages.at[slot].set(age, mode="drop"),
             stored=state.stored + enabled,
-            sampler=sampler,
+            sampler=state.sampler.turn_over(old, enabled, new, is_complete & enabled),
         )
 
     def draw(self, state: IndexState, key: jax.Array, member: jax.Array, size: int) -> Draw:

@@ -32,11 +32,16 @@ class PrioritisedSampler(NamedTuple):
     def is_empty(self) -> jax.Array:
         return self.total() == 0
 
-    def retire(self, slot: jax.Array, enabled: jax.Array) -> "PrioritisedSampler":
-        return self._set(slot[None], jnp.zeros(1), enabled)
+    def turn_over(
+        self, old: jax.Array, is_retired: jax.Array, new: jax.Array, is_admitted: jax.Array
+    ) -> "PrioritisedSampler":
+        """Drops the slot `old`, and gives the `new` ones the highest priority.
 
-    def admit(self, slots: jax.Array, enabled: jax.Array) -> "PrioritisedSampler":
-        return self._set(slots, jnp.full(len(slots), self.highest), enabled)
+        It is one write, since XLA would copy the tree between two.
+        """
+        is_retired &= ~jnp.any(is_admitted & (new == old))
+        priorities = jnp.append(jnp.full(len(new), self.highest), 0)
+        return self._set(jnp.append(new, old), priorities, jnp.append(is_admitted, is_retired))
 
     def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
         """One slot from each of `count` equal strata, and the weights of their losses."""

@@ -19,21 +19,26 @@ class UniformSampler(NamedTuple):
     def is_empty(self) -> jax.Array:
         return self.size == 0
 
-    def retire(self, slot: jax.Array, enabled: jax.Array) -> "UniformSampler":
-        """Drops `slot`. If it is in the queue at all, it is the oldest."""
-        leaves = enabled & (self.size > 0) & (self.queue[self.head] == slot)
-        return self._replace(head=(self.head + leaves) % len(self.queue), size=self.size - leaves)
-
-    def admit(self, slots: jax.Array, enabled: jax.Array) -> "UniformSampler":
-        """Appends those of `slots`, oldest first, that are `enabled`."""
+    def turn_over(
+        self, old: jax.Array, is_retired: jax.Array, new: jax.Array, is_admitted: jax.Array
+    ) -> "UniformSampler":
+        """Drops the slot `old`, which is the oldest if it is queued, and appends the `new` ones."""
         capacity = len(self.queue)
-        places = (self.head + self.size + jnp.cumsum(enabled) - 1) % capacity
-        queue = self.queue.at[jnp.where(enabled, places, capacity)].set(slots, mode="drop")
-        return self._replace(queue=queue, size=self.size + enabled.sum())
+        places = (self.head + self.size + jnp.cumsum(is_admitted) - 1) % capacity
+        queue = self.queue
+        # One by one, so that a whole tick can be one kernel.
+        for place, slot in zip(jnp.where(is_admitted, places, capacity), new, strict=True):
+            queue = queue.at[place].set(slot, mode="drop")
+        # Read after the write, or XLA copies the queue. Only `old` itself can land on its place.
+        leaves = is_retired & (self.size > 0) & (queue[self.head] == old)
+        size = self.size + is_admitted.sum() - leaves
+        return UniformSampler(queue, (self.head + leaves) % capacity, size)
 
     def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
         """Slots, and the weights of their losses."""
-        places = (self.head + jax.random.randint(key, (count,), 0, self.size)) % len(self.queue)
+        # Half the work of `randint`, and as even as it is in a large replay.
+        offsets = jax.random.bits(key, (count,)) % self.size.astype(jnp.uint32)
+        places = (self.head + offsets.astype(jnp.int32)) % len(self.queue)
         return self.queue[places], jnp.ones(count, jnp.float32)
 
     def reprioritise(

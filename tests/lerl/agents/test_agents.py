@@ -1,10 +1,8 @@
 """Each agent beside Dopamine's own class, which is given the same weights and the same batch."""
 
-import dataclasses
 import functools
 import types
 
-import flax.linen as nn
 import gin
 import jax
 import jax.numpy as jnp
@@ -15,7 +13,6 @@ from numpy.testing import assert_allclose
 from lerl import agents
 from lerl.agents import Learner, Optimizer, quantile_networks
 from lerl.agents import dopamine as theirs
-from lerl.agents.convolution import WithMatrixConvolutions
 from lerl.agents.dopamine import minatar_env, networks
 from lerl.experiment.errors import InputError
 from lerl.population import take
@@ -187,21 +184,3 @@ def test_a_named_perception():
         learner.perception(["layers"])
     impala = learner_for(agents.DQN(), networks.ImpalaDQNNetwork, IMAGE)
     assert impala.perception(["encoder"]) == impala.perception()
-
-
-@pytest.mark.parametrize(
-    ("layer", "is_swapped"),
-    [
-        (nn.Conv(5, (3, 3)), True),
-        (nn.Conv(5, (2, 3), padding="VALID"), True),
-        (nn.Conv(5, (3, 3), padding=((0, 2), (1, 0))), True),
-        (nn.Conv(5, (3, 3), strides=2), False),
-        (nn.Conv(4, (3, 3), feature_group_count=2), False),
-    ],
-)
-def test_convolutions_as_matrix_products_give_the_same_numbers(layer, is_swapped):
-    images = jax.random.normal(KEY, (3, 6, 5, 2))
-    params = layer.init(KEY, images)
-    swapped = WithMatrixConvolutions(dataclasses.replace(layer)).apply
-    assert_allclose(swapped(params, images), layer.apply(params, images), atol=1e-5)
-    assert ("conv_general" in str(jax.make_jaxpr(swapped)(params, images))) != is_swapped

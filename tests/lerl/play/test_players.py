@@ -1,5 +1,10 @@
 import functools
+import os
+import pickle
+import subprocess
+import sys
 import types
+from pathlib import Path
 
 import gymnasium
 import jax
@@ -9,58 +14,76 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
 from lerl.agents.dopamine import dqn_agent, networks
-from lerl.envs.compiled import SteppedByHost
 from lerl.play import Players, set_up
 from lerl.population import take
 from lerl.replay.frames import CompressedFrames
+from lerl.training.iteration import Trainer
+from tests.lerl.play.small_population import (
+    CARTPOLE,
+    TRACE,
+    SteppedCartPole,
+    counting,
+    found,
+    play_twice,
+    small_setup,
+)
 from tests.lerl.reference import Step, transition
-
-CARTPOLE = functools.partial(lerl.create_gym_environment, "CartPole")
-
-
-def found(setup, size):
-    return jax.jit(jax.vmap(setup.learner.init))(jax.random.split(jax.random.PRNGKey(0), size))
-
-
-def two_iterations(create_environment, group_size):
-    agent = lerl.Rainbow(
-        network=functools.partial(networks.ClassicControlRainbowNetwork, hidden_units=8),
-        num_atoms=5,
-        stack_size=2,
-        update_horizon=2,
-        min_replay_history=10,
-        update_period=3,
-        target_update_period=7,
-        epsilon_decay_period=50,
-    )
-    runner = lerl.Runner(max_steps_per_episode=17)
-    experiment = lerl.Experiment(
-        create_environment, agent, lerl.Optimizer(1e-3), lerl.Replay(64, 4), runner
-    )
-    setup = set_up(experiment)
-    players, members = Players(setup, group_size), found(setup, 3)
-    members, first = players.train(members, np.array([1, 2, 3]), 40)
-    members, second = players.train(members, np.array([4, 5, 6]), 40)
-    return jax.device_get((members, first, second, players.evaluate(members, np.arange(3), 20)))
 
 
 @pytest.fixture(scope="module")
-def compiled_one_by_one():
-    return two_iterations(CARTPOLE, group_size=1)
+def one_by_one():
+    return play_twice(CARTPOLE)[0]
 
 
-@pytest.mark.parametrize(
-    "create_environment",
-    [CARTPOLE, lambda: SteppedByHost(CARTPOLE())],
-    ids=["compiled", "host"],
-)
-def test_drivers_and_groupings_agree(compiled_one_by_one, create_environment):
-    _, first, _, evaluation = compiled_one_by_one
+def assert_same_play(played, expected):
+    jax.tree.map(functools.partial(assert_allclose, atol=1e-4), played, expected)
+
+
+def test_the_drivers_agree(one_by_one):
+    _, first, _, evaluation = one_by_one
     assert len(set(first.steps % 3)) > 1, "members must idle for this test to mean anything"
     assert first.updates.min() > 5
     assert evaluation.steps.min() >= 20
-    together = two_iterations(create_environment, group_size=3)
-    jax.tree.map(functools.partial(assert_allclose, atol=1e-4), together, compiled_one_by_one)
+    assert_same_play(play_twice(SteppedCartPole)[0], one_by_one)
+
+
+@pytest.fixture(scope="module")
+def on_devices(tmp_path_factory):
+    """In a process of its own, since JAX counts the devices once."""
+    found = tmp_path_factory.mktemp("devices") / "found.pickle"
+    command = [sys.executable, "-m", "tests.lerl.play.small_population", found]
+    flags = {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "8"}
+    subprocess.run(command, cwd=Path(__file__).parents[3], env=os.environ | flags, check=True)
+    return pickle.loads(found.read_bytes())
+
+
+@pytest.mark.parametrize("devices", [2, 4, 8])
+def test_seven_members_on_several_devices_play_as_on_one(one_by_one, on_devices, devices):
+    played, costs = on_devices[devices]
+    assert_same_play(played, one_by_one)
+    assert costs.devices == devices
+    # Each of the driver's functions once for all devices, and none in the second phase.
+    assert costs.compilations == [6 if devices == 2 else 2, 0]
+
+
+def test_a_step_of_the_whole_population_is_one_transfer(on_devices):
+    (_, _, second, _), costs = on_devices[2]
+    # The slowest member sets the pace. It may idle at first, and the last period is played out.
+    periods = second.steps.max() // 3 + 2
+    to_begin = 6
+    assert 4 * (periods - 3) < costs.transfers - to_begin <= 3 * periods + periods
+
+
+def test_nothing_is_traced_again_after_an_evolution():
+    trainer = Trainer(small_setup(CARTPOLE, lerl.DQN))
+    state = trainer.iterate(trainer.found(), lambda steps: None)[0]
+    with counting(TRACE) as first_evolution:
+        state = trainer.evolve(state)[0]
+    with counting(TRACE) as afterwards:
+        for _ in range(2):
+            state = trainer.evolve(trainer.iterate(state, lambda steps: None)[0])[0]
+    assert first_evolution, "the count must see a trace for this test to mean anything"
+    assert afterwards == []
 
 
 class Corridor(gymnasium.Env):

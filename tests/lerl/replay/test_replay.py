@@ -78,12 +78,16 @@ def test_a_return_worked_out_by_hand():
     assert found == {(1 + 1 + 1, 0), (2 + 2 + 2, 1), (4 + 4, 1), (8, 1)}
 
 
+def admitted(sampler, slots):
+    return sampler.turn_over(jnp.int32(0), ~YES, slots, jnp.ones(len(slots), bool))
+
+
 def test_priorities_and_weights_worked_out_by_hand():
     slots = jnp.array([0, 17, 299])
-    sampler = PrioritisedSampler.empty(300).admit(slots, YES)
+    sampler = admitted(PrioritisedSampler.empty(300), slots)
     sampler = sampler.reprioritise(slots, jnp.array([1.0, 16.0, 81.0]), YES)
     sampler = sampler.reprioritise(slots[2:], jnp.array([4.0]), YES)
-    sampler = sampler.admit(jnp.array([100]), YES)  # It gets the highest ever seen, 9.
+    sampler = admitted(sampler, jnp.array([100]))  # It gets the highest ever seen, 9.
     drawn, weights = sampler.draw(KEY, 1600)
     assert_allclose(np.bincount(drawn)[[0, 17, 100, 299]], [100, 400, 900, 200], atol=1)
     by_slot = dict(zip(drawn.tolist(), weights.tolist(), strict=True))
@@ -106,7 +110,7 @@ def test_sums_do_not_drift_onto_an_empty_slot():
 
 def test_a_loss_that_is_not_finite_changes_no_priority():
     slots = jnp.arange(2)
-    sampler = PrioritisedSampler.empty(4).admit(slots, YES)
+    sampler = admitted(PrioritisedSampler.empty(4), slots)
     sampler = sampler.reprioritise(slots, jnp.array([jnp.nan, jnp.inf]), YES)
     assert (sampler.total(), sampler.highest) == (2, 1)
 

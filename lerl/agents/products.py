@@ -1,0 +1,96 @@
+"""Restates a function's matrix products in the forms that XLA is quickest at on a CPU.
+
+The products that matter most are in gradients, so this works on the traced function, not on the
+network. Only the order of sums changes. `docs/performance.md` has the timings behind each form.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import ClosedJaxpr, Literal, primitives
+
+# XLA's first choice of library copies the right operand, which is too slow for one past the caches.
+_TOO_LARGE_TO_COPY = 1 << 20
+_VECTOR = 8
+
+# Keeps XLA from folding a transpose back into the product.
+_as_it_is = jax.lax.optimization_barrier
+
+
+def with_quick_products(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function` takes and returns trees of arrays."""
+
+    def restated(*arguments: Any) -> Any:
+        program, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        return jax.tree.structure(result).unflatten(_run(program, jax.tree.leaves(arguments)))
+
+    return restated
+
+
+def _run(program: ClosedJaxpr, arguments: Sequence[Any]) -> list[Any]:
+    jaxpr = program.jaxpr
+    values = dict(zip(jaxpr.constvars + jaxpr.invars, [*program.consts, *arguments], strict=True))
+
+    def read(names: Sequence[Any]) -> list[Any]:
+        return [name.val if isinstance(name, Literal) else values[name] for name in names]
+
+    for equation in jaxpr.eqns:
+        primitive, params, operands = equation.primitive, equation.params, read(equation.invars)
+        if primitive is primitives.jit_p:
+            results = _run(params["jaxpr"], operands)
+        elif primitive is primitives.dot_general_p and _is_plain(equation):
+            results = [_contract(*operands, *params["dimension_numbers"][0])]
+        else:
+            results = primitive.bind(*operands, **primitive.get_bind_params(params))
+            results = results if primitive.multiple_results else [results]
+        values.update(zip(equation.outvars, results, strict=True))
+    return read(jaxpr.outvars)
+
+
+def _is_plain(product: Any) -> bool:
+    _, (batch_axes, _) = product.params["dimension_numbers"]
+    types = {name.aval.dtype.name for name in product.invars + product.outvars}
+    return not batch_axes and types == {"float32"}
+
+
+def _contract(
+    left: jax.Array, right: jax.Array, left_axes: Sequence[int], right_axes: Sequence[int]
+) -> jax.Array:
+    """`jnp.tensordot`, in which the largest of the three arrays is never transposed."""
+    (a, a_is_turned, rows), (b, b_is_turned, columns) = (
+        _as_matrix(left, left_axes),
+        _as_matrix(right, right_axes),
+    )
+    if math.prod(rows + columns) > max(a.size, b.size):
+        product = _as_it_is(a.T) @ _as_it_is(b)
+    elif a.size <= b.size:
+        product = _times(a, b, b_is_turned)
+    else:
+        product = _times(b, a, a_is_turned).T
+    return product.reshape(rows + columns)
+
+
+def _as_matrix(array: jax.Array, axes: Sequence[int]) -> tuple[jax.Array, bool, tuple[int, ...]]:
+    """As [summed, kept]; whether memory holds it the other way round; and the kept axes' sizes."""
+    kept = [axis for axis in range(array.ndim) if axis not in axes]
+    shape = tuple(array.shape[axis] for axis in kept)
+    is_turned = array.ndim - 1 in axes
+    if is_turned:
+        return array.transpose(*kept, *axes).reshape(math.prod(shape), -1).T, True, shape
+    return array.transpose(*axes, *kept).reshape(-1, math.prod(shape)), False, shape
+
+
+def _times(small: jax.Array, large: jax.Array, is_turned: bool) -> jax.Array:
+    """`small.T @ large`."""
+    width = small.shape[1]
+    if width == 1:
+        return small.T @ large
+    if is_turned:
+        widened = jnp.pad(small, ((0, 0), (0, max(0, _VECTOR - width))))
+        return _as_it_is(large.T @ _as_it_is(widened))[:, :width].T
+    if large.size > _TOO_LARGE_TO_COPY:
+        return jnp.tensordot(_as_it_is(small), large, (0, 0))
+    return _as_it_is(_as_it_is(small.T) @ large)

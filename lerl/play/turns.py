@@ -1,0 +1,36 @@
+"""Shares the cores between groups, so that all finish together however many there are of each."""
+
+import concurrent.futures
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeVar
+
+from lerl.experiment.machine import available_cores
+
+Item = TypeVar("Item")
+
+
+def in_turns(tasks: Sequence[Iterator[Item]], note: Callable[[int, Item], None]) -> list[Item]:
+    """The last item of each task. A turn is one item, which `note` is given with its task's number.
+
+    An error, in a task or in `note`, ends all tasks once the turns under way are over.
+    """
+    latest: dict[int, Item] = {}
+
+    def turn(number: int) -> bool:
+        for item in tasks[number]:
+            latest[number] = item
+            note(number, item)
+            return True
+        return False
+
+    pool = concurrent.futures.ThreadPoolExecutor(available_cores())
+    try:
+        waiting = {pool.submit(turn, number): number for number in range(len(tasks))}
+        while waiting:
+            for future in concurrent.futures.wait(waiting, return_when="FIRST_COMPLETED").done:
+                number = waiting.pop(future)
+                if future.result():
+                    waiting[pool.submit(turn, number)] = number
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return [latest[number] for number in range(len(tasks))]
