@@ -41,6 +41,8 @@ def _facts(history: History) -> dict[str, Any]:
         "Task": history.written("Task.name"),
         "Seed": str(description.get("seed")),
     }
+    if (arena := history.experiment.arena).creatures_per_world > 1:
+        facts["Arena"] = f"{arena.copies} copies, radius {arena.radius:g} m"
     if best := history.champion:
         facts["Champion"] = f"Body {best.id}"
         facts[f"Fitness ({history.written('Lifetime.fitness')})"] = best.fitness

@@ -13,6 +13,8 @@ from darlei.physics.mjx_shapes import compile_by_tree, without_static_geometry
 from darlei.physics.on_device import mjx, step_worlds, unpinned
 from darlei.physics.world import heads
 
+# MJX has no `implicit`. Of its integrators, only RK4 is as stable at this step.
+INTEGRATOR = mujoco.mjtIntegrator.mjINT_RK4
 # Under `vmap` every world waits for the slowest, and float32 seldom reaches MuJoCo's tolerance.
 _SOLVER_ITERATIONS = 8
 _LINE_SEARCH_ITERATIONS = 12
@@ -29,8 +31,7 @@ class MjxBackend(NamedTuple):
     @classmethod
     def of(cls, world: mujoco.MjSpec) -> MjxBackend:
         model, layout = compile_by_tree(world)
-        # MJX has no `implicit`. Of its integrators, only RK4 is as stable at this step.
-        model.opt.integrator = mujoco.mjtIntegrator.mjINT_RK4
+        model.opt.integrator = INTEGRATOR
         model.opt.iterations = _SOLVER_ITERATIONS
         model.opt.ls_iterations = _LINE_SEARCH_ITERATIONS
         shared = without_static_geometry(mjx.put_model(model, impl="jax"))

@@ -44,8 +44,7 @@ def open_task(genotype: Genotype, settings: Upbringing, threads: int = 1) -> Ite
     world, places = build_world(genotype, settings.task, settings.arena), homes(settings.arena)
     worlds = math.ceil(settings.lifetime.num_envs / len(places))
     with open_backend(settings.physics.backend, world, worlds, threads) as backend:
-        parts = jax.device_put((backend, Body.of(world.compile()), places))
-        yield Environment(*parts, settings.task)
+        yield jax.device_put(Environment(backend, Body.of(world.compile()), places, settings.task))
 
 
 @contextlib.contextmanager

@@ -14,7 +14,8 @@ from lerl.experiment.errors import InputError
 def rules_of(task: Task) -> Rules:
     if task.name == "variable_terrain":
         return VariableTerrain(task.seed)
-    rules = {"flat": Rules, "push_box": PushBox}.get(task.name, task.name)()  # type: ignore[arg-type,operator]
+    ours = {"flat": Rules, "push_box": PushBox}
+    rules = ours[task.name]() if isinstance(task.name, str) else task.name()
     if not isinstance(rules, Rules):
         raise InputError(f"Task.name: {name_of(task.name)} must be a subclass of darlei.Rules.")
     return rules

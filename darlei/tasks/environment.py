@@ -5,7 +5,7 @@ Every array is shaped (world, creature, ...).
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -76,7 +76,7 @@ class Environment:
 
     backend: Backend
     body: Body
-    homes: jax.Array
+    homes: Any
     task: Task = struct.field(pytree_node=False)
 
     @property

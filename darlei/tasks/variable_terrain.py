@@ -47,7 +47,7 @@ def course(seed: int) -> np.ndarray:
             if row + len(obstacle) >= len(heights):
                 return heights.round(3)
             heights[row : row + len(obstacle)] = obstacle
-            row += len(obstacle) + rng.integers(10, 21)
+            row += len(obstacle) + int(rng.integers(10, 21))
 
 
 class VariableTerrain(Rules):

@@ -115,6 +115,23 @@ def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(
     np.testing.assert_array_equal(played.walk[0], start.creatures.qpos[median, 0])
 
 
+def test_collisions_count_only_within_each_creatures_first_episode(pogo, small):
+    with open_environment(pogo, small) as environment:
+        key = jax.random.key(0)
+        real = fitness.playing(
+            lesson.init(environment, key, small).learner.agent, environment, small
+        )
+
+        def always_colliding(*arguments):
+            episodes, steps, key = real(*arguments)
+            outcome = steps.outcome._replace(collided=np.ones_like(steps.outcome.collided))
+            return episodes, steps._replace(outcome=outcome), key
+
+        played = fitness.play_episodes(always_colliding, environment, key, 8, 32)
+    assert len(set(played.length)) > 1
+    np.testing.assert_array_equal(played.collisions, played.length)
+
+
 @pytest.mark.parametrize(
     ("name", "expected"), [("episode_return", 60), ("step_reward", 0.8), ("last_steps", 2.5)]
 )

@@ -152,8 +152,7 @@ def test_a_draw_that_changes_nothing_is_made_fifty_times(pogo):
         draws.append(body)
         return dataclasses.replace(body)
 
-    with pytest.raises(ValueError, match="idle"):
-        mutate(pogo, np.random.default_rng(0), {"idle": idle})
+    assert mutate(pogo, np.random.default_rng(0), {"idle": idle}) == (pogo, "clone")
     assert len(draws) == 50
 
 

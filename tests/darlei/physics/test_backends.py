@@ -111,7 +111,7 @@ def test_all_back_ends_agree_on_landing_on_terrain_and_on_striking_a_box(pogo):
     qpos = start.qpos.at[0, 0, :3].add(on_a_step).at[:, 0, 27].set(0.4)
     start = start._replace(qpos=qpos, qvel=start.qvel.at[1, 0, 0].set(1.0))
     for states in on_all_three(world, np.zeros((20, 2, 1, 20), np.float32), start).values():
-        standing = start.head_position[0, 0, 2] - 0.2
+        standing = float(start.head_position[0, 0, 2]) - 0.2
         assert states.head_position[-1, 0, 0, 2] == pytest.approx(standing, abs=0.02)
         untouched, struck = states.prop_positions[-1, :, 0, 0]
         assert untouched == pytest.approx(0.4, abs=1e-3)

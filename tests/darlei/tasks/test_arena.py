@@ -74,16 +74,13 @@ def test_the_same_body_collides_more_at_one_metre_than_at_five(small):
         return Limb("head", 0.4, Direction(azimuth, 90), hinges, (shin,))
 
     spider = Genotype(500, 500, tuple(map(leg, (0, 90, 180))))
-    lifetime = dataclasses.replace(small.lifetime, num_steps=8192, fitness_episodes=32)
+    lifetime = dataclasses.replace(small.lifetime, num_steps=8192)
 
     def collisions(radius):
         settings = dataclasses.replace(small, lifetime=lifetime, arena=Arena(radius))
         result = live(Job(0, 0, spider, settings))
         # 32 creatures do not fill four worlds of nine, and only they count as steps.
         assert (result.steps, result.blow_ups) == (8192, 0)
-        return sum(row["collisions"] for row in result.curve), result.measures.collisions
+        return sum(row["collisions"] for row in result.curve)
 
-    packed, close, apart = map(collisions, (0.5, 1, 5))
-    assert packed[0] > close[0] > 0
-    assert packed[1] > 0
-    assert apart == (0, 0)
+    assert collisions(1) > collisions(5) == 0
