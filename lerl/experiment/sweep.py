@@ -16,6 +16,7 @@ from lerl.experiment.executor import Executor
 from lerl.experiment.machine import available_cores
 from lerl.experiment.pool import Pool, launcher, say
 from lerl.experiment.processes import Failure
+from lerl.experiment.resuming import changes, settings_of
 
 __all__ = ["Plan", "System", "run_sweep"]
 
@@ -105,12 +106,11 @@ def _refuse_changed(cell: Cell, plan: Plan) -> None:
     """A cell that has begun goes on with the settings that it had, but for `Workers.*`."""
     if not (cell.path / "run.json").exists():
         return
-    stored = (cell.path / "config.gin").read_text("utf-8").splitlines()
-    planned = filter(None, what_matters(plan.config).splitlines())
-    changed = [line for line in planned if line not in stored and not line.startswith("Workers.")]
-    if changed:
+    stored = (cell.path / "config.gin").read_text("utf-8")
+    before, after = (settings_of(what_matters(config)) for config in (stored, plan.config))
+    if changed := list(changes(before, after, length="", free=("Workers.",))):
         raise InputError(
-            f"{cell.path} was run with other settings than {'; '.join(changed)}. "
+            f"{cell.path} was run with other settings: {'; '.join(changed)}. "
             "Choose another --base_dir, or another name for the condition."
         )
 

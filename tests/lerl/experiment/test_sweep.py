@@ -46,7 +46,7 @@ def test_conditions_are_crossed_with_the_grid(tmp_path):
 
 
 def test_finished_cells_are_skipped_and_a_failed_one_is_continued(tmp_path, capsys):
-    sweep = read_sweep(None, conditions=[["a", "x=1"], ["b", "x=2"]], seeds=[0, 1], parallel=2)
+    sweep = read_sweep(None, conditions=[["a", "x = 1"], ["b", "x = 2"]], seeds=[0, 1], parallel=2)
     (tmp_path / "fail").touch()
     with pytest.raises(RunError, match="2 of 4 cells failed"):
         run_sweep(sweep, TOY, tmp_path)
@@ -54,8 +54,8 @@ def test_finished_cells_are_skipped_and_a_failed_one_is_continued(tmp_path, caps
     assert "It was told to fail." in (tmp_path / "a/seed_1.log").read_text()
     finished = processes([tmp_path / "a/seed_0", tmp_path / "b/seed_0"])
 
-    changed = read_sweep(None, conditions=[["a", "x=3"]], seeds=[1])
-    with pytest.raises(InputError, match="was run with other settings than x=3"):
+    changed = read_sweep(None, conditions=[["a", "x = 3"]], seeds=[1])
+    with pytest.raises(InputError, match="other settings: x was 1, and is now 3"):
         run_sweep(changed, TOY, tmp_path)
 
     (tmp_path / "fail").unlink()
@@ -69,8 +69,8 @@ def test_finished_cells_are_skipped_and_a_failed_one_is_continued(tmp_path, caps
     assert [RunDirectory(cell).describe()["starts"] for cell in cells] == [1, 1, 2, 2]
     assert find_runs([tmp_path]) == sorted(cells)
 
-    changed = read_sweep(None, conditions=[["a", "x=3"]], seeds=[0])
-    with pytest.raises(InputError, match="was run with other settings than x=3"):
+    changed = read_sweep(None, conditions=[["a", "x = 3"]], seeds=[0])
+    with pytest.raises(InputError, match="other settings: x was 1, and is now 3"):
         run_sweep(changed, TOY, tmp_path)
 
 
