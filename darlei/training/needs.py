@@ -6,7 +6,7 @@ from darlei.morphology.genotype import MAX_JOINTS
 from darlei.settings import Experiment
 from lerl.experiment.capacity import Need, Resource
 
-_PROCESS_BYTES = 200e6
+_PROCESS_BYTES = 350e6  # A worker with the smallest settings takes about 470 MB.
 _OBSERVATION_SIZE = 132  # On flat ground, which has the fewest.
 _FILE_BYTES = 10e3  # Of a body's model, job and curve.
 

@@ -12,7 +12,7 @@ from lerl.experiment.capacity import Need, Resource
 from lerl.play import Players, Setup
 from lerl.replay.frames import CompressedFrames
 
-_PROGRAM_BYTES = 200e6
+_PROGRAM_BYTES = 300e6  # The smallest runs take about 410 MB.
 _SAMPLE_SLOTS, _SAMPLE_FRAMES = 4096, 64
 # Later frames may be plainer than a game's first, and weights compress a little.
 _MARGIN = 0.75

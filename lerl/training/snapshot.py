@@ -8,6 +8,7 @@ Every later release must read these names. None depends on how the members are g
     records                            JSON, as bytes
 """
 
+import functools
 import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -61,6 +62,9 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
             )
         return stored[name]
 
+    def read_within(store: str, name: str) -> np.ndarray:
+        return stored[f"{store}/{name}"]
+
     def state_leaf(path: jax.tree_util.KeyPath, like: Any) -> Any:
         return read(f"state/{_name(path)}", np.shape(like))
 
@@ -70,7 +74,7 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
             if not isinstance(blank, CompressedFrames):
                 return jnp.array(np.stack([read(name, blank.shape[1:]) for name in names]))
             for row, name in enumerate(names):
-                blank.restore(row, lambda key: stored[f"{name}/{key}"])  # noqa: B023
+                blank.restore(row, functools.partial(read_within, name))
             return blank
 
         return leaf
@@ -93,6 +97,7 @@ def _changing(replay: tuple[Any, Any], setup: Setup) -> dict[str, Any]:
 
 
 def _groups(replays: dict[int, Any], setup: Setup) -> Iterator[tuple[int, range]]:
+    """Each group's members. Its arrays may have more rows, which belong to nobody."""
     firsts = sorted(replays)
     for first, end in zip(firsts, [*firsts[1:], setup.evolution.population_size], strict=True):
         yield first, range(first, end)
