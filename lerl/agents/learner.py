@@ -2,7 +2,8 @@
 
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -41,8 +42,7 @@ class Learner:
 
     def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
         update = functools.partial(self.agent.update, Model(self.network, self.optimizer))
-        on_cpu = jax.default_backend() == "cpu"
-        return (with_quick_products(update) if on_cpu else update)(member, batch, key)
+        return _tuned(update)(member, batch, key)
 
     def td_loss(self, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
         return self.agent.td_loss(Model(self.network, self.optimizer), member, batch, key)
@@ -50,8 +50,17 @@ class Learner:
     def select_action(
         self, member: Member, state: jax.Array, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:
-        return self.agent.select_action(self.network, member, state, self.num_actions, eval_mode)
+        def select(member: Member, state: jax.Array) -> tuple[jax.Array, jax.Array]:
+            return self.agent.select_action(
+                self.network, member, state, self.num_actions, eval_mode
+            )
+
+        return _tuned(select)(member, state)
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
         names = self.agent.perception_names if names is None else names
         return perception_layers(lambda: self.init(jax.random.PRNGKey(0)).online, names)
+
+
+def _tuned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return with_quick_products(function) if jax.default_backend() == "cpu" else function

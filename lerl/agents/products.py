@@ -1,7 +1,7 @@
 """Restates a function's matrix products in the forms that XLA is quickest at on a CPU.
 
 The products that matter most are in gradients, so this works on the traced function, not on the
-network. Only the order of sums changes. `docs/performance.md` has the timings behind each form.
+network. Only the order of sums changes.
 """
 
 import math
@@ -15,6 +15,7 @@ from jax.extend.core import ClosedJaxpr, Literal, primitives
 # XLA's first choice of library copies the right operand, which is too slow for one past the caches.
 _TOO_LARGE_TO_COPY = 1 << 20
 _VECTOR = 8
+_LONG, _FOLD = 2048, 4
 
 # Keeps XLA from folding a transpose back into the product.
 _as_it_is = jax.lax.optimization_barrier
@@ -87,10 +88,20 @@ def _times(small: jax.Array, large: jax.Array, is_turned: bool) -> jax.Array:
     """`small.T @ large`."""
     width = small.shape[1]
     if width == 1:
-        return small.T @ large
+        return _vector_times(small[:, 0], large, is_turned)[None]
     if is_turned:
         widened = jnp.pad(small, ((0, 0), (0, max(0, _VECTOR - width))))
         return _as_it_is(large.T @ _as_it_is(widened))[:, :width].T
     if large.size > _TOO_LARGE_TO_COPY:
         return jnp.tensordot(_as_it_is(small), large, (0, 0))
     return _as_it_is(_as_it_is(small.T) @ large)
+
+
+def _vector_times(vector: jax.Array, matrix: jax.Array, is_turned: bool) -> jax.Array:
+    length, width = matrix.shape
+    if is_turned or width >= _VECTOR or length < _LONG or length % _FOLD:
+        return vector @ matrix
+    # Rows too short for the CPU's vectors are taken several at a time. The sums that are wanted
+    # lie in the blocks on the diagonal.
+    blocks = _as_it_is(vector.reshape(-1, _FOLD).T) @ matrix.reshape(-1, _FOLD * width)
+    return jnp.trace(blocks.reshape(_FOLD, _FOLD, width))

@@ -117,7 +117,7 @@ class Index:
     def draw(self, state: IndexState, key: jax.Array, member: jax.Array, size: int) -> Draw:
         """Draws from the replay of `member`, whose index is `state`."""
         slots, weights = state.sampler.draw(key, size)
-        ahead = (slots[:, None] + jnp.arange(self.horizon)) % self.capacity
+        ahead = self._wrapped(slots[:, None] + jnp.arange(self.horizon))
         ends = state.terminals[ahead]
         terminals = ends.any(axis=1)
         lengths = jnp.where(terminals, jnp.argmax(ends, axis=1) + 1, self.horizon)
@@ -128,7 +128,7 @@ class Index:
         is_padding = state.ages[slots][:, None, None] + offsets < 0
         is_padding |= terminals[:, None, None] & jnp.array([[False], [True]])
         # Padding points at the slot itself, which is sure to hold a frame.
-        frame_slots = (slots[:, None, None] + jnp.where(is_padding, 0, offsets)) % self.capacity
+        frame_slots = self._wrapped(slots[:, None, None] + jnp.where(is_padding, 0, offsets))
         return Draw(
             members=jnp.full(size, member),
             slots=slots,
@@ -139,3 +139,7 @@ class Index:
             terminals=terminals.astype(jnp.float32),
             weights=weights,
         )
+
+    def _wrapped(self, slots: jax.Array) -> jax.Array:
+        """`slots % capacity`, within one lap. XLA would divide again for each value it gathers."""
+        return slots + self.capacity * ((slots < 0).astype(int) - (slots >= self.capacity))

@@ -48,6 +48,7 @@ def test_convolutions_as_matrix_products_give_the_same_numbers(layer, width, is_
         ("ki,kj", (9, 8), (9, 3)),
         ("ik,jk", (3, 9), (8, 9)),
         ("k,kj", (9,), (9, 8)),
+        ("k,kj", (2048,), (2048, 3)),  # Long and narrow.
         ("ik,kj", (2, 1100), (1100, 1000)),  # Too large to copy.
         ("klim,ljk->imj", (2, 3, 4, 5), (3, 6, 2)),
         ("bik,bkj->bij", (2, 3, 4), (2, 4, 5)),
