@@ -77,20 +77,23 @@ def _measure(
             raise MeasurementError(f"Install {name} first:\n    {side.install}")
         if (side.cores or cores) > len(allowed):
             raise MeasurementError(f"It needs {side.cores} cores.")
-    return [
-        {
-            name: measured(side, allowed[: side.cores or cores])
-            for name, side in (sides[::-1] if repeat % 2 else sides)
-        }
-        for repeat in range(comparison.repeats or repeats)
-    ]
+    found: list[dict[str, Figures]] = []
+    for repeat in range(comparison.repeats or repeats):
+        found.append({})
+        for name, side in sides[::-1] if repeat % 2 else sides:
+            is_known = side.once and repeat > 0
+            found[-1][name] = (
+                found[0][name] if is_known else measured(side, allowed[: side.cores or cores])
+            )
+    return found
 
 
 def _rows(comparison: Comparison, repeats: Sequence[dict[str, Figures]]) -> list[dict[str, Any]]:
     """Each figure of each side, and then the ratios."""
     rows = {
-        (side, figure): _row(side, figure, [each[side][figure] for each in repeats])
+        (side, figure): _row(side, figure, [each[side][figure] for each in taken])
         for side, figures in repeats[0].items()
+        for taken in [repeats[:1] if comparison.sides[side].once else repeats]
         for figure in figures
     }
     for ratio in comparison.ratios:

@@ -22,6 +22,8 @@ class Side:
     # Above 1, up to that many processes run at once and divide the cores. Their figures whose names
     # end in "a second" are added up, and the others averaged.
     copies: int = 1
+    # Measured in the first repeat only, as suits a floor.
+    once: bool = False
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
     # A peer that needs an environment of its own, and the command that makes it.
     python: str = sys.executable

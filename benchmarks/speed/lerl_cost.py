@@ -63,7 +63,8 @@ def replay_size(game: str, frames: int = 3_000) -> Figures:
         environment.send(int(random.integers(spec.num_actions)))
         outcome = environment.receive()
         frame = environment.reset() if outcome.terminal else outcome.frame
-    stored = (np.diff(store._spans).sum() + store._spans.nbytes + store._blocks.nbytes) / frames
+    places = [table.nbytes for table in vars(store).values() if isinstance(table, np.ndarray)]
+    stored = (store.sizes(0).sum() + sum(places)) / frames
     capacity = lerl.Replay().max_capacity
     index = jax.eval_shape(Index(capacity, 4, 3, 0.99, prioritised=True).empty)
     index_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(index))
@@ -79,11 +80,11 @@ def command_time(*arguments: str) -> Figures:
     return {"seconds": time.monotonic() - started}
 
 
-def _cartpole(members: int, iterations: int, cores: int | None = None) -> Side:
+def _cartpole(members: int, iterations: int) -> Side:
     shares = {"elite": 2, "general": 2, "mutants": 1, "crossovers": 2}
     counts = [f"Evolution.num_{role} = {n * members // 7}" for role, n in shares.items()]
     length = f"Runner.num_iterations = {iterations}"
-    return Side(partial(whole_run, "dqn_cartpole.gin", length, *counts), cores=cores)
+    return Side(partial(whole_run, "dqn_cartpole.gin", length, *counts))
 
 
 _COMMANDS = ("lerl --help", "lerl configs", "lerl.train --help")
@@ -91,12 +92,11 @@ _COMMANDS = ("lerl --help", "lerl configs", "lerl.train --help")
 COMPARISONS = [
     Comparison(
         "lerl_cost_growth",
-        "Ten times the members or the iterations of dqn_cartpole.gin, and only one core",
+        "Ten times the members or the iterations of dqn_cartpole.gin",
         {
             "7 × 20": _cartpole(7, 20),
             "70 × 20": _cartpole(70, 20),
             "7 × 200": _cartpole(7, 200),
-            "7 × 20, one core": _cartpole(7, 20, cores=1),
         },
         [
             *(
@@ -106,9 +106,9 @@ COMPARISONS = [
             ),
             Ratio("steps a second", "70 × 20", "7 × 20"),
             Ratio("steps a second", "7 × 200", "7 × 20"),
-            Ratio("steps a second", "7 × 20", "7 × 20, one core"),
             Ratio(OVERHEAD, "7 × 200", at_most=5),
         ],
+        repeats=1,
     ),
     Comparison(
         "lerl_cost_overhead",

@@ -18,14 +18,18 @@ MEMBERS = 7
 
 
 def ours(gin_file: Path, bindings: Sequence[str]) -> Figures:
-    import lerl
-    from lerl.records import Run
+    from lerl.config import load_gin
+    from lerl.play import set_up
+    from lerl.training.iteration import Trainer
 
     compiling = compilation_clock()
-    lerl.run_gin("run", [gin_file], bindings)
-    metrics = Run.read("run").metrics
-    rate = metrics["steps"][1:].sum() / metrics["seconds"][1:, 0].sum()
-    return {RATE: rate, "seconds of compilation": compiling()}
+    experiment = load_gin([gin_file], bindings).experiment
+    trainer, phases = Trainer(set_up(experiment)), []
+    state = trainer.found()
+    for _ in range(experiment.runner.num_iterations):
+        state, iteration = trainer.iterate(state, lambda steps: None)
+        phases.append((iteration.training.steps.sum(), iteration.seconds))
+    return _figures(phases, compiling())
 
 
 def stock(gin_file: Path, bindings: Sequence[str]) -> Figures:
@@ -44,8 +48,12 @@ def stock(gin_file: Path, bindings: Sequence[str]) -> Figures:
 
     runner._run_one_phase = timed
     runner.run_experiment()
+    return _figures(phases, compiling())
+
+
+def _figures(phases: Sequence[tuple[int, float]], compiling: float) -> Figures:
     steps, seconds = map(sum, zip(*phases[1:], strict=True))
-    return {RATE: steps / seconds, "seconds of compilation": compiling()}
+    return {RATE: steps / seconds, "seconds of compilation": compiling}
 
 
 def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
@@ -53,6 +61,7 @@ def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
     import jax
     import jax.numpy as jnp
 
+    from lerl.agents.agent import Model
     from lerl.config import load_gin
     from lerl.play import set_up
     from lerl.replay import Batch
@@ -62,8 +71,13 @@ def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
     states, values = jnp.stack([learner.blank_state()] * size), jnp.zeros(size)
     batch = Batch(states, values.astype(int), states, values, values, values)
     key = jax.random.PRNGKey(0)
-    update = jax.jit(learner.update).lower(jax.eval_shape(learner.init, key), batch, key)
-    operations = update.compile().cost_analysis()["flops"]
+    # Dopamine's own update of its own network, without our ways of restating them.
+    model = Model(
+        learner.agent.build_network(learner.num_actions, lambda it: it), learner.optimizer
+    )
+    update = jax.jit(partial(learner.agent.update, model))
+    compiled = update.lower(jax.eval_shape(learner.init, key), batch, key).compile()
+    operations = compiled.cost_analysis()["flops"]
 
     side = 1024 if jax.default_backend() == "cpu" else 8192
     matrix, multiply, seconds = jnp.ones((side, side)), jax.jit(jnp.matmul), []
@@ -89,11 +103,14 @@ def _beside_dopamine(
         "lerl": Side(partial(ours, GIN / file, [*bindings, *longer])),
         # Seven stock agents are seven runs, and are done soonest with a core for each.
         "Dopamine": Side(partial(stock, *work), copies=MEMBERS),
-        "floor": Side(partial(floor, *work), copies=MEMBERS),
+        "floor": Side(partial(floor, *work), copies=MEMBERS, once=True),
     }
     ratios = [Ratio(RATE, "lerl", "Dopamine", at_least=target), Ratio(RATE, "lerl", "floor")]
     return Comparison(f"lerl_rate_{name}", f"{MEMBERS} {title}", sides, ratios)
 
+
+_SMALL = "ClassicControlDQNNetwork.hidden_units = 64"
+_SMALL_CARTPOLE = partial(ours, GIN / "cartpole.gin", [_SMALL, "Runner.training_steps = 5_000"])
 
 COMPARISONS = [
     _beside_dopamine(
@@ -101,8 +118,8 @@ COMPARISONS = [
         "DQN agents, CartPole, 2 × 64 units",
         40,
         "cartpole.gin",
-        "ClassicControlDQNNetwork.hidden_units = 64",
-        our_steps=10_000,
+        _SMALL,
+        our_steps=5_000,
     ),
     _beside_dopamine("cartpole_512", "DQN agents, CartPole, 2 × 512 units", 2, "cartpole.gin"),
     _beside_dopamine("minatar", "DQN agents, MinAtar Breakout", 8, "minatar.gin"),
@@ -113,5 +130,11 @@ COMPARISONS = [
         1.5,
         "asterix.gin",
         "create_agent.agent_name = 'jax_rainbow'",
+    ),
+    Comparison(
+        "lerl_rate_cores",
+        "The CartPole agents of 2 × 64 units, on all the cores and on one",
+        {"all": Side(_SMALL_CARTPOLE), "one": Side(_SMALL_CARTPOLE, cores=1)},
+        [Ratio(RATE, "all", "one")],
     ),
 ]
