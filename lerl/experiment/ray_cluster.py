@@ -11,7 +11,9 @@ import socket
 import subprocess
 import sys
 import urllib.parse
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 from unittest import mock
 
 import psutil
@@ -56,7 +58,8 @@ def _started() -> Iterator[None]:
     cpus, gpus = _this_machine().values()
     with _session("local", True, num_cpus=cpus, num_gpus=gpus, include_dashboard=False):
         # The rest of Ray dies with this process, but the raylet's agents would stay for a minute.
-        (raylet,) = worker._global_node.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
+        head: Any = worker._global_node
+        (raylet,) = head.all_processes[ray_constants.PROCESS_TYPE_RAYLET]
         agents = [str(agent.pid) for agent in psutil.Process(raylet.process.pid).children()]
         command = [sys.executable, "-P", undertaker.__file__, *agents]
         with _shielded():
@@ -85,10 +88,12 @@ def _joined(address: str) -> contextlib.AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def _session(address: str, is_loopback: bool, **options: object) -> Iterator[None]:
+def _session(address: str, is_loopback: bool, **options: Any) -> Iterator[None]:
     with _private(is_loopback):
         try:
-            with _shielded():
+            with _shielded(), warnings.catch_warnings():
+                # JAX warns of every fork, though Ray's are followed by an exec.
+                warnings.filterwarnings("ignore", "os.fork", RuntimeWarning)
                 ray.init(address, logging_level=logging.ERROR, **options)
         except (ConnectionError, RuntimeError) as error:
             raise InputError(f"Cannot use Ray at {address}: {error}") from None

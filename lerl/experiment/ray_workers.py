@@ -56,7 +56,9 @@ def ray_processes(work: str, executor: Executor) -> Iterator[Callable[[int], Wor
     """Gives the function that starts a worker by its number."""
     with ray_cluster.connected(executor):
         # Two calls at once, so that one can stop the process while another waits for its news.
-        host = ray.remote(num_cpus=executor.cpus, num_gpus=executor.gpus, max_concurrency=2)(_Host)
+        host = ray.remote(_Host).options(
+            num_cpus=executor.cpus, num_gpus=executor.gpus, max_concurrency=2
+        )
         surroundings = _Surroundings.here()
         yield lambda number: _Remote(host.remote(work, number, surroundings))
 
