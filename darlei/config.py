@@ -17,7 +17,8 @@ def from_gin(files: Sequence[str | Path] = (), bindings: Sequence[str] = ()) -> 
         for field, kind in Experiment.groups().items()
     }
     table.refuse_unused()
-    return Experiment(**groups)
+    with table.placing_errors():
+        return Experiment(**groups)
 
 
 def to_gin(experiment: Experiment) -> str:

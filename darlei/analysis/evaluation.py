@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from darlei.analysis import filming
-from darlei.analysis.history import History, Life, naming
-from darlei.run_files import body_files
+from darlei.analysis.history import History, Life
+from darlei.run_files import body_files, naming
 from darlei.settings import FRESH_EPISODES
 from lerl.experiment import files
 from lerl.experiment.errors import InputError

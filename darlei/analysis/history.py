@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import csv
 import dataclasses
 import functools
 import re
-import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +19,7 @@ from darlei.evolution.lineage import Origin, origins
 from darlei.learning.job import Job
 from darlei.morphology import Genotype
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.run_files import INDIVIDUALS, SYSTEM, body_files
+from darlei.run_files import INDIVIDUALS, SYSTEM, body_files, naming
 from darlei.settings import Experiment
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
@@ -30,16 +28,7 @@ from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.settings import SettingError, Settings
 
 _POSE_SIZE = 7 + MAX_JOINTS  # The head's position and quaternion come first.
-_PART = re.compile(r"(?<=[ (])@(\w+\.)+")
-_DAMAGE = (
-    AttributeError,
-    EOFError,
-    LookupError,
-    OSError,
-    TypeError,
-    ValueError,
-    zipfile.BadZipFile,
-)
+_PART = re.compile(r"(?<![^ (])@(\w+\.)+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -203,14 +192,3 @@ class History:
         path = body_files(self.run.path, id).rewards
         with naming(path, "reward terms"):
             return {name: float(total) for name, total in files.read_json(path).items()}
-
-
-@contextlib.contextmanager
-def naming(path: Path, contents: str) -> Iterator[None]:
-    """Turns the errors that a damaged file causes into one that names it."""
-    try:
-        yield
-    except InputError:
-        raise
-    except _DAMAGE as error:
-        raise InputError(f"{path} is missing, or does not hold {contents}: {error!r}.") from None

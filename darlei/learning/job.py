@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from darlei.morphology import Genotype
-from darlei.settings import Upbringing
+from darlei.settings import Upbringing, storing
 
 OK = "ok"
 
@@ -25,13 +25,15 @@ class Job:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON."""
-        bulky = {"genotype": self.genotype.to_dict(), "settings": self.settings.to_dict()}
-        return vars(self) | bulky
+        genotype, settings = self.genotype.to_dict(), storing.to_data(self.settings)
+        return vars(self) | {"genotype": genotype, "settings": settings}
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Job:
+        stored, kinds = storing.from_data(data["settings"]), Upbringing.groups()
+        groups: dict[str, Any] = {name: kinds[name](**values) for name, values in stored.items()}
         genotype = Genotype.from_dict(data["genotype"])
-        return cls(data["id"], data["seed"], genotype, Upbringing.from_dict(data["settings"]))
+        return cls(data["id"], data["seed"], genotype, Upbringing(**groups))
 
 
 @dataclasses.dataclass(frozen=True)

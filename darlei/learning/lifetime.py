@@ -11,6 +11,7 @@ from darlei.learning import fitness, lesson, loops
 from darlei.learning.job import OK, Job, Result
 from darlei.physics.mujoco_backend import MujocoBackend
 from darlei.tasks.building import open_environment
+from lerl.experiment.compilation import keep_compiled_code
 
 
 def live(job: Job, threads: int = 1, report: Callable[[int], None] = lambda steps: None) -> Result:
@@ -19,6 +20,7 @@ def live(job: Job, threads: int = 1, report: Callable[[int], None] = lambda step
     `report` is told the steps taken now and then, unless the whole lifetime is one compiled call.
     """
     started = time.perf_counter()
+    keep_compiled_code()
     settings, lifetime = job.settings, job.settings.lifetime
     with open_environment(job.genotype, settings, threads) as environment:
         learning_key, fitness_key = lifetime_keys(job)

@@ -13,18 +13,18 @@ from darlei.settings import BackendName
 from lerl.experiment.errors import InputError
 
 
-def choose_backend(name: BackendName) -> BackendName:
-    """`name` if it can run on this machine, or the fastest that can if it is `auto`."""
-    has_warp = importlib.util.find_spec("warp") is not None
+def choose_backend(name: BackendName, platform: str | None = None) -> BackendName:
+    """`name` if it can run on `platform`, or on this machine's, or for `auto` the fastest there."""
+    has_warp, platform = importlib.util.find_spec("warp") is not None, platform or _platform()
     if name == "warp" and not has_warp:
         raise InputError("Physics.backend = 'warp' needs its extra: pip install '.[warp]'.")
-    if name == "warp" and _platform() not in ("cpu", "cuda"):
-        raise InputError(f"Physics.backend = 'warp' cannot run on {_platform()}. Use 'mjx'.")
+    if name == "warp" and platform not in ("cpu", "cuda"):
+        raise InputError(f"Physics.backend = 'warp' cannot run on {platform}. Use 'mjx'.")
     if name != "auto":
         return name
-    if _platform() == "cpu":
+    if platform == "cpu":
         return "mujoco"
-    return "warp" if has_warp and _platform() == "cuda" else "mjx"
+    return "warp" if has_warp and platform == "cuda" else "mjx"
 
 
 def open_backend(

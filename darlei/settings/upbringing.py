@@ -2,8 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal, Self, get_type_hints
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, get_type_hints
 
 from darlei.settings import parts
 from lerl.experiment.settings import (
@@ -133,13 +133,3 @@ class Upbringing(Settings):
     def groups(cls) -> dict[str, type[Settings]]:
         """The class of each field."""
         return get_type_hints(cls)
-
-    def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON."""
-        return {name: parts.to_data(vars(getattr(self, name))) for name in self.groups()}
-
-    @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Self:
-        kinds = cls.groups()
-        groups: dict[str, Any] = {name: kinds[name](**parts.from_data(data[name])) for name in data}
-        return cls(**groups)

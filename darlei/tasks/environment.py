@@ -167,12 +167,6 @@ class Environment:
         return self.rules.start(body, shaken, jax.random.fold_in(key, 1))
 
 
-def model_xml(genotype, settings):  # type: ignore[no-untyped-def]
-    from darlei.tasks import building
-
-    return building.model_xml(genotype, settings)
-
-
 def is_plausible(before: Creatures, after: Creatures) -> jax.Array:
     """Whether a body could have made this step by itself."""
     travel = jnp.linalg.norm(after.head_position - before.head_position, axis=-1)

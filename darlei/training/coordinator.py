@@ -17,6 +17,7 @@ from darlei.training.workers import Lifetimes, open_workers
 from lerl.experiment import files, stopping
 from lerl.experiment.conducting import conduct
 from lerl.experiment.errors import InputError, RunError
+from lerl.experiment.pool import refuse_unusable
 from lerl.experiment.progress import Progress
 from lerl.experiment.run_directory import RunDirectory, holds_run
 
@@ -33,7 +34,8 @@ def train(
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
     experiment, course = settled(experiment, Path(base_dir).expanduser())
-    course.check()
+    if course.check():
+        refuse_unusable(experiment.workers)
     schedule = Schedule(experiment, _imported(experiment.founders.files, course.folder))
 
     def evolve(run: RunDirectory, estimate: str) -> None:

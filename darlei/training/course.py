@@ -6,13 +6,24 @@ from pathlib import Path
 from darlei import run_files
 from darlei.config import from_gin, to_gin
 from darlei.settings import Experiment
+from darlei.settings.parts import name_of
 from darlei.training.needs import needs_of
 from darlei.training.settling import on_this_machine
 from lerl.experiment import files
 from lerl.experiment.conducting import Course
 from lerl.experiment.run_directory import RunDirectory, holds_run
 
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "brax", "mujoco", "mujoco-mjx", "numpy")
+_LIBRARIES = (
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "brax",
+    "mujoco",
+    "mujoco-mjx",
+    "warp-lang",
+    "numpy",
+)
 
 
 def settled(experiment: Experiment, folder: Path) -> tuple[Experiment, Course]:
@@ -33,7 +44,7 @@ def settled(experiment: Experiment, folder: Path) -> tuple[Experiment, Course]:
         details={
             "backend": experiment.physics.backend,
             "num_lifetimes": lifetimes,
-            "fitness": experiment.lifetime.fitness,
+            "fitness": name_of(experiment.lifetime.fitness),
         },
         writes=(run_files.INDIVIDUALS, run_files.BODIES, run_files.LOG),
         needs=needs_of(experiment, device),

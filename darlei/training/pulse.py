@@ -16,11 +16,13 @@ from types import FrameType
 _WORKING = ("darlei.", "jax.", "mujoco.", "warp.", "importlib.")
 # One call in these may rightly take any time.
 _COMPILING = ("jax._src.compiler", "warp._src.build")
+# So may this function, in which the device lives a whole lifetime while the host only waits.
+_ON_THE_DEVICE = "in_one_call"
 
 
 @contextlib.contextmanager
 def beating(beat: Callable[[], None], interval: float) -> Iterator[None]:
-    """Calls `beat` after each `interval` in which this process moved on or compiled."""
+    """Calls `beat` after each `interval` in which this process moved on, compiled or used the device."""
     is_over = threading.Event()
 
     def listen() -> None:
@@ -29,7 +31,9 @@ def beating(beat: Callable[[], None], interval: float) -> Iterator[None]:
             calls_before, cpu_before = calls, cpu
             calls, cpu = _open_calls(), time.process_time() - time.thread_time()
             is_compiling = any(_module(call) in _COMPILING for call in calls)
-            if calls != calls_before or (is_compiling and cpu - cpu_before > interval / 100):
+            is_compiling &= cpu - cpu_before > interval / 100
+            is_on_device = any(call.f_code.co_name == _ON_THE_DEVICE for call in calls)
+            if calls != calls_before or is_compiling or is_on_device:
                 beat()
 
     listener = threading.Thread(target=listen, daemon=True)

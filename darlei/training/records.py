@@ -15,7 +15,7 @@ from darlei.evolution import Birth, Individual
 from darlei.learning.job import OK, Job, Result
 from darlei.morphology import Genotype
 from darlei.run_files import BODIES, INDIVIDUALS, body_files, naming
-from darlei.tasks.environment import model_xml
+from darlei.tasks.building import model_xml
 from lerl.experiment import files
 from lerl.experiment.events import Events, Scalar
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from darlei.morphology import Genotype, grow_founders
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.settings import Experiment, Physics, parts
+from darlei.settings import Experiment, Physics, parts, storing
 from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, Outcome
 from lerl.experiment.errors import InputError
@@ -63,7 +63,7 @@ def _rehearse_lifetime(body: Genotype, experiment: Experiment) -> None:
 def _refuse_unsendable(setting: str, part: Callable[..., Any]) -> None:
     try:
         pickle.dumps(part)
-        parts.from_data(json.loads(json.dumps(parts.to_data(part))))
+        storing.from_data(json.loads(json.dumps(storing.to_data(part))))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError, InputError):
         raise InputError(
             f"{setting}: {parts.name_of(part)} cannot be sent to workers and stored. Give a "

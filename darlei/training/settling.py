@@ -19,9 +19,12 @@ def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
     from darlei.physics.backends import choose_backend
     from darlei.training.rehearsal import rehearse
 
-    backend = choose_backend(experiment.physics.backend)
+    if experiment.workers.executor == "ray":  # Its head need not have what its workers ask for.
+        platform, device = ("cuda", "Ray's GPUs") if experiment.workers.gpus else ("cpu", "cpu")
+    else:
+        platform, device = None, jax.devices()[0].device_kind
+    backend = choose_backend(experiment.physics.backend, platform)
     rehearse(experiment)
-    device = "cpu" if backend == "mujoco" else jax.devices()[0].device_kind
     files = tuple(str(Path(file).expanduser().absolute()) for file in experiment.founders.files)
     settled = dataclasses.replace(experiment, physics=Physics(backend), founders=Founders(files))
-    return settled, device
+    return settled, "cpu" if backend == "mujoco" else device

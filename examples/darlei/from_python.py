@@ -19,5 +19,6 @@ if __name__ == "__main__":
         tournament=darlei.Tournament(2, 1, 1, size=2, mutations=[my_creatures.lengthen]),
         ppo=darlei.PPO(hidden_sizes=(64, 64), minibatch_size=512),
         workers=darlei.Workers(count=1),
+        run=darlei.Run(seed=1),
     )
     print(darlei.run_experiment(experiment, sys.argv[1]))

@@ -16,7 +16,8 @@ from lerl.envs.gym import SUCCESSORS
 from lerl.envs.names import canonical_arguments, without_version
 from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError, suggestion
-from lerl.experiment.gin_table import GinTable, unbind
+from lerl.experiment.gin_table import GinTable
+from lerl.experiment.settings import unbind
 from lerl.experiment.text_files import user_path
 from lerl.play import environment_spec, fit_agent
 from lerl.replay import Dataset, Replay

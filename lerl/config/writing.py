@@ -8,7 +8,8 @@ from typing import Any
 from lerl.agents import Gapls
 from lerl.config import table
 from lerl.envs.names import canonical_arguments
-from lerl.experiment.gin_table import format_gin, gin_values, unbind
+from lerl.experiment.gin_table import format_gin, gin_values
+from lerl.experiment.settings import unbind
 from lerl.settings import Experiment
 
 

@@ -10,23 +10,19 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING
 
 from lerl.experiment import files, stopping
 from lerl.experiment.errors import InputError, RunError
+from lerl.experiment.flag_parser import Parser
 from lerl.experiment.settings import LARGEST_COUNT
+from lerl.experiment.terminal import printable, use_utf8
+from lerl.experiment.text_files import user_path
 
 if TYPE_CHECKING:
     from lerl.experiment.sweep import System
 
 Handler = Callable[[argparse.Namespace], None]
-
-
-class Parser(argparse.ArgumentParser):
-    """Reports a bad flag as one line, as for any other bad input."""
-
-    def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}. See `{self.prog} --help`.")
 
 
 def whole_number(at_least: int) -> Callable[[str], int]:
@@ -49,7 +45,10 @@ def folder(text: str) -> Path:
     """The type of a flag that takes a path. An unset shell variable must not mean `.`."""
     if not text.strip():
         raise argparse.ArgumentTypeError("must not be empty")
-    return Path(text).expanduser()
+    try:
+        return user_path(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error).rstrip(".")) from None
 
 
 def existing_folder(text: str) -> Path:
@@ -201,6 +200,8 @@ def _add_sweep_flags(parser: argparse.ArgumentParser) -> None:
 
 def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
     """Calls the handler that `arguments` choose, and returns the exit status."""
+    if arguments is None:
+        use_utf8()
 
     def handle() -> None:
         flags = parser.parse_args(arguments)
@@ -221,7 +222,7 @@ def exit_status(work: Callable[[], None]) -> int:
         with files.explaining_full_disk():
             work()
     except (InputError, RunError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {printable(str(error))}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt as stop:
         number = stop.signal_number if isinstance(stop, stopping.Stopped) else signal.SIGINT
@@ -232,7 +233,7 @@ def exit_status(work: Callable[[], None]) -> int:
 
 
 def _list_configs(system: str) -> None:
-    from lerl.experiment.gin_files import shipped_files
+    from lerl.experiment.gin_paths import shipped_files
 
     descriptions = shipped_files(system)
     width = max(map(len, descriptions))

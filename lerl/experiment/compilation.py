@@ -13,7 +13,7 @@ _WORTH_KEEPING_SECONDS = 0.3
 
 
 def keep_compiled_code() -> None:
-    """Call before the first compilation. A folder that the user has given JAX is left alone."""
+    """A folder that the user has given JAX is left alone."""
     import jax
     import pooch
 

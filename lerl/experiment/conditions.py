@@ -1,6 +1,5 @@
 """What a sweep runs: named conditions, each a list of Gin files and bindings, and seeds."""
 
-import ast
 import dataclasses
 import itertools
 import re
@@ -10,8 +9,10 @@ from typing import Any
 
 from lerl.experiment.errors import InputError
 from lerl.experiment.executor import Executor
-from lerl.experiment.gin_files import Reference, find_file, read_gin
+from lerl.experiment.gin_files import parse_values, read_gin
+from lerl.experiment.gin_paths import find_file
 from lerl.experiment.gin_table import GinTable, gin_names, gin_values
+from lerl.experiment.gin_values import origin_of, placed
 from lerl.experiment.settings import Count, Natural, Settings
 
 MAX_CELLS = 10_000
@@ -68,7 +69,7 @@ class Sweep(Settings):
             labels = [f"{key.rpartition('.')[2]}={value}" for key, value in point.items()]
             files = [item for item in items if _is_file(item)]
             bindings = [item for item in items if not _is_file(item)]
-            bindings += [f"{key} = {value!r}" for key, value in point.items()]
+            bindings += [placed(f"{k} = {value!r}", origin_of(k)) for k, value in point.items()]
             condition = Condition(
                 " ".join(filter(None, [name, *labels])) or "default",
                 (*self.gin_files, *files),
@@ -157,14 +158,5 @@ def _grid_axis(text: str) -> tuple[str, list[Any]]:
     name, _, listed = (part.strip() for part in text.partition("="))
     if not name or not listed:
         raise InputError(f"--grid {text!r} must have the form 'Name.parameter=1,2,3'.")
-
-    def value_of(word: str) -> Any:
-        try:
-            return ast.literal_eval(word)
-        except (ValueError, SyntaxError):
-            return Reference(word[1:]) if word.startswith("@") else word
-
-    values = value_of(listed)
-    if isinstance(values, list | tuple):
-        return name, list(values)
-    return name, [value_of(word.strip()) for word in listed.strip("[]").split(",")]
+    origin = f"--grid={text!r}"
+    return placed(name, origin), parse_values(listed, origin)

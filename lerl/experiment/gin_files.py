@@ -19,8 +19,7 @@ from gin import config_parser
 
 from lerl.experiment import gin_spelling
 from lerl.experiment.errors import InputError, suggestion
-from lerl.experiment.gin_paths import find_file as find_file
-from lerl.experiment.gin_paths import shipped_files as shipped_files
+from lerl.experiment.gin_paths import find_file
 from lerl.experiment.gin_values import (
     MAX_NESTING,
     TOO_DEEP,

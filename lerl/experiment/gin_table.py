@@ -18,7 +18,7 @@ import gin
 from lerl.experiment.errors import InputError, suggestion
 from lerl.experiment.gin_files import Binding, GinText
 from lerl.experiment.gin_values import Reference
-from lerl.experiment.settings import SettingError, conform_argument
+from lerl.experiment.settings import SettingError, conform_argument, unbind
 
 T = TypeVar("T")
 
@@ -209,14 +209,6 @@ def format_gin(
     for name, text in lines.items():
         groups.setdefault(name.rpartition(".")[0], []).append(f"{name} = {text}")
     return "\n\n".join("\n".join(group) for group in groups.values() if group) + "\n"
-
-
-def unbind(part: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """The function or class behind a `functools.partial`, and its bound arguments."""
-    if isinstance(part, functools.partial):
-        by_position = zip(inspect.signature(part.func).parameters, part.args, strict=False)
-        return part.func, dict(by_position) | part.keywords
-    return part, {}
 
 
 def _frozen(value: Any) -> Any:

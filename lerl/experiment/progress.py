@@ -10,6 +10,7 @@ import rich.console
 import rich.progress
 
 from lerl.experiment import files
+from lerl.experiment.terminal import printable
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
 
@@ -71,6 +72,7 @@ class Progress:
         return f"{min(self._done / self._total, 1):.0%}, {speed} {self._unit}/s, {left} left"
 
     def say(self, line: str) -> None:
+        line = printable(line)
         self._last_line = time.monotonic()
         if self._on_terminal:
             self._bar.console.print(line, markup=False, highlight=False, emoji=False)

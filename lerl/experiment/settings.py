@@ -11,12 +11,14 @@ need the opposite of both.
 
 import collections.abc
 import dataclasses
+import functools
 import inspect
 import numbers
 import re
 import sys
 import types
 import typing
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from lerl.experiment.errors import InputError, suggestion
@@ -122,6 +124,14 @@ def _choices(annotation: Any) -> list[str]:
     if typing.get_origin(annotation) is Literal:
         return [choice for choice in arguments if isinstance(choice, str)]
     return [choice for argument in arguments for choice in _choices(argument)]
+
+
+def unbind(part: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
+    """The function or class behind a `functools.partial`, and its bound arguments."""
+    if isinstance(part, functools.partial):
+        by_position = zip(inspect.signature(part.func).parameters, part.args, strict=False)
+        return part.func, dict(by_position) | part.keywords
+    return part, {}
 
 
 class _Mismatch(Exception):

@@ -9,6 +9,7 @@ import numpy as np
 from lerl import records
 from lerl.evolution import Record, Role
 from lerl.experiment import files
+from lerl.experiment.compilation import keep_compiled_code
 from lerl.experiment.progress import Progress
 from lerl.experiment.run_directory import RunDirectory
 from lerl.experiment.stopping import stop_if_asked
@@ -20,6 +21,7 @@ from lerl.training.saving import Saver
 
 def train(setup: Setup, run: RunDirectory, notes: Sequence[str] = ()) -> None:
     """Trains from the newest checkpoint to the end. `notes` are said once, at the start."""
+    keep_compiled_code()
     runner, steps_per_iteration = setup.experiment.runner, setup.experiment.steps_per_iteration
     with Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress:
         for sentence in (_introduction(setup), *notes, *_caveats(setup)):

@@ -14,9 +14,11 @@ from darlei.physics.interface import Body, Creatures
 from darlei.physics.mjx_backend import MjxBackend
 from darlei.physics.mjx_shapes import compile_by_tree
 from darlei.physics.world import heads, world_spec
+from darlei.settings import Experiment, Workers
 from darlei.tasks.environment import is_plausible
 from darlei.tasks.push_box import PushBox
 from darlei.tasks.variable_terrain import START, VariableTerrain
+from darlei.training.settling import on_this_machine
 from lerl.experiment.errors import InputError
 
 step = jax.jit(
@@ -195,11 +197,18 @@ def test_creatures_can_share_a_world_and_be_reset_alone(quadruped):
     ],
 )
 def test_the_back_end_fits_the_machine(monkeypatch, asked, platform, has_warp, expected):
-    monkeypatch.setattr(backends, "_platform", lambda: platform)
     if not has_warp:
         monkeypatch.setitem(sys.modules, "warp", None)
     if asked == "auto":
-        assert backends.choose_backend(asked) == expected
+        assert backends.choose_backend(asked, platform) == expected
     else:
         with pytest.raises(InputError, match=expected):
-            backends.choose_backend(asked)
+            backends.choose_backend(asked, platform)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "expected"), [(0, ("mujoco", "cpu")), (0.5, ("warp", "Ray's GPUs"))]
+)
+def test_on_ray_auto_follows_what_the_workers_ask_for(gpus, expected):
+    settled, device = on_this_machine(Experiment(workers=Workers(executor="ray", gpus=gpus)))
+    assert (settled.physics.backend, device) == expected

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from darlei.learning import loops
 from darlei.training import pulse
 
 
@@ -28,6 +29,17 @@ def test_a_compilation_is_life_though_no_call_is_made():
     with pulse.beating(beat, 0.002):
         lowered.compile()
     assert sum(in_the_compiler) > 2  # One may be for entering it.
+
+
+def test_waiting_for_a_lifetime_on_the_device_is_life(monkeypatch):
+    beats = threading.Semaphore(0)
+
+    def wait_for_three_beats(*_):
+        raise InterruptedError(all(beats.acquire(timeout=60) for _ in range(3)))
+
+    monkeypatch.setattr(loops, "_run", wait_for_three_beats)
+    with pulse.beating(beats.release, 0.05), pytest.raises(InterruptedError, match="True"):
+        loops.in_one_call(None, None, None)
 
 
 STUCK = """

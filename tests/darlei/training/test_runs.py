@@ -184,7 +184,7 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
         *("Physics.backend='mjx'", "Workers.count=1", "Task.episode_steps=30"),
         *("Tournament.population_size=1", "Tournament.size=1", "Tournament.num_generations=1"),
         *("Tournament.tournaments_per_generation=1", "Lifetime.num_steps=128"),
-        *("Lifetime.num_envs=4", "Lifetime.fitness_episodes=4"),
+        *("Lifetime.num_envs=4", "Lifetime.fitness_episodes=4", "Arena.copies=2"),
     )
     # This seed's founder is small and its child has the same shape, which keeps the test short.
     paper = "--gin_files=gin_configs/darlei/paper.gin"
@@ -195,8 +195,12 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
     assert [line["blow_ups"] for line in (founder, child)] == [0, 0]
     assert founder["fitness"] != child["fitness"]
     assert description_of(run)["backend"] == "mjx"
-    for function in ("rollout", "_learn"):
-        assert errors_of(run).count(f"Compiling jit({function})") == 1
+    # One program holds the physics, the updates and the fitness episodes of both.
+    compiled = {
+        name: errors_of(run).count(f"Compiling jit({name})")
+        for name in ("_run", "_rollout", "learn")
+    }
+    assert compiled == {"_run": 1, "_rollout": 0, "learn": 0}
 
 
 @pytest.mark.parametrize(

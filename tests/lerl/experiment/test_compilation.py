@@ -9,6 +9,7 @@ import jax, jax.monitoring
 from lerl.experiment import compilation
 
 compilation._WORTH_KEEPING_SECONDS = 0
+jax.numpy.ones(3)  # As a user's script may have done.
 compilation.keep_compiled_code()
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
