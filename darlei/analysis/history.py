@@ -19,13 +19,13 @@ from darlei.evolution.lineage import Origin, origins
 from darlei.learning.job import Job
 from darlei.morphology import Genotype
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.run_files import INDIVIDUALS, SYSTEM, body_files, naming
+from darlei.run_files import INDIVIDUALS, SYSTEM, body_files, naming, read_lines
 from darlei.settings import Experiment
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
 from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.run_directory import RunDirectory
-from lerl.experiment.settings import SettingError, Settings
+from lerl.experiment.settings import Settings
 
 _POSE_SIZE = 7 + MAX_JOINTS  # The head's position and quaternion come first.
 _PART = re.compile(r"(?<![^ (])@(\w+\.)+")
@@ -73,15 +73,9 @@ class History:
     def read(cls, path: str | Path) -> History:
         run = RunDirectory.open(path, SYSTEM)
         lives: dict[int, Life] = {}
-        for number, line in enumerate(files.read_json_lines(run.path / INDIVIDUALS), start=1):
-            place = f"{run.path / INDIVIDUALS}:{number}"
-            try:
-                life = Life(**{field.name: line[field.name] for field in dataclasses.fields(Life)})
-            except SettingError as error:
-                raise InputError(f"{place}: {error.field} {error.problem}") from None
-            except (KeyError, TypeError) as error:
-                raise InputError(f"{place} does not describe a lifetime: {error!r}.") from None
+        for number, life in enumerate(read_lines(run.path, Life), start=1):
             if life.id in lives or (life.parent is not None and life.parent not in lives):
+                place = f"{run.path / INDIVIDUALS}:{number}"
                 raise InputError(f"{place} repeats an id, or comes before its parent's line.")
             lives[life.id] = life
         return cls(run, lives)

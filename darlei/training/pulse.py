@@ -22,7 +22,7 @@ _ON_THE_DEVICE = "in_one_call"
 
 @contextlib.contextmanager
 def beating(beat: Callable[[], None], interval: float) -> Iterator[None]:
-    """Calls `beat` after each `interval` in which this process moved on, compiled or used the device."""
+    """Calls `beat` after each `interval` in which this process showed life."""
     is_over = threading.Event()
 
     def listen() -> None:

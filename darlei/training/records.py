@@ -5,6 +5,7 @@ A lifetime has finished once its line is whole. That is all the state that a run
 
 import contextlib
 import dataclasses
+import operator
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +15,11 @@ import numpy as np
 from darlei.evolution import Birth, Individual
 from darlei.learning.job import OK, Job, Result
 from darlei.morphology import Genotype
-from darlei.run_files import BODIES, INDIVIDUALS, body_files, naming
+from darlei.run_files import BODIES, INDIVIDUALS, body_files, naming, read_lines
 from darlei.tasks.building import model_xml
 from lerl.experiment import files
 from lerl.experiment.events import Events, Scalar
+from lerl.experiment.settings import Settings
 
 
 class Recorder:
@@ -74,16 +76,26 @@ def describe(birth: Birth, result: Result) -> dict[str, object]:
     }
 
 
+@dataclasses.dataclass(frozen=True)
+class _Line(Settings):
+    """The part of a line of `individuals.jsonl` that evolution goes on from."""
+
+    id: int
+    parent: int | None
+    generation: int
+    mutation: str | None
+    contestants: tuple[int, ...]
+    pool_size: int | None
+    fitness: float | None
+
+
 def read_population(run: Path) -> list[Individual]:
     """The finished lifetimes, in the order of finishing."""
     population = []
-    origin = [field.name for field in dataclasses.fields(Birth) if field.name != "genotype"]
-    for line in files.read_json_lines(run / INDIVIDUALS):
-        with naming(run / INDIVIDUALS, "lifetimes"):
-            given = {name: line[name] for name in origin}
-            given["contestants"] = tuple(line["contestants"])
-            birth = Birth(genotype=stored_genotype(run, line["id"]), **given)
-            population.append(Individual(birth, line["fitness"]))
+    for line in read_lines(run, _Line):
+        origin = {name: value for name, value in vars(line).items() if name != "fitness"}
+        birth = Birth(genotype=stored_genotype(run, line.id), **origin)
+        population.append(Individual(birth, line.fitness))
     return population
 
 
@@ -95,8 +107,8 @@ def stored_genotype(run: Path, id: int) -> Genotype:
 
 def stored_pool_size(run: Path, id: int) -> int | None:
     """Q when `id` was drawn, if it has been."""
-    with contextlib.suppress(ValueError):
-        return files.read_json(body_files(run, id).job).get("pool_size")
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        return operator.index(files.read_json(body_files(run, id).job)["pool_size"])
     return None
 
 

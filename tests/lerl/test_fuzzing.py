@@ -7,7 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from lerl import records
@@ -18,40 +18,14 @@ from lerl.config import load_gin
 from lerl.experiment.conditions import read_sweep
 from lerl.experiment.errors import InputError
 from lerl.replay.dataset import Steps
+from tests.fuzzing import as_json, changed, damaged, fuzz, leaves, values
 
-fuzz = settings(max_examples=150)
 GIN_PIECES = [
     *"=:,.[](){}@%'\"#\\/~-\t\r\n\0\ufeff é",
     *("Sweep.grid", "Sweep.conditions", "Sweep.seeds", "Sweep", "include ", "from ", "A", " = "),
     *("1", "1e6", "1e999", "0x", "None", "true", "'A.b=1'", "'''", "\n  "),
 ]
 gin_text = st.lists(st.sampled_from(GIN_PIECES), max_size=12).map("".join)
-leaves = st.sampled_from([None, True, 0, 1, -1, 0.5, 1e6, 1e308, 10**400, "", "DQN", "é"])
-values = st.recursive(
-    leaves,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("A.b"), inner),
-    max_leaves=4,
-)
-
-
-def changed(record):
-    """`record`, with up to two of its values replaced."""
-    return st.dictionaries(st.sampled_from(list(record)), values, max_size=2).map(record.__or__)
-
-
-def damaged(contents):
-    """Bytes as they are, or with a stretch replaced."""
-
-    def splice(data, start, length, new):
-        start %= len(data) + 1
-        return data[:start] + new + data[start + length :]
-
-    places = st.integers(0, 10_000), st.integers(0, 3)
-    return contents | st.builds(splice, contents, *places, st.binary(max_size=3))
-
-
-def as_json(strategy):
-    return damaged(strategy.map(lambda value: json.dumps(value).encode() + b"\n"))
 
 
 @pytest.fixture(scope="module")

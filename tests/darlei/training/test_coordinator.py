@@ -7,7 +7,7 @@ import pytest
 
 from darlei.learning.job import Measures, Result
 from darlei.settings import Experiment, Founders, Tournament, Workers
-from darlei.tasks.environment import model_xml
+from darlei.tasks.building import model_xml
 from darlei.training import coordinator
 from darlei.training.records import stored_genotype
 from lerl.experiment import files
