@@ -26,7 +26,9 @@ def with_quick_products(function: Callable[..., Any]) -> Callable[..., Any]:
 
     def restated(*arguments: Any) -> Any:
         program, result = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        return jax.tree.structure(result).unflatten(_run(program, jax.tree.leaves(arguments)))
+        return jax.tree.unflatten(
+            jax.tree.structure(result), _run(program, jax.tree.leaves(arguments))
+        )
 
     return restated
 

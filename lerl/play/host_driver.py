@@ -104,7 +104,7 @@ class HostDriver(Driver):
         for row in active:
             environments[row].send(int(moves.action[row]))
         if frames is not None:  # Meanwhile each emulator works on a thread of its own.
-            frames.put(moves.slot, seen)
+            frames.put(np.asarray(moves.slot), seen)
         outcomes = np.zeros(len(environments), self._record)
         outcomes["frame"] = seen
         for row in active:

@@ -48,9 +48,9 @@ class Layout(abc.ABC):
         """A store keeps its member axis, since it is addressed by member."""
         return self.place(frames)
 
-    def share(self, tree: Tree) -> Tree:
-        """Puts a copy of the arrays on each device, to be a keyword argument of `jit`."""
-        return jax.device_put(tree)
+    def share(self, array: np.ndarray) -> jax.Array:
+        """Puts a copy on each device, to be a keyword argument of a compiled function."""
+        return jax.device_put(array)
 
     @abc.abstractmethod
     def jit(self, function: Function, donate: tuple[int, ...] = ()) -> Function:
@@ -130,8 +130,8 @@ class Spread(Layout):
     def fetch(self, tree: Tree, members: int) -> Tree:
         return take(jax.device_get(tree), slice(members))
 
-    def share(self, tree: Tree) -> Tree:
-        return jax.device_put(tree, NamedSharding(self._mesh, PartitionSpec()))
+    def share(self, array: np.ndarray) -> jax.Array:
+        return jax.device_put(array, NamedSharding(self._mesh, PartitionSpec()))
 
     def jit(self, function: Function, donate: tuple[int, ...] = ()) -> Function:
         @functools.wraps(function)

@@ -28,7 +28,7 @@ class OfflineDriver(Driver):
         rules = Rules(dataclasses.replace(setup, index=setup.data.layout), training=True)
         super().__init__(rules, layout)
         self._first_frame = setup.data.frames[:1]
-        self._frames = layout.share(DeviceFrames(setup.data.frames[None]))
+        self._frames = DeviceFrames(layout.share(setup.data.frames[None]))
         # There is nothing to wait for, whatever min_replay_history says.
         self._index = setup.data.state._replace(stored=jnp.int32(LARGEST_COUNT))
         self._begin = layout.jit(layout.each(rules.begin), donate=(0, 1))

@@ -99,14 +99,13 @@ class Players:
         quota: int,
         watch: Watcher | None,
     ) -> list[Standing]:
+        # On the host, so that a driver uses up only its own copy of them.
         groups, members = self._groups(len(seeds)), jax.device_get(members)
         steps, watching = np.zeros(len(seeds), np.int64), threading.Lock()
 
         def phase(rows: slice) -> Iterator[Standing]:
-            # A copy, since the driver uses it up, and on a CPU it may be the caller's memory.
-            group = jax.tree.map(np.array, take(members, rows))
             index, frames = replays.get(rows.start, (None, None))
-            yield from driver.play(group, index, frames, seeds[rows], quota)
+            return driver.play(take(members, rows), index, frames, seeds[rows], quota)
 
         def note(group: int, standing: Standing) -> None:
             so_far = self._layout.fetch(standing.players.tally.steps, _size(groups[group]))

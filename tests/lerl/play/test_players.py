@@ -150,7 +150,8 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
     setup = set_up(
         lerl.Experiment(Corridor, lerl.DQN(**settings), optimizer, lerl.Replay(99, 4), runner)
     )
-    members = found(setup, 1)
+    members = founders = found(setup, 1)
+    untouched = jax.tree.map(np.array, founders)
 
     stock, draws = StockAgent(2, **settings), []
     stock._replay, stock.optimizer = SlowReplay(draws), optimizer.create("adam")
@@ -178,6 +179,7 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
         assert (tally.steps, tally.episodes, tally.returns) == (steps, len(returns), sum(returns))
 
     assert draws == []
+    jax.tree.map(assert_array_equal, founders, untouched)
     assert_array_equal(members.steps, [stock.training_steps])
     same = functools.partial(assert_allclose, atol=1e-5)
     jax.tree.map(same, take(members.online, 0), stock.online_params)
