@@ -70,11 +70,11 @@ def test_an_earlier_run_is_never_overwritten(name, tmp_path, capsys):
     ("name", "lifetimes", "steps_each"),
     [
         ("figure2", 4 * 30, 229 * 2**17),
-        ("figure2_small", 4 * 6, 196 * 2048),
+        ("figure2_small", 4 * 6, 147 * 2048),
         ("figure3", 3 * 30, 229 * 2**17),
-        ("figure3_small", 3 * 6, 199 * 2016),
+        ("figure3_small", 3 * 6, 149 * 2016),
         ("figure7", 600 + 600 + 350 + 300, 229 * 2**17),
-        ("figure7_small", 20 + 20 + 14 + 10, 147 * 2048),
+        ("figure7_small", 20 + 20 + 14 + 10, 98 * 2048),
     ],
 )
 def test_each_shipped_sweep_states_its_cost(name, lifetimes, steps_each, tmp_path, capsys):
