@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.speed import lerl_cost, lerl_rates, lerl_solving
+from benchmarks.speed import darlei_cost, darlei_rates, lerl_cost, lerl_rates, lerl_solving
 from benchmarks.speed.comparison import Comparison, Figures
 from benchmarks.speed.process import ROOT, MeasurementError, measured
 from lerl.experiment import files
@@ -23,7 +23,11 @@ COMPARISONS = [
     *lerl_rates.COMPARISONS,
     *lerl_solving.COMPARISONS,
     *lerl_cost.COMPARISONS,
+    *darlei_rates.COMPARISONS,
+    *darlei_cost.COMPARISONS,
+    *darlei_rates.FOR_A_GPU,
 ]
+ANYWHERE = ("lerl", "darlei")
 
 
 def main() -> int:
@@ -34,7 +38,9 @@ def main() -> int:
         epilog="\n".join(f"{each.name:26}{each.title}" for each in COMPARISONS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("names", nargs="*", help="how the names to run begin; by default all")
+    parser.add_argument(
+        "names", nargs="*", help="how the names to run begin; by default all but gpu_"
+    )
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cores", type=int, default=len(allowed))
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks/results")
@@ -45,7 +51,7 @@ def main() -> int:
         if not any(each.name.startswith(name) for each in COMPARISONS):
             parser.error(f"No benchmark's name begins with {name!r}. --help lists them.")
 
-    chosen = [each for each in COMPARISONS if each.name.startswith(tuple(flags.names) or "")]
+    chosen = [each for each in COMPARISONS if each.name.startswith(tuple(flags.names) or ANYWHERE)]
     status = 0
     for comparison in chosen:
         print(f"\n{comparison.name}: {comparison.title} (cores: {flags.cores})", flush=True)

@@ -152,7 +152,7 @@ COMPARISONS = [
         {
             "darlei": Side(partial(ours, "demo.gin", f"Lifetime.num_steps={STEPS}"), cores=1),
             "brax": Side(brax_ppo, cores=1),
-            "physics": Side(bare_physics, cores=1),
+            "physics": Side(bare_physics, cores=1, once=True),
         },
         [
             Ratio(COLD, "darlei", "brax", at_least=10),

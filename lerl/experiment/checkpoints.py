@@ -9,7 +9,9 @@ import contextlib
 import functools
 import json
 import logging
+import re
 import shutil
+import tempfile
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -61,8 +63,8 @@ class Checkpoint:
     def _read_part(self, k: int) -> dict[str, np.ndarray]:
         stop_if_asked()
         try:
-            with _orbax() as orbax:
-                arrays = orbax.restore(self._folder / f"part_{k}")
+            with _orbax() as orbax, _plainly_named(self._folder) as folder:
+                arrays = orbax.restore(folder / f"part_{k}")
         except MemoryError:
             raise
         except Exception as error:  # Orbax raises even a bare Exception.
@@ -95,8 +97,8 @@ class Checkpoints:
             for part, compress in _in_parts(arrays):
                 if checksums:
                     stop_if_asked()
-                with _orbax(compress) as orbax:
-                    orbax.save(self._partial / f"part_{len(checksums)}", part)
+                with _orbax(compress) as orbax, _plainly_named(self._partial) as folder:
+                    orbax.save(folder / f"part_{len(checksums)}", part)
                 checksums.append(_checksums(part))
             files.write_json(self._partial / _CONTENTS, _contents(checksums))
             files.sync(*self._partial.rglob("*"), self._partial)
@@ -144,6 +146,18 @@ def _orbax(compress: bool = True) -> Iterator[ocp.Checkpointer]:
             yield checkpointer
     finally:
         log.disabled = was_disabled
+
+
+@contextlib.contextmanager
+def _plainly_named(folder: Path) -> Iterator[Path]:
+    """Orbax's store reads a backslash as a slash, so an unusual name is given as a link."""
+    if re.fullmatch(r"[\w/. -]+", str(folder)):
+        yield folder
+        return
+    with tempfile.TemporaryDirectory() as links:
+        link = Path(links, "checkpoint")
+        link.symlink_to(folder)
+        yield link
 
 
 def _checksums(arrays: dict[str, np.ndarray]) -> dict[str, int]:
