@@ -150,8 +150,8 @@ def _orbax(compress: bool = True) -> Iterator[ocp.Checkpointer]:
 
 @contextlib.contextmanager
 def _plainly_named(folder: Path) -> Iterator[Path]:
-    """Orbax's store reads a backslash as a slash, so an unusual name is given as a link."""
-    if re.fullmatch(r"[\w/. -]+", str(folder)):
+    """Orbax's store misreads a backslash and refuses `.__lock`, so an odd name becomes a link."""
+    if re.fullmatch(r"([\w/ -]|\.(?!_))+", str(folder)):
         yield folder
         return
     with tempfile.TemporaryDirectory() as links:
