@@ -1,36 +1,51 @@
-"""Does learning pay on each task? Trains one body with `laptop.gin`, and one that barely starts.
+"""Does learning pay on each task, and does a walker collide more in a smaller arena?
 
-    python benchmarks/darlei_tasks.py BODY.xml --seeds 0 1 2
+    python benchmarks/darlei_tasks.py benchmarks/results/laptop_champion.xml --seed 0
 
-Prints a CSV row for each task, seed and budget. The untrained policy has had one update.
+Trains one body on each task with `laptop.gin`, and plays 100 fresh episodes. The untrained policy
+has had one update. The one that learned `flat` alone then plays in arenas. Prints CSV.
 """
 
 import argparse
-import itertools
+import dataclasses
 
 import darlei
-from darlei.learning.job import Job
-from darlei.learning.lifetime import live
+from darlei.learning import fitness, lifetime
+from darlei.learning.agent import Agent
+from darlei.learning.job import Job, Result
+from darlei.tasks.building import open_environment
 from lerl.experiment import files
+from lerl.experiment.statistics import mean_with_interval
 
-TASKS = ("flat", "variable_terrain", "push_box")
-COLUMNS = ("episode_return", "speed", "episode_length", "fitness_blow_ups")
+COLUMNS = ("return", "low", "high", "speed", "episode_length", "collisions", "blow_ups")
+
+
+def play(job: Job, result: Result, radius: float | None) -> list[float]:
+    settings = dataclasses.replace(job.settings, arena=darlei.Arena(radius))
+    with open_environment(job.genotype, settings) as task:
+        policy = fitness.playing(Agent.from_arrays(result.policy, settings.ppo), task, settings)
+        key, num_envs = lifetime.fresh_key(job, 0), settings.lifetime.num_envs
+        played = fitness.play_episodes(policy, task, key, 100, num_envs)
+    means = (column.mean() for column in (played.speed, played.length, played.collisions))
+    row = (*mean_with_interval(played.total_reward), *means, played.blew_up.sum())
+    return [round(float(value), 2) for value in row]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("body", type=darlei.read_body)
-    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
-    print(files.csv_lines([("task", "seed", "steps", *COLUMNS, "blow_ups")]), end="")
-    for task, seed, budget in itertools.product(TASKS, flags.seeds, (["Lifetime.num_steps=1"], [])):
-        settings = darlei.from_gin(
-            ["gin_configs/darlei/laptop.gin"], [f"Task.name='{task}'", *budget]
-        )
-        result = live(Job(0, seed, flags.body, settings.upbringing))
-        measures = [round(getattr(result.measures, column), 2) for column in COLUMNS]
-        row = task, seed, result.steps, *measures, result.blow_ups
-        print(files.csv_lines([row]), end="", flush=True)
+    print(files.csv_lines([("task", "steps", "radius", *COLUMNS)]), end="")
+    for task in ("flat", "variable_terrain", "push_box"):
+        for budget in (["Lifetime.num_steps = 1"], []):
+            bindings = [f"Task.name = '{task}'", *budget]
+            settings = darlei.from_gin(["gin_configs/darlei/laptop.gin"], bindings).upbringing
+            job = Job(0, flags.seed, flags.body, settings)
+            result = lifetime.live(job)
+            for radius in (None, 1, 2, 5) if task == "flat" and not budget else (None,):
+                row = task, result.steps, radius, *play(job, result, radius)
+                print(files.csv_lines([row]), end="", flush=True)
 
 
 if __name__ == "__main__":

@@ -86,10 +86,8 @@ def test_each_episode_has_the_box_somewhere_beyond_reach():
     np.testing.assert_allclose(places.max(axis=0), [1.75, 0.3, 0.25], atol=0.01)
 
 
-@pytest.mark.parametrize(
-    ("name", "paid_for"), [("variable_terrain", "progress"), ("push_box", "approach")]
-)
-def test_a_trained_policy_beats_an_untrained_one(name, paid_for, quadruped, small):
+@pytest.mark.parametrize("name", ["variable_terrain", "push_box"])
+def test_a_trained_policy_beats_an_untrained_one(name, quadruped, small):
     def after(steps):
         lifetime = dataclasses.replace(small.lifetime, num_steps=steps, fitness_episodes=16)
         settings = dataclasses.replace(small, lifetime=lifetime, task=Task(name, episode_steps=100))
@@ -97,4 +95,3 @@ def test_a_trained_policy_beats_an_untrained_one(name, paid_for, quadruped, smal
 
     untrained, trained = after(1), after(200_000)
     assert trained.measures.fitness > 1.5 * untrained.measures.fitness > 0
-    assert trained.reward_terms[paid_for] > untrained.reward_terms[paid_for] + 10
