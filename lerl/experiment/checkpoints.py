@@ -5,6 +5,7 @@ parts keep the extra memory small. It does not check an array's bytes, so `<numb
 lists each part's arrays with their CRC-32.
 """
 
+import asyncio
 import contextlib
 import functools
 import json
@@ -13,8 +14,9 @@ import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import orbax.checkpoint as ocp
@@ -131,11 +133,36 @@ def _in_parts(arrays: Arrays) -> Iterator[tuple[dict[str, np.ndarray], bool]]:
     yield from ((part, compress) for compress, part in parts.items() if part)
 
 
+class _PatientHandler(ocp.type_handlers.NumpyHandler):
+    """Raises an error only once every array's read or write has ended.
+
+    Orbax's own closes its event loop at the first error. Each write still under way then prints a
+    traceback, and may leave a file in a folder that we have removed.
+    """
+
+    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
+        await _for_each(super()._background_serialize, values, infos, args)
+
+    async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
+        args = args or [ocp.RestoreArgs()] * len(infos)
+        return [array for (array,) in await _for_each(super().deserialize, infos, args)]
+
+
+async def _for_each(call: Callable[..., Awaitable[Any]], *columns: Any) -> list[Any]:
+    """`call` takes lists, and is given one item of each at a time."""
+    calls = [call(*([item] for item in row)) for row in zip(*columns, strict=True)]
+    results = await asyncio.gather(*calls, return_exceptions=True)
+    for result in results:
+        if isinstance(result, BaseException):
+            raise result
+    return results
+
+
 @contextlib.contextmanager
 def _orbax(compress: bool = True) -> Iterator[ocp.Checkpointer]:
     """It is kept quiet, since it logs a traceback for each error that it then raises."""
     # Training waits for the save, so the arrays need no protective copy.
-    in_place = ocp.type_handlers.NumpyHandler(deepcopy_host_arrays=False)
+    in_place = _PatientHandler(deepcopy_host_arrays=False)
     registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, in_place))
     log = logging.getLogger("absl")
     was_disabled, log.disabled = log.disabled, True
