@@ -17,12 +17,14 @@ class Member(NamedTuple):
     optimizer_state: Any
     key: jax.Array
     steps: jax.Array
+    rate_factor: jax.Array | None = None  # Scales the learning rate, where members differ in it.
 
 
 class Population(NamedTuple):
     members: Member
     lineage: jax.Array  # φ
     evolutions: jax.Array  # g, the number of evolutions so far
+    ages: jax.Array | None = None  # The evolutions that each has survived, where that protects it.
 
 
 def found_population(members: Member) -> Population:

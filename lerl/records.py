@@ -83,6 +83,11 @@ class Run:
         return self.description["members"]
 
     @property
+    def averages(self) -> bool:
+        """Whether a crossover is the mean of the elite."""
+        return self.description.get("crossover") == "mean"
+
+    @property
     def evaluation(self) -> Evaluation | None:
         """The champion's returns on fresh episodes, if they were taken at this iteration."""
         champion = self.description["champion"]

@@ -10,6 +10,9 @@ from lerl.experiment.errors import InputError
 from lerl.experiment.settings import LARGEST_COUNT, Count, Natural, Settings
 from lerl.replay import Dataset, Replay
 
+# Half, which leaves room for the episodes that run past each iteration's end.
+_MOST_STEPS = LARGEST_COUNT // 2
+
 
 @dataclasses.dataclass(frozen=True)
 class Runner(Settings):
@@ -24,11 +27,10 @@ class Runner(Settings):
     export_replay: bool = False
 
     def check(self) -> None:
-        # Half, which leaves room for the episodes that run past each iteration's end.
-        if self.num_iterations * self.training_steps > LARGEST_COUNT // 2:
+        if self.num_iterations * self.training_steps > _MOST_STEPS:
             self.refuse(
                 "training_steps",
-                f"× num_iterations must be at most {LARGEST_COUNT // 2:,} steps for each member.",
+                f"× num_iterations must be at most {_MOST_STEPS:,} steps for each member.",
             )
 
 
@@ -72,8 +74,26 @@ class Experiment(Settings):
             raise InputError(
                 "Runner.evaluation_steps must be above 0, to score a data set's agents."
             )
+        if self.evolution.shared_replay:
+            self._check_sharing()
         if self.evolution.score == "evaluation" and not self.evaluates:
             raise InputError(
                 "Evolution.score = 'evaluation' needs the schedule 'continuous_train_and_eval', "
                 "with Runner.evaluation_steps above 0."
+            )
+
+    def _check_sharing(self) -> None:
+        if self.dataset is not None:
+            raise InputError("Evolution.shared_replay has nothing to share in a run on a data set.")
+        stored = self.evolution.population_size * self.runner.training_steps
+        if self.replay.max_capacity < stored:
+            raise InputError(
+                f"With Evolution.shared_replay, each replay takes in {stored:,} steps an "
+                f"iteration, but ReplayBuffer.max_capacity is {self.replay.max_capacity:,}. Raise "
+                "it, or lower Runner.training_steps."
+            )
+        if stored * self.runner.num_iterations > _MOST_STEPS:
+            raise InputError(
+                "With Evolution.shared_replay, Runner.training_steps × num_iterations × the "
+                f"members must be at most {_MOST_STEPS:,}."
             )

@@ -130,6 +130,10 @@ class Agent(Settings, abc.ABC):
         """Dopamine gives the loss only with an update. XLA drops the rest of that."""
         return self.update(model, member, batch, key).loss
 
+    def q_values(self, network: Network, params: Params, state: jax.Array) -> jax.Array:
+        """The value of each action. A network's own randomness is the same in every call."""
+        return network.apply(params, state).q_values
+
     def select_action(
         self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:

@@ -59,6 +59,10 @@ class FullRainbow(Rainbow):
         )
         return Update(online, optimizer_state, loss, losses)
 
+    def q_values(self, network: Network, params: Params, state: jax.Array) -> jax.Array:
+        key = jax.random.PRNGKey(0)
+        return network.apply(params, state, self.support, eval_mode=True, key=key).q_values
+
     def select_action(
         self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:

@@ -52,6 +52,10 @@ class ImplicitQuantile(Agent):
         )
         return Update(online, optimizer_state, loss)
 
+    def q_values(self, network: Network, params: Params, state: jax.Array) -> jax.Array:
+        count, key = self.num_quantile_samples, jax.random.PRNGKey(0)
+        return network.apply(params, state, num_quantiles=count, rng=key).quantile_values.mean(0)
+
     def select_action(
         self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:

@@ -42,7 +42,15 @@ class Learner:
 
     def update(self, member: Member, batch: Batch, key: jax.Array) -> Update:
         update = functools.partial(self.agent.update, Model(self.network, self.optimizer))
-        return _tuned(update)(member, batch, key)
+        result = _tuned(update)(member, batch, key)
+        if member.rate_factor is None:
+            return result
+        # Each of Dopamine's optimisers takes a step that is proportional to its learning rate.
+        online = optax.incremental_update(result.online, member.online, member.rate_factor)
+        return result._replace(online=online)
+
+    def q_values(self, params: Params, state: jax.Array) -> jax.Array:
+        return self.agent.q_values(self.network, params, state)
 
     def td_loss(self, member: Member, batch: Batch, key: jax.Array) -> jax.Array:
         return self.agent.td_loss(Model(self.network, self.optimizer), member, batch, key)

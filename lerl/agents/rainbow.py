@@ -64,6 +64,9 @@ class Rainbow(Agent):
         )
         return Update(online, optimizer_state, loss, losses)
 
+    def q_values(self, network: Network, params: Params, state: jax.Array) -> jax.Array:
+        return network.apply(params, state, self.support).q_values
+
     def select_action(
         self, network: Network, member: Member, state: jax.Array, num_actions: int, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:

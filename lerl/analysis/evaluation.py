@@ -1,6 +1,7 @@
 """Plays saved weights on episodes that the run has never seen."""
 
 import dataclasses
+from collections.abc import Callable
 from pathlib import Path
 
 import jax
@@ -52,11 +53,8 @@ def evaluate(
     _check_shapes(setup, weights, folder)
 
     seeds = seeds_for(experiment.seed, Stream.FRESH_EPISODES, seed, episodes)
-    players, returns = Players(setup), []
     with Progress(episodes, unit="episodes") as progress:
-        for first in range(0, episodes, EPISODES_AT_ONCE):
-            returns += _play(players, weights, seeds[first : first + EPISODES_AT_ONCE])
-            progress.update(len(returns))
+        returns = play_episodes(Players(setup), weights, seeds, progress.update)
     evaluation = Evaluation(member, recorded.num_iterations, seed, tuple(returns))
     evaluation.save(folder)
 
@@ -65,7 +63,7 @@ def evaluate(
             filmed = Filmed(open_environment(experiment.create_environment), show)
             on_camera = dataclasses.replace(setup.experiment, create_environment=lambda: filmed)
             setup = dataclasses.replace(setup, experiment=on_camera, environment=filmed)
-            _play(Players(setup), weights, seeds[:1])
+            play_episodes(Players(setup), weights, seeds[:1])
     return evaluation
 
 
@@ -79,8 +77,22 @@ def _stored_experiment(folder: Path) -> Experiment:
         ) from None
 
 
-def _play(players: Players, weights: Params, seeds: np.ndarray) -> list[float]:
-    """One episode from each seed: a quota of one step is met when the first episode ends."""
+def play_episodes(
+    players: Players,
+    weights: Params,
+    seeds: np.ndarray,
+    report: Callable[[int], None] = lambda played: None,
+) -> list[float]:
+    """The return of one episode from each seed."""
+    returns: list[float] = []
+    for first in range(0, len(seeds), EPISODES_AT_ONCE):
+        returns += _play_at_once(players, weights, seeds[first : first + EPISODES_AT_ONCE])
+        report(len(returns))
+    return returns
+
+
+def _play_at_once(players: Players, weights: Params, seeds: np.ndarray) -> list[float]:
+    """A quota of one step is met when the first episode ends."""
     online = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(seeds), *leaf.shape)), weights)
     zeros = jax.numpy.zeros(len(seeds), np.int32)
     copies = Member(jax.device_put(online), None, None, zeros, zeros)

@@ -87,13 +87,21 @@ def _results(run: Run) -> list[report.Section]:
         )
         drawing = run_figures.member_curves(run, "held_out_loss", "Held-out TD loss")
         sections.append(section("Held-out loss", caption, "held_out_loss", drawing))
+    if "learning_rate" in run.metrics:
+        caption = "A child inherits its learning rate with its weights. Any annealing comes on top."
+        drawing = run_figures.member_curves(run, "learning_rate", "Learning rate")
+        sections.append(section("Learning rates", caption, "learning_rate", drawing))
     if run.evolutions:
+        crossover = (
+            "the mean of all the elite"
+            if run.averages
+            else "a crossover of one's perception and another's thinking"
+        )
         sections += [
             section(
                 "Who descends from whom",
                 "At each evolution the elite and the general stay. The others are replaced by a "
-                "mutant of one elite, or by a crossover of one's perception and another's "
-                "thinking.",
+                f"mutant of one elite, or by {crossover}.",
                 "descent",
                 run_figures.descent(run),
             ),
@@ -125,12 +133,13 @@ def _members(run: Run) -> report.Section:
         "Evaluation return": "eval_return",
         "Loss": "loss",
         "ε": "epsilon",
+        "Learning rate": "learning_rate",
         "Lineage": "lineage",
     }
     shown = {
         title: run.metrics[column][-1]
         for title, column in columns.items()
-        if np.isfinite(run.metrics[column][-1]).any()
+        if column in run.metrics and np.isfinite(run.metrics[column][-1]).any()
     }
     return report.Section(
         "Members",

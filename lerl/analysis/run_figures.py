@@ -19,6 +19,12 @@ _ROLE_STYLES = {
     "mutant": ("D", COLOURS[0], 40),
     "crossover": ("X", COLOURS[3], 65),
 }
+_GIFT_STYLES = {
+    "mutation": ("-", "mutant"),
+    "perception": ("--", "crossover"),
+    "thinking": ("-", "crossover"),
+    "share of the mean": ("-", "crossover"),
+}
 
 
 def member_curves(run: Run, column: str, label: str) -> Drawing:
@@ -34,7 +40,7 @@ def member_curves(run: Run, column: str, label: str) -> Drawing:
             alpha=0.3 if is_crowded else 0.9,
             linewidth=1.3,
             marker="." if run.num_iterations < 15 else "",
-            drawstyle="steps-mid" if column == "lineage" else "default",
+            drawstyle="steps-mid" if column in ("lineage", "learning_rate") else "default",
             label=f"member {member}",
         )
     if len(run.evolutions) <= 40:
@@ -43,7 +49,7 @@ def member_curves(run: Run, column: str, label: str) -> Drawing:
             axes.axvline(
                 evolution["iteration"] + 0.5, color="0.6", linestyle=":", linewidth=1, label=name
             )
-    axes.set_ylabel(label)
+    axes.set(ylabel=label, yscale="log" if column == "learning_rate" else "linear")
     axes.grid(axis="x", visible=False)
     _label_iterations(axes, run)
     if not is_crowded:
@@ -63,16 +69,13 @@ def descent(run: Run) -> Drawing:
     gap = 0.35 * (run.description["cycle"] or 1)
     born = np.full(size, -0.5)
     lives, numbers = [], []
-    births: dict[str, list[Any]] = {"mutation": [], "perception": [], "thinking": []}
+    births: dict[str, list[Any]] = {gift: [] for gift in _GIFT_STYLES}
     marks: dict[str, list[tuple[float, int]]] = {role: [] for role in _ROLE_STYLES}
     for evolution in run.evolutions:
         moment = evolution["iteration"] + 0.5
         for member, role in enumerate(evolution["roles"]):
             parents = evolution["parents"][member]
-            gifts = (
-                ["mutation"] if len(parents) == 1 else ["perception", "thinking"][: len(parents)]
-            )
-            for gift, parent in zip(gifts, parents, strict=True):
+            for gift, parent in zip(_gifts(run, role), parents, strict=False):
                 births[gift].append([(moment, parent), (moment + gap, member)])
             if parents:
                 lives.append([(born[member], member), (moment, member)])
@@ -84,13 +87,9 @@ def descent(run: Run) -> Drawing:
 
     scale = min(1, 12 / max(len(run.evolutions), size))
     axes.add_collection(LineCollection(lives, colors="0.75", linewidths=1 + 2 * scale))
-    for gift, style, role in (
-        ("mutation", "-", "mutant"),
-        ("perception", "--", "crossover"),
-        ("thinking", "-", "crossover"),
-    ):
+    for gift, (style, role) in _GIFT_STYLES.items():
         if births[gift]:
-            lines = LineCollection(births[gift], linestyles=style, linewidths=1, label=gift)
+            lines = LineCollection(births[gift], linestyles=style, linewidths=scale, label=gift)
             lines.set_color(_ROLE_STYLES[role][1])
             axes.add_collection(lines)
     for role, (marker, shade, area) in _ROLE_STYLES.items():
@@ -103,6 +102,13 @@ def descent(run: Run) -> Drawing:
     _label_iterations(axes, run)
     figure.legend(loc="outside right upper")
     return figure, numbers
+
+
+def _gifts(run: Run, role: str) -> list[str]:
+    """What each of a child's parents gave it."""
+    if role == "mutant":
+        return ["mutation"]
+    return ["share of the mean"] * run.num_members if run.averages else ["perception", "thinking"]
 
 
 def _label_iterations(axes: Axes, run: Run) -> None:

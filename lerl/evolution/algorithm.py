@@ -9,7 +9,13 @@ import jax.numpy as jnp
 
 from lerl.evolution import evaluation, selection
 from lerl.evolution.crossover import cross
+from lerl.evolution.fitted_crossover import fit_thinking
+from lerl.evolution.learning_rate import perturb
+from lerl.evolution.mean_crossover import mean_of
 from lerl.evolution.mutation import amplitude, mutate
+from lerl.evolution.probe import Probe
+from lerl.evolution.protection import protect
+from lerl.evolution.scaled_mutation import rescale
 from lerl.evolution.settings import Evolution
 from lerl.population import Member, Population, has_finite_weights, take
 
@@ -26,7 +32,7 @@ class Record(NamedTuple):
     lineage_after: jax.Array
     value: jax.Array
     roles: jax.Array
-    parents: jax.Array  # [member, 2], padded with NO_PARENT
+    parents: jax.Array  # [member, parent], padded with NO_PARENT
     v_range: jax.Array
 
 
@@ -39,11 +45,12 @@ def evolve(
     scores: jax.Array,
     settings: Evolution,
     perception: frozenset[str],
+    probe: Probe | None = None,
 ) -> tuple[Population, Record]:
     """Replaces the members of least value by children of the elite.
 
-    `perception` names the layers that a crossover takes from its first parent. At least one member
-    must have a finite score and finite weights.
+    `perception` names the layers that a crossover takes from its first parent. A `probe` is needed
+    if the settings say so. At least one member must have a finite score and finite weights.
     """
     chex.assert_shape([scores, population.lineage], (settings.population_size,))
     members = population.members
@@ -57,30 +64,77 @@ def evolve(
     lineage = _updated_lineage(sound_scores, population.lineage, settings)
 
     order = selection.order_by_value(value)
-    mutants, crossovers = jnp.split(order[settings.num_survivors :], [settings.num_mutants])
+    if population.ages is not None:
+        order = protect(
+            order, is_sound & (population.ages < settings.protection), settings.num_elite
+        )
+    children = order[settings.num_survivors :]
+    mutants, crossovers = jnp.split(children, [settings.num_mutants])
     num_eligible = jnp.minimum(settings.num_elite, is_sound.sum())
     originals = order[selection.draw_mutant_parents(mutant_key, num_eligible, len(mutants))]
-    couples = order[selection.draw_crossover_parents(crossover_key, num_eligible, len(crossovers))]
+    if settings.crossover == "mean":
+        elite = jnp.where(is_sound[order], order, NO_PARENT)[: settings.num_elite]
+        couples = jnp.tile(elite, (len(crossovers), 1))
+    else:
+        couples = order[
+            selection.draw_crossover_parents(crossover_key, num_eligible, len(crossovers))
+        ]
 
     v_range = amplitude(
         population.evolutions, settings.v_range, settings.v_range_decay, settings.v_range_min
     )
-    copies = take(members, originals)
-    mutated = jax.vmap(mutate, in_axes=(0, 0, None, None))(
-        jax.random.split(noise_key, len(mutants)), copies.online, settings.v_part, v_range
+    mutated = jax.vmap(functools.partial(_mutant, v_range=v_range, settings=settings, probe=probe))(
+        jax.random.split(noise_key, len(mutants)), take(members, originals)
     )
-    crossed = cross(take(members, couples[:, 0]), take(members, couples[:, 1]), perception)
-    members = _replace(members, mutants, copies._replace(online=mutated))
-    members = _replace(members, crossovers, crossed)
+    fit_key, rate_key = jax.random.split(jax.random.fold_in(key, 3))
+    crossed = jax.vmap(
+        functools.partial(_crossover, settings=settings, perception=perception, probe=probe)
+    )(jax.random.split(fit_key, len(crossovers)), take(members, couples), couples != NO_PARENT)
+    members = _replace(_replace(members, mutants, mutated), crossovers, crossed)
+    if members.rate_factor is not None:
+        factors = perturb(rate_key, members.rate_factor[children], settings.learning_rate_change)
+        members = members._replace(rate_factor=members.rate_factor.at[children].set(factors))
 
+    of_couples = lineage[couples].mean(axis=1, where=couples != NO_PARENT)
     inherited = lineage.at[mutants].set(settings.zeta_m * lineage[originals])
-    inherited = inherited.at[crossovers].set(settings.zeta_c * lineage[couples].mean(axis=1))
+    inherited = inherited.at[crossovers].set(settings.zeta_c * of_couples)
 
     roles = jnp.zeros_like(order).at[order].set(selection.roles_in_order(settings))
-    parents = jnp.full((len(order), 2), NO_PARENT)
+    parents = jnp.full((len(order), couples.shape[1]), NO_PARENT)
     parents = parents.at[mutants, 0].set(originals).at[crossovers].set(couples)
     record = Record(scores, population.lineage, inherited, value, roles, parents, v_range)
-    return Population(members, inherited, population.evolutions + 1), record
+    ages = None if population.ages is None else (population.ages + 1).at[children].set(0)
+    return Population(members, inherited, population.evolutions + 1, ages), record
+
+
+def _mutant(
+    key: jax.Array, parent: Member, v_range: jax.Array, settings: Evolution, probe: Probe | None
+) -> Member:
+    online = mutate(key, parent.online, settings.v_part, v_range)
+    if settings.q_change:
+        assert probe is not None
+        online = rescale(parent.online, online, settings.q_change, probe)
+    return parent._replace(online=online)
+
+
+def _crossover(
+    key: jax.Array,
+    parents: Member,
+    is_parent: jax.Array,
+    settings: Evolution,
+    perception: frozenset[str],
+    probe: Probe | None,
+) -> Member:
+    if settings.crossover == "mean":
+        return mean_of(parents, is_parent)
+    perceiver, thinker = take(parents, 0), take(parents, 1)
+    child = cross(perceiver, thinker, perception)
+    if settings.crossover == "paper":
+        return child
+    assert probe is not None
+    return child._replace(
+        online=fit_thinking(key, perceiver.online, thinker.online, perception, probe)
+    )
 
 
 def _updated_lineage(scores: jax.Array, lineage: jax.Array, settings: Evolution) -> jax.Array:

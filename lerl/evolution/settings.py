@@ -2,11 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Literal
+from typing import Annotated, Literal
 
 import jax
 
-from lerl.experiment.settings import Count, Fraction, Natural, NonNegative, Settings
+from lerl.experiment.settings import Count, Fraction, Natural, NonNegative, Range, Settings
 
 MAX_POPULATION = 4096
 
@@ -33,6 +33,14 @@ class Evolution(Settings):
     score: Literal["iteration", "cycle", "evaluation"] = "iteration"
     perception: tuple[str, ...] | None = None
     potential: Callable[[jax.Array, jax.Array], jax.Array] | None = None
+    # Beyond the paper, and off by default.
+    crossover: Literal["paper", "fitted", "mean"] = "paper"
+    common_founder: bool = False
+    shared_replay: bool = False
+    learning_rate_spread: Annotated[float, Range(at_least=1, at_most=1000)] = 1.0
+    learning_rate_change: Annotated[float, Range(at_least=0, below=1)] = 0.0
+    q_change: NonNegative = 0.0
+    protection: Natural = 0
 
     @property
     def population_size(self) -> int:
@@ -41,6 +49,14 @@ class Evolution(Settings):
     @property
     def num_survivors(self) -> int:
         return self.num_elite + self.num_general
+
+    @property
+    def varies_learning_rate(self) -> bool:
+        return self.learning_rate_spread > 1 or self.learning_rate_change > 0
+
+    @property
+    def needs_probe(self) -> bool:
+        return self.crossover == "fitted" or self.q_change > 0
 
     def opens(self, iteration: int) -> bool:
         """Whether an evolution comes before this iteration's training."""
@@ -57,6 +73,12 @@ class Evolution(Settings):
             return
         if self.num_crossovers > 0 and self.num_elite < 2:
             self.refuse("num_elite", "must be at least 2 unless num_crossovers is 0.")
+        if self.crossover == "mean" and self.num_crossovers and not self.common_founder:
+            self.refuse(
+                "crossover",
+                "= 'mean' needs Evolution.common_founder = True. The mean of unrelated networks "
+                "is broken.",
+            )
         if self.performance_weight == self.lineage_weight == 0:
             self.refuse("performance_weight", "and lineage_weight cannot both be 0.")
         if self.v_range < self.v_range_min:

@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import filelock
@@ -24,8 +24,18 @@ _SECONDS_TO_STOP = 60
 _MOST_CELLS_ON_RAY = 256
 
 
-def run_sweep(sweep: Sweep, system: System, base_dir: Path, dry_run: bool = False) -> list[Path]:
-    """Checks every cell, says what is left to do, does it, and returns the cells' folders."""
+def run_sweep(
+    sweep: Sweep,
+    system: System,
+    base_dir: Path,
+    dry_run: bool = False,
+    is_wanted: Callable[[Cell], bool] = lambda _: True,
+    when_done: Callable[[Cell], None] = lambda _: None,
+) -> list[Path]:
+    """Checks every cell, says what is left to do, does it, and returns the cells' folders.
+
+    `when_done` is told of each wanted cell that has finished, now or earlier.
+    """
     refuse_as_output(base_dir, "--base_dir")
     plans, executor = _plans(system, sweep.expand())
     # Seed by seed, so that a sweep that is cut short has some of every condition.
@@ -36,7 +46,12 @@ def run_sweep(sweep: Sweep, system: System, base_dir: Path, dry_run: bool = Fals
     ]
     for cell in cells:
         _refuse_changed(cell, plans[cell.condition])
-    waiting = [cell for cell in cells if not cell.is_done]
+    waiting = []
+    for cell in filter(is_wanted, cells):
+        if cell.is_done:
+            when_done(cell)
+        else:
+            waiting.append(cell)
     on_ray = executor.executor == "ray"
     most = sweep.parallel or (_MOST_CELLS_ON_RAY if on_ray else available_cores())
     parallel = min(most, max(len(waiting), 1))
@@ -53,7 +68,7 @@ def run_sweep(sweep: Sweep, system: System, base_dir: Path, dry_run: bool = Fals
             _lock(base_dir),
             Pool(launch, parallel, executor.tries, reuse=False, grace=_SECONDS_TO_STOP) as pool,
         ):
-            _run_cells(waiting, pool)
+            _run_cells(waiting, pool, when_done)
     return [cell.path for cell in cells]
 
 
@@ -125,7 +140,7 @@ def _lock(base_dir: Path) -> contextlib.AbstractContextManager[object]:
         raise InputError(f"Cannot write to {base_dir}: {error.strerror}.") from None
 
 
-def _run_cells(cells: Sequence[Cell], pool: Pool) -> None:
+def _run_cells(cells: Sequence[Cell], pool: Pool, when_done: Callable[[Cell], None]) -> None:
     left = {cell.name: cell for cell in cells}
     for name, cell in left.items():
         pool.submit(name, cell)
@@ -138,6 +153,8 @@ def _run_cells(cells: Sequence[Cell], pool: Pool) -> None:
                 why = status.reason if isinstance(status, Failure) else f"see {cell.log}"
                 outcome = f"failed; {why}"
                 failures.append(why)
+            else:
+                when_done(cell)
             say(f"[{len(cells) - len(left)}/{len(cells)}] {name}: {outcome}")
     if failures:
         raise RunError(

@@ -17,7 +17,8 @@ from lerl.play.rules import Rules, Tally
 from lerl.play.setup import Setup
 from lerl.play.turns import in_turns
 from lerl.population import Member, take
-from lerl.replay import IndexState, Steps
+from lerl.replay import Index, IndexState, Steps
+from lerl.replay.sharing import place_of
 
 # Told the steps that each member has taken so far. It stops the phase by raising.
 Watcher = Callable[[np.ndarray], None]
@@ -70,11 +71,24 @@ class Players:
         return self._joined([players.tally for players, _ in played], len(seeds))
 
     def replay_of(self, member: int) -> Steps:
-        first = max(first for first in self.replays if first <= member)
-        index, frames = jax.device_get(self.replays[first])
-        row, shape = np.array(member - first), self._setup.spec.frame_shape
-        return Steps.of_replay(
-            take(index, row), lambda slots: frames.get(row, slots).reshape(-1, *shape)
+        return Steps.of_replay(*self._replay_on_host(member, self._setup.spec.frame_shape))
+
+    def replayed_states(self, member: int, key: jax.Array, count: int) -> jax.Array:
+        """States as the member would draw them to learn from."""
+        index, frames_at = self._replay_on_host(member, self._setup.learner.state_shape[:-1])
+        draw = _draw(self._trainer.rules.setup.index, index, key, 0, count)
+        return draw.with_frames(frames_at(np.asarray(draw.frame_slots))).states
+
+    def _replay_on_host(
+        self, member: int, shape: tuple[int, ...]
+    ) -> tuple[IndexState, Callable[[np.ndarray], Any]]:
+        """A member's index, and a function from slots to its frames in that `shape`."""
+        first, row = place_of(member, self.replays)
+        index, frames = self.replays[first]
+        own = np.array(0 if self._setup.data else row)  # All learn from a data set's one store.
+        return (
+            take(jax.device_get(index), row),
+            lambda slots: np.reshape(frames.get(own, slots), (*slots.shape, *shape)),
         )
 
     def _driver(self, training: bool) -> Driver:
@@ -120,6 +134,9 @@ class Players:
         """The groups' trees as one, on the host."""
         parts = map(self._layout.fetch, trees, map(_size, self._groups(members)))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+_draw = jax.jit(Index.draw, static_argnums=(0, 4))
 
 
 def _size(rows: slice) -> int:

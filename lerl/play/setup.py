@@ -43,7 +43,7 @@ class Setup:
     def evolution(self) -> Evolution:
         """The settings in force. Without a perception to swap, crossovers become mutants."""
         settings = self.experiment.evolution
-        if self.perception:
+        if self.perception or settings.crossover == "mean":
             return settings
         mutants = settings.num_mutants + settings.num_crossovers
         return dataclasses.replace(settings, num_mutants=mutants, num_crossovers=0)

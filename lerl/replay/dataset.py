@@ -63,9 +63,9 @@ class Steps(NamedTuple):
     @classmethod
     def of_replay(cls, index: IndexState, frames_at: Callable[[np.ndarray], np.ndarray]) -> "Steps":
         """What a replay holds, from the start of its oldest whole episode."""
-        count, capacity = int(index.stored), len(index.actions)
-        slots = np.arange(max(0, count - capacity), count) % capacity
-        slots = slots[np.argmax(np.asarray(index.ages)[slots] == 0) :]
+        slots = index.newest_slots(len(index.ages))
+        if not len(slots):  # The last episode is longer than the replay.
+            slots = (int(index.stored) + np.arange(len(index.ages))) % len(index.ages)
         actions, rewards, terminals, ages = (
             np.asarray(column)[slots]
             for column in (index.actions, index.rewards, index.terminals, index.ages)

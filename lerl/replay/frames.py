@@ -1,5 +1,6 @@
 """The two frame stores. Both are addressed by (member, slot), and drop a slot past the end."""
 
+import functools
 import mmap
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -31,6 +32,24 @@ class DeviceFrames(NamedTuple):
 
     def get(self, members: jax.Array, slots: jax.Array) -> jax.Array:
         return self.frames[members, slots]
+
+    def copy_out(self, member: int, slots: np.ndarray) -> np.ndarray:
+        """On the host, from where it can go to any device."""
+        return jax.device_get(_copy_out(self.frames, member, slots))
+
+    def copy_in(self, slots: jax.Array, copied: np.ndarray) -> "DeviceFrames":
+        """Stores the same frames for each member, in its row of `slots`. It uses up the store."""
+        return DeviceFrames(_copy_in(self.frames, slots, copied))
+
+
+@jax.jit
+def _copy_out(frames: jax.Array, member: int, slots: jax.Array) -> jax.Array:
+    return frames[member, slots]
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _copy_in(frames: jax.Array, slots: jax.Array, copied: jax.Array) -> jax.Array:
+    return jax.vmap(lambda own, places: own.at[places].set(copied, mode="drop"))(frames, slots)
 
 
 class CompressedFrames:
@@ -70,6 +89,20 @@ class CompressedFrames:
         )
         frames = np.frombuffer(raw, self._dtype).reshape(-1, *self._shape)
         return frames[position.reshape(places.shape)]
+
+    def copy_out(self, member: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Where the frames lie. No byte is copied, since a block never changes what it holds."""
+        return self._blocks[member, slots], self._spans[member, slots]
+
+    def copy_in(
+        self, slots: jax.Array, copied: tuple[np.ndarray, np.ndarray]
+    ) -> "CompressedFrames":
+        """Stores the same frames for each member, in its row of `slots`."""
+        own = np.asarray(slots)
+        members, places = np.nonzero(own < self._capacity)
+        for array, values in zip((self._blocks, self._spans), copied, strict=True):
+            array[members, own[members, places]] = values[places]
+        return self
 
     def sizes(self, member: int) -> np.ndarray:
         """The bytes that each slot's frame takes."""

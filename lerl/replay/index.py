@@ -7,10 +7,11 @@ Every write takes a flag, since a branch under `vmap` would copy the whole repla
 """
 
 import dataclasses
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from lerl.experiment.settings import Count, Range, Settings
 from lerl.replay.prioritised import PrioritisedSampler
@@ -33,6 +34,22 @@ class IndexState(NamedTuple):
     ages: jax.Array  # How many steps of its episode came before each slot.
     stored: jax.Array  # Steps ever stored.
     sampler: UniformSampler | PrioritisedSampler
+
+    def newest_slots(self, count: int) -> np.ndarray:
+        """The slots of the last `count` steps in order, from the first whole episode among them."""
+        stored, capacity = int(self.stored), len(self.ages)
+        slots = np.arange(max(0, stored - min(count, capacity)), stored) % capacity
+        return slots[np.cumsum(np.asarray(self.ages)[slots] == 0) > 0]
+
+
+class Run(NamedTuple):
+    """Steps in a row, to be stored at once."""
+
+    actions: Any
+    rewards: Any
+    terminals: Any
+    ages: Any
+    is_usable: Any  # Whether a whole transition starts there.
 
 
 class Batch(NamedTuple):
@@ -113,6 +130,23 @@ class Index:
             stored=state.stored + enabled,
             sampler=state.sampler.turn_over(old, enabled, new, is_complete & enabled),
         )
+
+    def add_run(
+        self, state: IndexState, run: Run, count: jax.Array
+    ) -> tuple[IndexState, jax.Array]:
+        """As `add` for each of the first `count` steps. It also gives their frames' slots."""
+        places = jnp.arange(len(run.ages))
+        slots = jnp.where(places < count, (state.stored + places) % self.capacity, self.capacity)
+        old = (state.stored + places + self.stack_size - 1) % self.capacity
+        added = IndexState(
+            actions=state.actions.at[slots].set(run.actions, mode="drop"),
+            rewards=state.rewards.at[slots].set(run.rewards, mode="drop"),
+            terminals=state.terminals.at[slots].set(run.terminals, mode="drop"),
+            ages=state.ages.at[slots].set(run.ages, mode="drop"),
+            stored=state.stored + count,
+            sampler=state.sampler.retire(old, count).admit(slots, run.is_usable & (places < count)),
+        )
+        return added, slots
 
     def draw(self, state: IndexState, key: jax.Array, member: jax.Array, size: int) -> Draw:
         """Draws from the replay of `member`, whose index is `state`."""

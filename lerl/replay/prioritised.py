@@ -43,6 +43,13 @@ class PrioritisedSampler(NamedTuple):
         priorities = jnp.append(jnp.full(len(new), self.highest), 0)
         return self._set(jnp.append(new, old), priorities, jnp.append(is_admitted, is_retired))
 
+    def retire(self, slots: jax.Array, count: jax.Array) -> "PrioritisedSampler":
+        """Drops the first `count` of `slots`."""
+        return self._set(slots, jnp.zeros(len(slots)), jnp.arange(len(slots)) < count)
+
+    def admit(self, slots: jax.Array, is_admitted: jax.Array) -> "PrioritisedSampler":
+        return self._set(slots, jnp.full(len(slots), self.highest), is_admitted)
+
     def draw(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
         """One slot from each of `count` equal strata, and the weights of their losses."""
         mass = (jnp.arange(count) + jax.random.uniform(key, (count,))) / count * self.total()

@@ -36,6 +36,7 @@ def course_of(setup: Setup, folder: Path) -> Course:
             "sticky_actions": spec.sticky_actions,
             "members": setup.evolution.population_size,
             "cycle": setup.evolution.cycle,
+            "crossover": setup.evolution.crossover,
             "perception": sorted(setup.perception),
         },
         writes=records.ALL_FILES,

@@ -10,11 +10,13 @@ import numpy as np
 
 from lerl.agents import Gapls
 from lerl.agents.gapls import reuse_perceptions
-from lerl.evolution import Record, evolve
+from lerl.evolution import Probe, Record, evolve, found
+from lerl.evolution.probe import PROBED_STATES
 from lerl.experiment.errors import RunError
 from lerl.play import HeldOutLoss, Players, Setup, Tally
-from lerl.population import Member, Population, found_population, has_finite_weights
+from lerl.population import Member, Population, has_finite_weights
 from lerl.records import load_weights
+from lerl.replay.sharing import share
 from lerl.seeds import Stream, seeds_for
 
 
@@ -37,6 +39,7 @@ class Iteration:
     evaluation: Tally | None
     held_out_loss: np.ndarray | None
     epsilon: np.ndarray
+    learning_rate: np.ndarray | None  # Where members differ in it.
     lineage: np.ndarray
     is_sound: np.ndarray
     training_seconds: float
@@ -91,13 +94,16 @@ class Trainer:
             online = reuse_perceptions(member.online, load_weights(source), source)
             return member._replace(online=online, target=online)
 
-        members = jax.jit(jax.vmap(founder))(self._seeds(Stream.MEMBERS, 0))
-        return self._first_state(found_population(members))
+        @jax.jit
+        def population(seeds: jax.Array, key: jax.Array) -> Population:
+            return found(key, jax.vmap(founder)(seeds), self._setup.evolution)
+
+        return self._first_state(population(self._seeds(Stream.MEMBERS, 0), self._key(0)))
 
     def state_shapes(self) -> TrainingState:
         def population() -> Population:
             keys = jax.random.split(jax.random.PRNGKey(0), self._size)
-            return found_population(jax.vmap(self._setup.learner.init)(keys))
+            return found(keys[0], jax.vmap(self._setup.learner.init)(keys), self._setup.evolution)
 
         return self._first_state(jax.eval_shape(population))
 
@@ -105,12 +111,19 @@ class Trainer:
         scores = _mean(state.score_sums, state.score_counts).astype(np.float32)
         if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
             raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
-        key = jax.random.PRNGKey(self._seeds(Stream.EVOLUTION, state.iteration)[0])
+        key, settings, probe = self._key(state.iteration), self._setup.evolution, None
+        if settings.needs_probe:
+            probe = self.probe(int(np.nanargmax(scores)), jax.random.fold_in(key, 4))
         population, record = evolve(
-            key, state.population, scores, self._setup.evolution, self._setup.perception
+            key, state.population, scores, settings, self._setup.perception, probe
         )
         nothing = np.zeros(self._size)
         return TrainingState(population, state.iteration, nothing, nothing), jax.device_get(record)
+
+    def probe(self, member: int, key: jax.Array) -> Probe:
+        """With states from that member's replay."""
+        states = self.players.replayed_states(member, key, PROBED_STATES)
+        return Probe(states, self._setup.learner.q_values)
 
     def iterate(
         self, state: TrainingState, watch: Callable[[int], None]
@@ -128,6 +141,8 @@ class Trainer:
             runner.training_steps,
             watcher(0, runner.training_steps),
         )
+        if self._setup.evolution.shared_replay:
+            self.players.replays = share(self._setup.index, self.players.replays, training.steps)
         training_seconds = time.monotonic() - started
         is_sound = np.asarray(_finite(members.online)) & np.isfinite(training.returns)
         if not is_sound.any():
@@ -144,12 +159,14 @@ class Trainer:
                 watcher(self._size * runner.training_steps, runner.evaluation_steps),
             )
         epsilon = np.nan if self._setup.data else self._experiment.agent.epsilon(members.steps)
+        factors, rate = members.rate_factor, self._experiment.optimizer.learning_rate
         iteration = Iteration(
             number=state.iteration,
             training=training,
             evaluation=evaluation,
             held_out_loss=self._held_out_loss(members) if self._held_out_loss else None,
             epsilon=np.broadcast_to(epsilon, self._size),
+            learning_rate=None if factors is None else rate * np.asarray(factors),
             lineage=np.asarray(state.population.lineage),
             is_sound=is_sound,
             training_seconds=training_seconds,
@@ -164,6 +181,10 @@ class Trainer:
     def _first_state(self, population: Population) -> TrainingState:
         nothing = np.zeros(self._size)
         return TrainingState(population, 0, nothing, nothing)
+
+    def _key(self, iteration: int) -> jax.Array:
+        """For the evolution that opens `iteration`, where founding counts as that of 0."""
+        return jax.random.PRNGKey(self._seeds(Stream.EVOLUTION, iteration)[0])
 
     def _seeds(self, stream: Stream, iteration: int) -> np.ndarray:
         return seeds_for(self._experiment.seed, stream, iteration, self._size)

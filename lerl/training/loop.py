@@ -80,6 +80,8 @@ def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> No
     }
     if iteration.held_out_loss is not None:
         columns["held_out_loss"] = iteration.held_out_loss
+    if iteration.learning_rate is not None:
+        columns["learning_rate"] = iteration.learning_rate
     records.append_metrics(run.path, columns)
 
 
@@ -106,7 +108,7 @@ def _caveats(setup: Setup) -> list[str]:
     if asked.cycle is None:
         return []
     caveats = []
-    if asked.num_crossovers and not setup.perception:
+    if asked.num_crossovers and not setup.evolution.num_crossovers:
         caveats.append("The network has no perception to swap, so crossovers become mutants.")
     if asked.cycle >= setup.experiment.runner.num_iterations:
         caveats.append("The run ends before its first evolution.")

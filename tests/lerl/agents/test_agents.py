@@ -1,5 +1,6 @@
 """Each agent beside Dopamine's own class, which is given the same weights and the same batch."""
 
+import dataclasses
 import functools
 import types
 
@@ -147,6 +148,43 @@ def test_an_update_and_actions_equal_dopamines(name, monkeypatch):
         key, action = select_action(member, stock.state.astype("f"), False)
         member = member._replace(key=key)
         assert action == expected
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_greedy_action_has_the_highest_q_value(name):
+    ours, _, network, shape, settings = CASES[name]
+    # IQN acts on a sample of quantiles, so it takes many for the two to agree.
+    many = {"num_quantile_samples": 2000} if name == "iqn" else {}
+    learner = learner_for(ours(epsilon_eval=0, **settings, **many), network, shape)
+
+    @jax.jit
+    @jax.vmap
+    def shortfall(key):
+        member = learner.init(key)
+        state = jax.random.uniform(key, learner.state_shape, maxval=255 if shape == IMAGE else 1)
+        values = learner.q_values(member.online, state)
+        return (values.max() - values[learner.select_action(member, state, True)[1]]) / values.std()
+
+    assert_allclose(shortfall(jax.random.split(KEY, 4)), 0, atol=0.1)
+
+
+@pytest.mark.parametrize("name", ["adam", "rmsprop", "sgd"])
+def test_a_rate_factor_equals_another_learning_rate(name):
+    states = np.random.default_rng(0).random((2, BATCH, 4, 2), np.float32)
+    ones = np.ones(BATCH, np.float32)
+    batch = Batch(states[0], np.array([0, 2, 1, 2]), states[1], ones, 0 * ones, ones)
+
+    def learned(rate, factor):
+        learner = learner_for(agents.DQN(), SMALL_DQN, (4,))
+        learner = dataclasses.replace(learner, optimizer=Optimizer(rate).create(name))
+        member, update = learner.init(KEY)._replace(rate_factor=factor), jax.jit(learner.update)
+        for _ in range(3):
+            online, state, *_ = update(member, batch, KEY)
+            member = member._replace(online=online, optimizer_state=state)
+        return member.online
+
+    same = functools.partial(assert_allclose, atol=1e-6)
+    jax.tree.map(same, learned(0.01, jnp.float32(2.5)), learned(0.025, None))
 
 
 def test_a_lowest_value_of_zero_counts():

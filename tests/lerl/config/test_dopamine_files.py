@@ -193,7 +193,10 @@ def test_the_seed_flag_wins_over_the_agents_seed():
     assert [load_gin([], bindings, seed).experiment.seed for seed in (None, 0)] == [5, 0]
 
 
-@pytest.mark.parametrize("file", [name for name in shipped_files("lerl") if "sweeps/" not in name])
+@pytest.mark.parametrize(
+    "file",
+    [name for name, says in shipped_files("lerl").items() if not says.startswith(("Sweep", "Add"))],
+)
 def test_a_shipped_file_fits_its_environment_and_config_gin_gives_it_back(file):
     loaded = load_gin([file])
     assert loaded.notes == () or "two_tasks" in file

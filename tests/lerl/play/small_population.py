@@ -15,6 +15,7 @@ import lerl
 from lerl.agents.dopamine import networks
 from lerl.envs.compiled import SteppedByHost
 from lerl.play import Players, set_up
+from lerl.replay.sharing import share
 
 TRACE = "/jax/core/compile/jaxpr_trace_duration"
 COMPILATION = "/jax/core/compile/backend_compile_duration"
@@ -76,7 +77,10 @@ def found(setup, size):
 
 
 def play_twice(create_environment):
-    """Two phases and an evaluation, in which any transfer that was not asked for is an error."""
+    """Two phases and an evaluation, in which any transfer that was not asked for is an error.
+
+    Then the members share their replays, and learn from that.
+    """
     setup = small_setup(create_environment, lerl.Rainbow)
     players, members, seeds = Players(setup), found(setup, 7), np.arange(7, dtype=np.int32)
     players.replays = players.empty_replays(7)
@@ -98,6 +102,8 @@ def play_twice(create_environment):
         compilations=[len(at_first), len(again)],
         transfers=put.call_count,
     )
+    players.replays = share(setup.index, players.replays, second.steps)
+    members, _ = players.train(members, seeds + 14, 10)
     return (jax.device_get(members), first, second, evaluation), costs
 
 

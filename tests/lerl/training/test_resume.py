@@ -1,8 +1,6 @@
 """A run that is broken off, or extended, must end as the unbroken one does."""
 
 import dataclasses
-import json
-import pickle
 import shlex
 import shutil
 import signal
@@ -24,7 +22,8 @@ from lerl.records import Run
 from lerl.training.iteration import Trainer
 from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
 from tests import killing
-from tests.killing import KILLS, events_of, file_names, started
+from tests.killing import KILLS, file_names, started
+from tests.lerl.training.recorded import records_of
 
 RAINBOW = "gin_configs/lerl/rainbow_cartpole.gin"
 ITERATIONS = 4 + 6 * KILLS
@@ -63,27 +62,6 @@ def no_reports(monkeypatch):
     """Drawing takes longer than these runs do."""
     monkeypatch.setattr("lerl.running.write_report", lambda run: (run / "report.html").touch())
     monkeypatch.setattr("lerl.running.compare", lambda *_, **__: None)
-
-
-def records_of(folder):
-    """Everything but timings, with the checksum of each array in the last checkpoint."""
-    run = Run.read(folder)
-    contents = json.loads((folder / f"checkpoints/{run.num_iterations}/contents.json").read_text())
-    logs = {path.name: pickle.loads(path.read_bytes()) for path in folder.glob("logs/*")}
-    for statistics in (each for log in logs.values() for each in log.values()):
-        del statistics["train_average_steps_per_second"]
-    return {
-        "description": run.description | {"settings": None},
-        "metrics": [row.rpartition(",")[0] for row in (folder / "metrics.csv").open()],
-        "evolutions": (folder / "evolution.jsonl").read_text(),
-        "arrays": {
-            path.name: {name: array.tobytes() for name, array in np.load(path).items()}
-            for path in folder.glob("*.npz")
-        },
-        "state": [part | {"records": None} for part in contents["parts"]],
-        "logs": logs,
-        "events": events_of(folder),
-    }
 
 
 def train(folder, *bindings):

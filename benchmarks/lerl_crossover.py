@@ -1,0 +1,75 @@
+"""How well does a child play at birth, before it has learned anything?
+
+    python benchmarks/lerl_crossover.py OUT
+
+On each of five seeds, two DQN agents learn Breakout apart for 50,000 steps: strangers. Then both
+become copies of the first, and learn for one more cycle of 25,000 steps: kin.
+"""
+
+import argparse
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from lerl.analysis.evaluation import play_episodes
+from lerl.config import load_gin
+from lerl.evolution.crossover import cross
+from lerl.evolution.fitted_crossover import fit_thinking
+from lerl.evolution.mean_crossover import mean_of
+from lerl.evolution.mutation import mutate
+from lerl.experiment import files
+from lerl.experiment.compilation import keep_compiled_code
+from lerl.experiment.statistics import mean_with_interval
+from lerl.play import set_up
+from lerl.population import take
+from lerl.training.iteration import Trainer
+
+TWO_MEMBERS = [f"Evolution.num_{role} = 0" for role in ("general", "mutants", "crossovers")]
+EPISODES = 50
+
+
+def rows_of(seed):
+    experiment = load_gin(["gin_configs/lerl/common/study.gin"], TWO_MEMBERS, seed).experiment
+    setup, key = set_up(experiment), jax.random.PRNGKey(seed)
+    trainer = Trainer(setup)
+    state = trainer.found()
+
+    def score(*networks):
+        seeds = np.arange(EPISODES, dtype=np.int32)
+        return round(np.mean([play_episodes(trainer.players, n, seeds) for n in networks]), 3)
+
+    for relation, iterations in (("strangers", 10), ("kin", 5)):
+        for _ in range(iterations):
+            state, _ = trainer.iterate(state, lambda steps: None)
+        members, probe = state.population.members, trainer.probe(0, key)
+        parents = take(members.online, 0), take(members.online, 1)
+        couples = parents, parents[::-1]
+        yield {
+            "relation": relation,
+            "seed": seed,
+            "parent": score(*parents),
+            "mutant": score(*(mutate(key, parent, 1.0, 0.2) for parent in parents)),
+            "paper": score(*(cross(*couple, setup.perception) for couple in couples)),
+            "fitted": score(*(fit_thinking(key, *c, setup.perception, probe) for c in couples)),
+            "mean": score(mean_of(members.online, np.ones(2, bool))),
+        }
+        copies = take(members, np.zeros(2, int))._replace(key=members.key, steps=members.steps)
+        state = state._replace(population=state.population._replace(members=copies))
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("out", type=Path)
+    out = parser.parse_args().out
+    keep_compiled_code()
+    rows = [row for seed in range(100, 105) for row in rows_of(seed)]
+    files.write_csv(out / "lerl_crossover.csv", rows)
+    for child in list(rows[0])[2:]:
+        for relation in ("strangers", "kin"):
+            scores = [row[child] for row in rows if row["relation"] == relation]
+            print(f"{child}, {relation}: {mean_with_interval(scores)}")
+
+
+if __name__ == "__main__":
+    main()

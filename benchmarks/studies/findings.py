@@ -1,0 +1,71 @@
+"""A study's rows as tables and a figure, with Student's 95% intervals over the seeds."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from lerl.experiment.figures import colour, figure_style, png_bytes
+from lerl.experiment.statistics import Estimate, mean_with_interval
+
+
+def distinct(rows, column):
+    return list(dict.fromkeys(row[column] for row in rows))
+
+
+def by_seed(rows, task, condition, measure):
+    chosen = (row for row in rows if (row["task"], row["condition"]) == (task, condition))
+    return {row["seed"]: float(row[measure]) for row in chosen}
+
+
+def gain(rows, tasks, condition, reference, measure="score"):
+    """In percent of the reference's mean on each task. Runs on one seed are paired."""
+    gains = []
+    for task in tasks:
+        ours, theirs = (by_seed(rows, task, name, measure) for name in (condition, reference))
+        seeds = sorted(ours.keys() & theirs.keys())
+        gains += [100 * (ours[s] - theirs[s]) / np.mean([theirs[s] for s in seeds]) for s in seeds]
+    return mean_with_interval(gains)
+
+
+def tables(rows, conditions, contests, measure="score"):
+    """Markdown: each condition's mean, then each contest's gain."""
+    tasks = sorted(distinct(rows, "task"))
+    groups = {task: [task] for task in tasks} | ({"all": tasks} if len(tasks) > 1 else {})
+    means = [
+        [name, *(mean_with_interval([*by_seed(rows, t, name, measure).values()]) for t in tasks)]
+        for name in conditions
+    ]
+    gains = [
+        [" over ".join(pair), *(_percent(gain(rows, g, *pair, measure)) for g in groups.values())]
+        for pair in contests
+    ]
+    return f"{_markdown([measure, *tasks], means)}\n\n{_markdown(['gain', *groups], gains)}"
+
+
+def figure(rows, conditions):
+    """A PNG: a dot for each run, and each condition's mean with its interval."""
+    tasks = sorted(distinct(rows, "task"))
+    with figure_style():
+        sheet = Figure(figsize=(2 + 3.2 * len(tasks), 1.1 + 0.36 * len(conditions)))
+        panels = sheet.subplots(1, len(tasks), sharey=True, squeeze=False)[0]
+        for axes, task in zip(panels, tasks, strict=True):
+            for place, name in enumerate(conditions):
+                scores = [*by_seed(rows, task, name, "score").values()]
+                mean, low, high = mean_with_interval(scores)
+                axes.plot([low, high], [place] * 2, color=colour(0), linewidth=7, alpha=0.25)
+                axes.plot(mean, place, "|", color=colour(0), markersize=15, markeredgewidth=2.5)
+                axes.plot(scores, [place] * len(scores), ".", color="0.2")
+            axes.set(title=task, xlabel="Champion's return on fresh episodes", xlim=(0, None))
+            axes.grid(axis="y", visible=False)
+        panels[0].set_yticks(range(len(conditions)), conditions)
+        panels[0].set_ylim(len(conditions) - 0.5, -0.5)
+        return png_bytes(sheet)
+
+
+def _percent(estimate: Estimate):
+    value, low, high = estimate
+    return f"{value:+.0f}%" + ("" if low is None else f" [{low:+.0f}, {high:+.0f}]")
+
+
+def _markdown(header, rows):
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

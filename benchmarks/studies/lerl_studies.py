@@ -1,0 +1,48 @@
+"""LERL's studies. The score is the champion's mean return on 100 fresh episodes."""
+
+import dataclasses
+
+import lerl
+from benchmarks.studies.study import Study
+from lerl import sweeping
+from lerl.records import Run
+
+EPISODES = 100
+
+
+def evaluate(path):
+    lerl.evaluate(path, episodes=EPISODES)
+
+
+def measures(path):
+    run = Run.read(path)
+    return {
+        "steps": int(run.metrics["steps"].sum()),
+        "score": round(run.evaluation.estimate.value, 3),
+        "score_episodes": len(run.evaluation.returns),
+        "train_return": round(run.metrics["train_return"][-5:].mean(), 3),
+        "seconds": round(run.metrics["seconds"][:, 0].sum(), 1),
+    }
+
+
+def study(name, contests=None):
+    system = dataclasses.replace(sweeping.SYSTEM, evaluate=evaluate)
+    return Study(f"gin_configs/lerl/sweeps/{name}.gin", system, measures, "breakout", contests)
+
+
+STUDIES = {
+    "lerl_study": study(
+        "study",
+        [
+            ("lerl", "no_evolution"),
+            ("no_lineage", "no_evolution"),
+            ("pbt", "no_evolution"),
+            ("lerl", "no_lineage"),
+            ("lerl_plus", "no_evolution"),
+            ("lerl_plus", "lerl"),
+            ("lerl_plus", "pbt"),
+        ],
+    ),
+    "lerl_methods": study("methods"),
+    "lerl_sensitivity": study("sensitivity"),
+}

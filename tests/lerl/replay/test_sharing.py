@@ -1,0 +1,70 @@
+"""Shared replays beside ones that were given the same steps one at a time."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+from lerl.replay import Index
+from lerl.replay.frames import CompressedFrames, DeviceFrames
+from lerl.replay.sharing import share
+
+MEMBERS = 3
+
+
+def episodes(chance, member):
+    """Some whole episodes, as (frame, action, reward, terminal, age). Some are cut short."""
+    steps = []
+    for length in chance.integers(1, 9, size=chance.integers(1, 5)):
+        terminates = chance.random() < 0.5
+        for age in range(length):
+            frame = np.array([member + 1, chance.integers(256)], np.uint8)
+            reward, terminal = np.float32(chance.normal()), terminates and age == length - 1
+            steps.append((frame, int(chance.integers(5)), reward, bool(terminal), age))
+    return steps
+
+
+@pytest.mark.parametrize(
+    ("prioritised", "store", "capacity"),
+    [(False, DeviceFrames.empty, 47), (True, CompressedFrames, 47), (False, CompressedFrames, 11)],
+)
+def test_sharing_equals_storing_the_others_steps_one_by_one(
+    monkeypatch, prioritised, store, capacity
+):
+    monkeypatch.setattr("lerl.replay.sharing._LONGEST_RUN", 12)
+    index, chance = Index(capacity, 3, 2, 0.9, prioritised), np.random.default_rng(capacity)
+    add = jax.jit(jax.vmap(index.add, in_axes=(0, None, None, None, None, 0)))
+
+    def empty(rows):
+        state = jax.tree.map(lambda leaf: np.stack([leaf] * rows), index.empty())
+        return state, store(rows, capacity, (2,), np.uint8)
+
+    def stored(replay, steps, takers):
+        state, frames = replay
+        for frame, *step in steps:
+            slots = np.where(takers, np.asarray(state.stored) % capacity, capacity)
+            frames = frames.put(slots, np.stack([frame] * len(takers)))
+            state = add(state, *step, takers)
+        return state, frames
+
+    # The second group has a row that only fills up a device.
+    shared, slow, rows = {0: empty(2), 2: empty(2)}, empty(4), np.arange(4)
+    for _ in range(6):
+        played = [episodes(chance, member) for member in range(MEMBERS)]
+        for member, steps in enumerate(played):
+            first = member // 2 * 2
+            shared[first] = stored(shared[first], steps, rows[first : first + 2] == member)
+            slow = stored(slow, steps, rows == member)
+        shared = share(index, shared, np.array([len(steps) for steps in played]))
+        for member, steps in enumerate(played):
+            kept = steps[-capacity:]
+            whole = kept[[age for *_, age in kept].index(0) :]
+            slow = stored(slow, whole, (rows != member) & (rows < MEMBERS))
+
+        states = jax.tree.map(lambda *parts: np.concatenate(parts), shared[0][0], shared[2][0])
+        jax.tree.map(assert_array_equal, states, slow[0])
+        slots = np.arange(capacity)
+        for member in rows:
+            found = shared[member // 2 * 2][1].get(np.array(member % 2), slots)
+            assert_array_equal(found, slow[1].get(np.array(member), slots))
+    assert states.stored[0] > 2 * capacity
