@@ -33,6 +33,7 @@ __all__ = [  # noqa: F405
     "from_gin",
     "gymnasium_env",
     "read_body",
+    "retrain",
     "run_experiment",
     "run_gin",
     "write_report",

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from darlei.run_files import SYSTEM
-from darlei.settings import FRESH_EPISODES
+from darlei.settings import FRESH_EPISODES, FURTHER_LIFETIMES
 from darlei.train import run_command, train
 from lerl.experiment import cli
 
@@ -30,6 +30,13 @@ def _evaluate(flags: argparse.Namespace) -> None:
     print(f"Report: {_report(flags.run)}")
 
 
+def _retrain(flags: argparse.Namespace) -> None:
+    from darlei.analysis.retraining import describe, retrain
+
+    print(describe(retrain(flags.run, flags.individual, flags.times)))
+    print(f"Report: {_report(flags.run)}")
+
+
 def _compare(runs: Sequence[Path], out: Path) -> None:
     from darlei.analysis.comparison import compare
 
@@ -44,12 +51,23 @@ def _system() -> "System":
 
 def main(arguments: Sequence[str] | None = None) -> int:
     commands = cli.Commands(SYSTEM, "Evolve bodies that learn to move.", train, _report)
-    commands.add_evaluate(_evaluate, FRESH_EPISODES).add_argument(
-        "--individual",
-        type=cli.whole_number(0),
-        metavar="ID",
-        help="play this body, not the champion",
+    evaluate = commands.add_evaluate(_evaluate, FRESH_EPISODES)
+    retrain = commands.add("retrain", "Train the champion again, from scratch.", _retrain)
+    retrain.add_argument("run", type=cli.folder, metavar="RUN", help="a run directory")
+    retrain.add_argument(
+        "--times",
+        type=cli.whole_number(1),
+        default=FURTHER_LIFETIMES,
+        metavar="N",
+        help="lifetimes, each with another seed (default: %(default)s)",
     )
+    for parser in (evaluate, retrain):
+        parser.add_argument(
+            "--individual",
+            type=cli.whole_number(0),
+            metavar="ID",
+            help="this body, not the champion",
+        )
     commands.add_compare(lambda flags: _compare(flags.runs, flags.out))
     commands.add_sweep(_system, lambda cells, flags: _compare(cells, flags.base_dir))
     return run_command(commands.parser, arguments)

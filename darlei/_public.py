@@ -4,6 +4,7 @@
 from darlei.analysis.comparison import compare
 from darlei.analysis.evaluation import evaluate
 from darlei.analysis.report import write_report
+from darlei.analysis.retraining import retrain
 from darlei.config import from_gin
 from darlei.morphology import Direction, Genotype, Joint, Limb
 from darlei.morphology.importing import read_body

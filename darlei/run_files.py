@@ -1,21 +1,19 @@
 """Where a DARLEI run keeps its files. Training writes them, and analysis reads them."""
 
 import contextlib
-import dataclasses
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-from lerl.experiment import files
+import numpy as np
+
 from lerl.experiment.errors import InputError
-from lerl.experiment.settings import SettingError, Settings
-
-Line = TypeVar("Line", bound=Settings)
 
 SYSTEM = "darlei"
 INDIVIDUALS = "individuals.jsonl"
 BODIES = "bodies"
+RETRAININGS = "retrainings"
 LOG = "train.log"
 
 _DAMAGE = (
@@ -37,23 +35,29 @@ class BodyFiles(NamedTuple):
     curve: Path
     rewards: Path
     walk: Path
+    start: Path
 
 
 def body_files(run: Path, id: int) -> BodyFiles:
-    endings = ("xml", "job.json", "policy.npz", "curve.csv", "rewards.json", "walk.npy")
+    endings = (
+        "xml",
+        "job.json",
+        "policy.npz",
+        "curve.csv",
+        "rewards.json",
+        "walk.npy",
+        "start.npz",
+    )
     return BodyFiles(*(run / BODIES / f"{id}.{ending}" for ending in endings))
 
 
-def read_lines(run: Path, kind: type[Line]) -> Iterator[Line]:
-    """Each line of `individuals.jsonl`, as the fields that `kind` has and checks."""
-    for number, line in enumerate(files.read_json_lines(run / INDIVIDUALS), start=1):
-        place = f"{run / INDIVIDUALS}:{number}"
-        try:
-            yield kind(**{field.name: line[field.name] for field in dataclasses.fields(kind)})
-        except SettingError as error:
-            raise InputError(f"{place}: {error.field} {error.problem}") from None
-        except (KeyError, TypeError) as error:
-            raise InputError(f"{place} does not describe a lifetime: {error!r}.") from None
+def retraining_file(run: Path, id: int) -> Path:
+    return run / RETRAININGS / f"{id}.json"
+
+
+def read_policy(path: Path) -> dict[str, np.ndarray]:
+    with naming(path, "a policy"), np.load(path) as stored:
+        return dict(stored)
 
 
 @contextlib.contextmanager

@@ -23,7 +23,7 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> Plan:
     refuse_unfit(needs_of(experiment, device))
     for file in experiment.founders.files:
         read_body(file)
-    steps = experiment.tournament.num_lifetimes * experiment.lifetime.steps_taken
+    steps = experiment.steps_of(experiment.tournament.num_lifetimes)
     return Plan(to_gin(experiment), steps)
 
 

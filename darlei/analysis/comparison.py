@@ -38,6 +38,7 @@ _YARDSTICKS = {
     "Task.name": "their scores are not comparable",
     "Task.rewards": "they were not paid alike",
     "Task.seed": "their terrain may differ",
+    "Task.roughness": "their terrain may differ",
     "Task.episode_steps": "longer episodes can earn more",
     "Physics.backend": "they were not simulated alike",
 }
@@ -154,5 +155,4 @@ def _plates(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterat
         yield Plate(
             "figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, bred)
         )
-        caption = comparison_figures.DIVERSITY_CAPTION
-        yield Plate("diversity", "Diversity", caption, partial(comparison_figures.diversity, bred))
+        yield from comparison_figures.diversity_plates(bred)

@@ -1,6 +1,7 @@
 """Figures that set conditions side by side, with a colour for each and a line for each run."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -9,13 +10,13 @@ from matplotlib.ticker import EngFormatter
 from darlei.analysis import trends
 from darlei.analysis.history import History
 from darlei.analysis.paper_figures import Conditions
-from darlei.analysis.plates import WIDTH, Drawn, legend_above, spread, whole_ticks
+from darlei.analysis.plates import WIDTH, Drawn, Plate, legend_above, spread, whole_ticks
 from darlei.analysis.summaries import over_seeds
 from darlei.analysis.trends import Row
 from lerl.experiment.figures import colour
 from lerl.experiment.statistics import interquartile_mean
 
-DIVERSITY_CAPTION = (
+_DIVERSITY_CAPTION = (
     "Among the living: those young enough for a tournament. A founder counts while it or a "
     "descendant lives. Distance is the share of traits in which two bodies differ, over all pairs."
 )
@@ -55,15 +56,22 @@ def best_so_far(conditions: Conditions) -> Drawn:
     return drawn
 
 
+def diversity_plates(conditions: Conditions) -> Iterator[Plate]:
+    """One, of the conditions in which it is known who was alive, if there are any."""
+    known = {name: runs for name, runs in conditions.items() if all(r.tournament for r in runs)}
+    if known:
+        yield Plate("diversity", "Diversity", _DIVERSITY_CAPTION, partial(diversity, known))
+
+
 def diversity(conditions: Conditions) -> Drawn:
     labels = {
         "lifetimes": "Lifetimes finished",
-        "living_founders": "Founders with living descendants",
+        "founders_alive": "Founders with living descendants",
         "body_distance": "Distance between bodies",
     }
     drawn = _lines(conditions, trends.diversity, labels, marker=".")
     founders, distance = drawn.figure.axes
-    founders.set_ylim(0, 1.05 * max(row["living_founders"] for row in drawn.numbers))
+    founders.set_ylim(0, 1.05 * max(row["founders_alive"] for row in drawn.numbers))
     distance.set_ylim(0, 1)
     for axis in (founders.xaxis, founders.yaxis, distance.xaxis):
         whole_ticks(axis)

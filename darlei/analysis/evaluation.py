@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from darlei.analysis import filming
-from darlei.analysis.history import History, Life
-from darlei.run_files import body_files, naming
+from darlei.analysis.history import History
+from darlei.run_files import body_files, naming, read_policy
 from darlei.settings import FRESH_EPISODES
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
@@ -40,7 +40,7 @@ def evaluate(
     if video is not None:
         check_video_path(Path(video))
     history = History.read(run)
-    id = _chosen(history, individual).id
+    id = history.chosen(individual).id
     files.refuse_unwritable(history.run.path, "the evaluation")
     played = _play(history, id, episodes, seed)
     measures = {
@@ -72,28 +72,10 @@ def describe(evaluation: Evaluation) -> str:
     )
 
 
-def _chosen(history: History, individual: int | None) -> Life:
-    run = history.run.path
-    if history.champion is None:
-        raise InputError(f"No lifetime in {run} has succeeded yet, so there is no policy to play.")
-    if individual is None:
-        return history.champion
-    if individual not in history.lives:
-        raise InputError(
-            f"--individual {individual} has not finished a lifetime in {run}, whose "
-            f"{len(history.lives)} ids lie from {min(history.lives)} to {max(history.lives)}."
-        )
-    life = history.lives[individual]
-    if life.fitness is None:
-        raise InputError(f"Body {individual} has no policy. Its lifetime failed: {life.status}")
-    return life
-
-
 def _play(history: History, id: int, episodes: int, seed: int) -> Played:
     """On the back end that the body learned on, since each integrates in its own way."""
     job, policy = history.job(id), body_files(history.run.path, id).policy
-    with naming(policy, "a policy"), np.load(policy) as stored:
-        arrays = dict(stored)
+    arrays = read_policy(policy)
 
     # Only now, so that bad input is refused without the seconds that JAX takes to load.
     from darlei.learning import fitness, lifetime

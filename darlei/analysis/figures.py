@@ -1,6 +1,7 @@
 """A run's figures other than the paper's. Each takes a history that has a champion."""
 
 import math
+from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -128,23 +129,29 @@ def learning_curves(history: History) -> Drawn:
 
 
 def operators(history: History) -> Drawn:
-    """What each mutation operator did to fitness."""
-    by_operator = trends.fitness_changes(history)
+    """What each mutation operator did to fitness, and what training a body again did."""
+    numbers = [
+        {"mutation": name, "id": id, "parent": history.parents[id], "change": change}
+        for name, children in trends.fitness_changes(history).items()
+        for id, change in children.items()
+    ]
+    numbers += [
+        {"mutation": trends.NO_MUTATION, "id": id, "parent": id, "change": change}
+        for id, change in trends.noise(history)
+    ]
+    by_operator: dict[Any, list[Any]] = {}
+    for row in numbers:
+        by_operator.setdefault(row["mutation"], []).append(row["change"])
     figure = Figure(figsize=(WIDTH, 4))
     axes = figure.subplots()
     size = 28 if len(history.lives) <= _MOST_LABELS else 10
     for place, children in enumerate(by_operator.values()):
-        if changes := [change for change in children.values() if change is not None]:
+        if changes := [change for change in children if change is not None]:
             axes.scatter(place + spread(range(len(changes))), changes, size, BLUE, lw=0, alpha=0.6)
             axes.hlines(np.mean(changes), place - 0.3, place + 0.3, RED, lw=2)
     axes.axhline(0, color=GREY, lw=1)
     axes.set_xticks(range(len(by_operator)), list(by_operator))
     axes.set(ylabel="Child's fitness less its parent's", xlim=(-0.5, len(by_operator) - 0.5))
-    numbers = [
-        {"mutation": name, "id": id, "parent": history.parents[id], "change": change}
-        for name, children in by_operator.items()
-        for id, change in children.items()
-    ]
     return Drawn(figure, numbers)
 
 

@@ -8,57 +8,28 @@ import functools
 import re
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import mujoco
 import numpy as np
 
 from darlei.analysis.motion import Motion
 from darlei.config import from_gin
+from darlei.evolution import Individual
 from darlei.evolution.lineage import Origin, origins
 from darlei.learning.job import Job
+from darlei.lives import Life, read_lives, stored_genotype
 from darlei.morphology import Genotype
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.run_files import INDIVIDUALS, SYSTEM, body_files, naming, read_lines
-from darlei.settings import Experiment
+from darlei.run_files import SYSTEM, body_files, naming, retraining_file
+from darlei.settings import Experiment, Tournament
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
 from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.run_directory import RunDirectory
-from lerl.experiment.settings import Settings
 
 _POSE_SIZE = 7 + MAX_JOINTS  # The head's position and quaternion come first.
+_SELECTION = "Tournament.selection "
 _PART = re.compile(r"(?<![^ (])@(\w+\.)+")
-
-
-@dataclasses.dataclass(frozen=True)
-class Life(Settings):
-    """The part of a line of `individuals.jsonl` that analysis uses, checked on reading."""
-
-    id: int
-    parent: int | None
-    generation: int
-    mutation: str | None
-    fitness: float | None
-    speed: float | None
-    episode_length: float | None
-    collisions: float | None
-    steps: int
-    blow_ups: int
-    fitness_blow_ups: int | None
-    seconds: float
-    status: str
-
-    def check(self) -> None:
-        if self.fitness is not None and None in (self.speed, self.episode_length):
-            self.refuse("fitness", "must come with a speed and an episode_length.")
-
-    def columns(self, *names: str) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in names}
-
-    @property
-    def all_blow_ups(self) -> int:
-        return self.blow_ups + (self.fitness_blow_ups or 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,13 +43,7 @@ class History:
     @classmethod
     def read(cls, path: str | Path) -> History:
         run = RunDirectory.open(path, SYSTEM)
-        lives: dict[int, Life] = {}
-        for number, life in enumerate(read_lines(run.path, Life), start=1):
-            if life.id in lives or (life.parent is not None and life.parent not in lives):
-                place = f"{run.path / INDIVIDUALS}:{number}"
-                raise InputError(f"{place} repeats an id, or comes before its parent's line.")
-            lives[life.id] = life
-        return cls(run, lives)
+        return cls(run, {life.id: life for life in read_lives(run.path)})
 
     @functools.cached_property
     def ranked(self) -> list[Life]:
@@ -111,6 +76,16 @@ class History:
         plain = [line for line in self._config if line.startswith(ours) and not _PART.search(line)]
         return from_gin([], plain)
 
+    @functools.cached_property
+    def tournament(self) -> Tournament | None:
+        """With the strategy that decides who is alive. None if that is the user's, and absent."""
+        if not any(_PART.search(line) for line in self._config if line.startswith(_SELECTION)):
+            return self.experiment.tournament
+        try:
+            return from_gin([self.run.path / "config.gin"]).tournament
+        except InputError:
+            return None
+
     def written(self, setting: str) -> str:
         """A setting as `config.gin` has it, without quotes or the modules of the user's parts."""
         values = dict(line.rstrip().partition(" = ")[::2] for line in self._config)
@@ -129,11 +104,41 @@ class History:
     def parents(self) -> dict[int, int | None]:
         return {id: life.parent for id, life in self.lives.items()}
 
+    @functools.cached_property
+    def population(self) -> list[Individual]:
+        return [life.with_body(self.genotype(id)) for id, life in self.lives.items()]
+
+    @functools.cached_property
+    def retrained(self) -> dict[int, list[float | None]]:
+        """For each body that `retrain` has trained again, its fitness in those lifetimes."""
+        found = {}
+        for id in self.fitness:
+            if (path := retraining_file(self.run.path, id)).exists():
+                with naming(path, "a list of fitnesses"):
+                    values = files.read_json(path)["fitness"]
+                    found[id] = [None if value is None else float(value) for value in values]
+        return found
+
+    def chosen(self, individual: int | None) -> Life:
+        """The one that a user names, or the champion. It must have succeeded."""
+        run = self.run.path
+        if self.champion is None:
+            raise InputError(f"No lifetime in {run} has succeeded yet, so there is no policy.")
+        if individual is None:
+            return self.champion
+        if individual not in self.lives:
+            raise InputError(
+                f"--individual {individual} has not finished a lifetime in {run}, whose "
+                f"{len(self.lives)} ids lie from {min(self.lives)} to {max(self.lives)}."
+            )
+        life = self.lives[individual]
+        if life.fitness is None:
+            raise InputError(f"Body {individual} has no policy. Its lifetime failed: {life.status}")
+        return life
+
     def genotype(self, id: int) -> Genotype:
         if id not in self._genotypes:
-            path = body_files(self.run.path, id).job
-            with naming(path, "a job"):
-                self._genotypes[id] = Genotype.from_dict(files.read_json(path)["genotype"])
+            self._genotypes[id] = stored_genotype(self.run.path, id)
         return self._genotypes[id]
 
     def job(self, id: int) -> Job:

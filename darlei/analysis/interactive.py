@@ -10,8 +10,9 @@ from markupsafe import Markup
 from matplotlib.colors import Normalize, to_hex, to_rgb
 
 from darlei.analysis import figures, portraits
-from darlei.analysis.history import History, Life
+from darlei.analysis.history import History
 from darlei.analysis.motion import FRAMES_PER_SECOND, Motion
+from darlei.lives import Life
 from darlei.morphology.traits import differences
 from darlei.run_files import body_files
 from lerl.experiment import files

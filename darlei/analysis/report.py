@@ -1,14 +1,17 @@
 """Writes a run's `report.html` and `figures/`."""
 
 import collections
+import statistics
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from darlei.analysis import comparison_figures, figures, interactive, paper_figures, trends
-from darlei.analysis.history import History, Life
+from darlei.analysis.body_map import body_map
+from darlei.analysis.history import History
 from darlei.analysis.plates import Plate, publish
+from darlei.lives import Life
 from lerl.experiment import files
 from lerl.experiment import report as page
 from lerl.experiment.statistics import mean_with_interval
@@ -46,6 +49,8 @@ def _facts(history: History) -> dict[str, Any]:
     if best := history.champion:
         facts["Champion"] = f"Body {best.id}"
         facts[f"Fitness ({history.written('Lifetime.fitness')})"] = best.fitness
+    if selection := history.written("Tournament.selection"):
+        facts["Selection"] = selection
     if "error" in description:
         facts["Why the run failed"] = description["error"]
     return facts
@@ -65,7 +70,12 @@ def _results(history: History) -> list[page.Section]:
     ]
     if history.champion is None:
         return [tree, *closing]
-    opening = [_walk(history, history.champion), _fresh_episodes(history), tree]
+    opening = [
+        _walk(history, history.champion),
+        _fresh_episodes(history),
+        *_retrained(history),
+        tree,
+    ]
     # Last, so that a damaged file is found before anything is written.
     plates = publish(list(_plates(history)), history.run.path)
     if len(history.lives) <= interactive.MOST_AT_A_GLANCE:
@@ -98,10 +108,13 @@ def _plates(history: History) -> Iterator[Plate]:
     yield Plate(
         "fitness_by_generation",
         "Fitness by generation",
-        "Generation 0 holds the founders. Each body learns once, from scratch, so its fitness "
-        "includes the luck of that one lifetime.",
+        "Generation 0 holds the founders. Each body learns once, so its fitness includes the luck "
+        "of that one lifetime.",
         partial(figures.fitness_by_generation, history),
     )
+    if history.experiment.tournament.selection == "archive":
+        caption = "The archive: the fittest body of each kind, with its id and its fitness."
+        yield Plate("body_map", "The map of bodies", caption, partial(body_map, history))
     if not history.has_bred:
         return
     yield Plate(
@@ -118,13 +131,13 @@ def _plates(history: History) -> Iterator[Plate]:
     )
     caption = paper_figures.FIGURE_7_CAPTION
     yield Plate("figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, alone))
-    caption = comparison_figures.DIVERSITY_CAPTION
-    yield Plate("diversity", "Diversity", caption, partial(comparison_figures.diversity, alone))
+    yield from comparison_figures.diversity_plates(alone)
     yield Plate(
         "operators",
         "What each mutation did",
         "A dot for each child, and a line at the mean. A parent won its tournament partly by luck, "
-        "so even a mutation that changed nothing would tend to fall below zero.",
+        "so even a mutation that changed nothing would tend to fall below zero. `darlei retrain` "
+        "adds a column that shows how far.",
         partial(figures.operators, history),
     )
 
@@ -163,6 +176,19 @@ def _fresh_episodes(history: History) -> page.Section:
     )
 
 
+def _retrained(history: History) -> Iterator[page.Section]:
+    rows = []
+    for id, again in history.retrained.items():
+        values = [fitness for fitness in again if fitness is not None]
+        mean = str(mean_with_interval(values)) if values else "all failed"
+        noise = statistics.stdev(values) if len(values) > 1 else None
+        rows.append((str(id), history.fitness[id], len(again), mean, noise))
+    if rows:
+        header = ("Body", "Fitness", "Further lifetimes", "Their mean", "Their standard deviation")
+        caption = "The same body, from scratch with other seeds. Means have their 95% intervals."
+        yield page.Section("Trained again", caption, page.table(header, rows))
+
+
 def _operators(history: History) -> page.Section:
     rows = []
     for name, children in trends.fitness_changes(history).items():
@@ -170,6 +196,10 @@ def _operators(history: History) -> page.Section:
         failed = sum(id not in history.fitness for id in children)
         mean = str(mean_with_interval(changes)) if changes else None
         rows.append((name, len(children), sum(change > 0 for change in changes), failed, mean))
+    if noise := [change for _, change in trends.noise(history)]:
+        failed = sum(again.count(None) for again in history.retrained.values())
+        fitter, mean = sum(change > 0 for change in noise), str(mean_with_interval(noise))
+        rows.append((trends.NO_MUTATION, len(noise) + failed, fitter, failed, mean))
     header = ("Mutation", "Children", "Fitter than the parent", "Failed", "Mean change")
     caption = "The 95% intervals take children as independent, though siblings share a parent."
     return page.Section("Mutations in numbers", caption, page.table(header, rows))

@@ -12,6 +12,8 @@ def run_row(history: History, condition: str) -> Row:
     """A row of `summary.csv`. The score, speed and length are the champion's on fresh episodes."""
     lives, champion, founder = history.lives.values(), history.champion, history.best_founder
     played, founder_played = history.evaluation(champion), history.evaluation(founder)
+    retrained = history.retrained.get(champion.id, []) if champion else []
+    again = [fitness for fitness in retrained if fitness is not None]
     description = history.run.describe()
     return {
         "task": history.written("Task.name"),
@@ -26,7 +28,8 @@ def run_row(history: History, condition: str) -> Row:
         "champion": champion and champion.id,
         "best_fitness": champion and champion.fitness,
         "best_founder_fitness": founder and founder.fitness,
-        "living_founders": len(trends.living_founders(history, len(lives))),
+        "retrained_fitness": sum(again) / len(again) if again else None,
+        **trends.diversity_at(history, len(lives)),
         "lifetimes": len(lives),
         "failed": len(lives) - len(history.ranked),
         "blow_ups": sum(life.all_blow_ups for life in lives),
@@ -49,7 +52,7 @@ def condition_row(runs: Sequence[Row]) -> Row:
         "seeds": len(runs),
         "steps": round(sum(run["steps"] for run in runs) / len(runs)),
     }
-    for measure in ("score", "founder_score", "speed", "best_fitness", "living_founders"):
+    for measure in ("score", "founder_score", "speed", "best_fitness", "founders_alive"):
         values = over_seeds(runs, measure)
         row[measure] = values and statistics.interquartile_mean(values)
     return row

@@ -8,25 +8,30 @@ from typing import Any
 import numpy as np
 
 from darlei.analysis.history import History
+from darlei.evolution import niches
 from darlei.evolution.diversity import mean_distance
-from darlei.evolution.tournament import young_enough
 from darlei.morphology.mutations import OPERATORS
 
 Row = dict[str, Any]
 
+NO_MUTATION = "none: trained again"
 _MOST_COMPARED = 200  # The pairs grow with the square of this.
 _MOST_MOMENTS = 50
 
 
 def living(history: History, finished: int) -> list[int]:
-    """The ids that could still be drawn for a tournament once `finished` lifetimes were over."""
-    ids, settings = list(history.lives)[:finished], history.experiment.tournament
-    if finished < settings.population_size:
+    """The ids that could still be drawn for a tournament once `finished` lifetimes were over.
+
+    Where the strategy's code is absent, nobody is known to have died.
+    """
+    ids, settings = list(history.lives)[:finished], history.tournament
+    if settings is None or finished < settings.population_size:
         return ids
-    return ids[young_enough(finished, settings).start :]
+    alive = {id for niche in niches(history.population[:finished], settings) for id in niche}
+    return [id for id in ids if id in alive]
 
 
-def living_founders(history: History, finished: int) -> set[int]:
+def founders_alive(history: History, finished: int) -> set[int]:
     """Those who were then alive, or had a living descendant."""
     return {history.origins[id].founder for id in living(history, finished)}
 
@@ -36,15 +41,18 @@ def diversity(history: History) -> list[Row]:
     settings, finished = history.experiment.tournament, len(history.lives)
     ends = range(settings.population_size, finished, settings.tournaments_per_generation)
 
-    def row(moment: int) -> Row:
-        compared = _thinned(living(history, moment), _MOST_COMPARED)
-        return {
-            "lifetimes": moment,
-            "living_founders": len(living_founders(history, moment)),
-            "body_distance": mean_distance([history.genotype(id) for id in compared]),
-        }
+    moments = (*_thinned(ends, _MOST_MOMENTS), finished)
+    return [{"lifetimes": moment} | diversity_at(history, moment) for moment in moments]
 
-    return [row(moment) for moment in (*_thinned(ends, _MOST_MOMENTS), finished)]
+
+def diversity_at(history: History, finished: int) -> Row:
+    if history.tournament is None:
+        return {"founders_alive": None, "body_distance": None}
+    compared = _thinned(living(history, finished), _MOST_COMPARED)
+    return {
+        "founders_alive": len(founders_alive(history, finished)),
+        "body_distance": mean_distance([history.genotype(id) for id in compared]),
+    }
 
 
 def fitness_changes(history: History) -> dict[str, dict[int, float | None]]:
@@ -57,6 +65,16 @@ def fitness_changes(history: History) -> dict[str, dict[int, float | None]]:
             change = fitness[id] - fitness[life.parent] if is_known else None
             changes.setdefault(str(life.mutation), {})[id] = change
     return {name: children for name, children in changes.items() if children}
+
+
+def noise(history: History) -> list[tuple[int, float]]:
+    """For each lifetime of `retrain`, the body, and its fitness then less the one on record."""
+    return [
+        (id, fitness - history.fitness[id])
+        for id, again in history.retrained.items()
+        for fitness in again
+        if fitness is not None
+    ]
 
 
 def by_mutations(histories: Sequence[History]) -> list[Row]:

@@ -1,16 +1,27 @@
 """How unlike each other bodies are."""
 
-import itertools
-import statistics
+import functools
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from darlei.morphology import Genotype
 from darlei.morphology.traits import traits
 
 
+def distances(ours: Sequence[Genotype], theirs: Sequence[Genotype]) -> np.ndarray:
+    """Jaccard's distance between traits, for each pair: 0 for clones, 1 with nothing in common."""
+    rows, columns = list(map(_traits, ours)), list(map(_traits, theirs))
+    apart = [len(a ^ b) / len(a | b) for a in rows for b in columns]
+    return np.reshape(apart, (len(rows), len(columns)))
+
+
 def mean_distance(bodies: Sequence[Genotype]) -> float:
-    """Jaccard's distance between traits, over all pairs: 0 for clones, 1 with nothing in common."""
-    if len(bodies) < 2:
-        return 0.0
-    pairs = itertools.combinations([set(traits(body).items()) for body in bodies], 2)
-    return statistics.fmean(len(a ^ b) / len(a | b) for a, b in pairs)
+    pairs = len(bodies) * (len(bodies) - 1)
+    return float(distances(bodies, bodies).sum() / pairs) if pairs else 0.0
+
+
+@functools.lru_cache(maxsize=4096)
+def _traits(body: Genotype) -> frozenset[Any]:
+    return frozenset(traits(body).items())

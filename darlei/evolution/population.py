@@ -2,9 +2,18 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from darlei.morphology import Genotype
+from darlei.settings import Tournament
+
+
+class Terrain(NamedTuple):
+    """What replaces `Task.seed` and `Task.roughness`, where terrains evolve."""
+
+    seed: int
+    roughness: float
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,19 +27,48 @@ class Birth:
     mutation: str | None = None
     contestants: tuple[int, ...] = ()
     pool_size: int | None = None
+    terrain: Terrain | None = None
 
 
 @dataclasses.dataclass(frozen=True)
 class Individual:
-    """A finished lifetime. `fitness` is None if it failed."""
+    """A finished lifetime. `fitness` is None if it failed. The measures are those of its line."""
 
     birth: Birth
     fitness: float | None
+    speed: float = 0.0
+    distance: float = 0.0
+    effort: float = 0.0
+    promise: float | None = None
+
+    @classmethod
+    def of(cls, birth: Birth, measures: Mapping[str, Any]) -> "Individual":
+        names = ("speed", "distance", "effort", "promise")
+        known = {name: measures[name] for name in names if measures[name] is not None}
+        return cls(birth, measures["fitness"], **known)
+
+    @property
+    def id(self) -> int:
+        return self.birth.id
+
+    @property
+    def genotype(self) -> Genotype:
+        return self.birth.genotype
+
+    @property
+    def merit(self) -> float:
+        """Its fitness, under which a failed lifetime loses to any other."""
+        return -math.inf if self.fitness is None else self.fitness
+
+
+Population = Sequence[Individual]
+Niche = Mapping[int, Any]  # From ids to merits, which are numbers or tuples of them.
+Strategy = Callable[[Population, Tournament], Sequence[Niche]]
 
 
 def fittest(individuals: Iterable[Individual]) -> Individual:
-    """A failed lifetime loses to any other, and the earlier one wins a tie."""
-    return max(individuals, key=lambda one: -math.inf if one.fitness is None else one.fitness)
+    """The earlier one wins a tie."""
+    return max(individuals, key=lambda one: one.merit)
 
 
 def champion(population: Iterable[Individual]) -> Individual | None:

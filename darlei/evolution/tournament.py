@@ -1,36 +1,35 @@
-"""Asynchronous tournaments with ageing: the paper's section 2.3.
-
-P is the number of founders, T the tournaments in a generation, and Q the lifetimes finished.
-"""
+"""Asynchronous tournaments: the paper's section 2.3, under any strategy of selection."""
 
 from collections.abc import Sequence
 
 from numpy.random import Generator
 
-from darlei.evolution.population import Birth, Individual, fittest
+from darlei.evolution.population import Birth, Niche, Population, Terrain
+from darlei.evolution.strategies import STRATEGIES
+from darlei.evolution.strategies.ageing import ageing, generations_completed
+from darlei.evolution.strategies.coevolution import TERRAIN_SHARE, mutate_terrain
 from darlei.morphology import Genotype, grow_founders, mutate
-from darlei.morphology.mutations import OPERATORS, Operator
+from darlei.morphology.mutations import OPERATORS, Operator, pick
 from darlei.settings import Tournament
 from darlei.settings.parts import name_of
 
 
-def found(settings: Tournament, rng: Generator, given: Sequence[Genotype] = ()) -> list[Birth]:
+def found(
+    settings: Tournament,
+    rng: Generator,
+    given: Sequence[Genotype] = (),
+    terrain: Terrain | None = None,
+) -> list[Birth]:
     """The P founders, with ids from 0. `given` bodies take the first places."""
     bodies = grow_founders(settings.population_size, rng, given)
-    return [Birth(id, genotype) for id, genotype in enumerate(bodies)]
+    return [Birth(id, genotype, terrain=terrain) for id, genotype in enumerate(bodies)]
 
 
-def generations_completed(num_finished: int, settings: Tournament) -> int:
-    """G = ⌊(Q − P) / T⌋."""
-    if num_finished < settings.population_size:
-        raise ValueError("Tournaments start once every founder has finished.")
-    return (num_finished - settings.population_size) // settings.tournaments_per_generation
-
-
-def young_enough(num_finished: int, settings: Tournament) -> range:
-    """The places [T·G, Q) that may still compete. Each generation retires the oldest T."""
-    retired = settings.tournaments_per_generation * generations_completed(num_finished, settings)
-    return range(retired, num_finished)
+def niches(population: Population, settings: Tournament) -> list[Niche]:
+    """Those of the run's strategy. If it leaves nobody alive, the paper's."""
+    choice = settings.selection
+    strategy = STRATEGIES[choice] if isinstance(choice, str) else choice
+    return list(filter(None, strategy(population, settings))) or ageing(population, settings)
 
 
 def operators(settings: Tournament) -> dict[str, Operator]:
@@ -38,19 +37,28 @@ def operators(settings: Tournament) -> dict[str, Operator]:
     return {name_of(each): OPERATORS[each] if isinstance(each, str) else each for each in chosen}
 
 
-def breed(population: Sequence[Individual], id: int, settings: Tournament, rng: Generator) -> Birth:
-    """Holds one tournament, and mutates its winner."""
-    pool = young_enough(len(population), settings)
-    drawn = rng.choice(len(pool), settings.size, replace=False)
-    contestants = [population[pool[index]] for index in drawn]
-    parent = fittest(contestants).birth
-    genotype, mutation = mutate(parent.genotype, rng, operators(settings))
+def breed(population: Population, id: int, settings: Tournament, rng: Generator) -> Birth:
+    """Holds one tournament, and mutates its winner. The first drawn wins a tie."""
+    open_niches = niches(population, settings)
+    niche = pick(open_niches, rng) if len(open_niches) > 1 else open_niches[0]
+    ids = list(niche)
+    drawn = rng.choice(len(ids), min(settings.size, len(ids)), replace=False)
+    contestants = tuple(int(ids[index]) for index in drawn)
+    winner = max(contestants, key=niche.__getitem__)
+    parent = next(one for one in population if one.id == winner)
+
+    genotype, terrain = parent.genotype, parent.birth.terrain
+    if terrain and parent.distance >= settings.min_distance and rng.random() < TERRAIN_SHARE:
+        terrain, mutation = mutate_terrain(terrain, rng), "terrain"
+    else:
+        genotype, mutation = mutate(genotype, rng, operators(settings))
     return Birth(
         id=id,
         genotype=genotype,
-        parent=parent.id,
+        parent=winner,
         generation=generations_completed(len(population), settings) + 1,
         mutation=mutation,
-        contestants=tuple(one.birth.id for one in contestants),
+        contestants=contestants,
         pool_size=len(population),
+        terrain=terrain,
     )

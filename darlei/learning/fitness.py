@@ -81,6 +81,8 @@ def measure(played: Played, step_rewards: np.ndarray, job: Job) -> Measures:
         episode_length=float(played.length.mean()),
         collisions=float(played.collisions.mean()),
         fitness_blow_ups=int(played.blew_up.sum()),
+        distance=float(np.where(played.blew_up, 0, played.advance).mean()),
+        effort=float(-np.sum(played.terms.get("effort", 0)) / played.length.sum()),
     )
 
 

@@ -16,31 +16,39 @@ OK = "ok"
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """All that one lifetime depends on, so running it again gives the same result."""
+    """All that one lifetime depends on, so running it again gives the same result.
+
+    `start` is a policy to begin with. A body whose promise is below `bar` stops learning early.
+    """
 
     id: int
     seed: int
     genotype: Genotype
     settings: Upbringing
+    start: Mapping[str, np.ndarray] | None = dataclasses.field(default=None, compare=False)
+    bar: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON."""
+        """Plain data for JSON, without `start`."""
         genotype, settings = self.genotype.to_dict(), storing.to_data(self.settings)
-        return vars(self) | {"genotype": genotype, "settings": settings}
+        plain = {"id": self.id, "seed": self.seed, "bar": self.bar}
+        return plain | {"genotype": genotype, "settings": settings}
 
     @classmethod
-    def from_dict(cls, data: Mapping[str, Any]) -> Job:
+    def from_dict(
+        cls, data: Mapping[str, Any], start: Mapping[str, np.ndarray] | None = None
+    ) -> Job:
         stored, kinds = storing.from_data(data["settings"]), Upbringing.groups()
         groups: dict[str, Any] = {name: kinds[name](**values) for name, values in stored.items()}
         genotype = Genotype.from_dict(data["genotype"])
-        return cls(data["id"], data["seed"], genotype, Upbringing(**groups))
+        return cls(data["id"], data["seed"], genotype, Upbringing(**groups), start, data.get("bar"))
 
 
 @dataclasses.dataclass(frozen=True)
 class Measures:
     """How well a body did in the end. All are None if its lifetime failed.
 
-    `last_steps_reward` is over the end of learning, and the others over the fitness episodes.
+    `last_steps_reward` and `promise` come from learning, and the others from the fitness episodes.
     """
 
     fitness: float | None = None
@@ -51,6 +59,9 @@ class Measures:
     episode_length: float | None = None
     collisions: float | None = None
     fitness_blow_ups: int | None = None
+    distance: float | None = None
+    effort: float | None = None
+    promise: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

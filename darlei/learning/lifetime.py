@@ -1,6 +1,8 @@
-"""Section 2.2: one body learns to move from scratch, and is then given its fitness."""
+"""Section 2.2: one body learns to move, and is then given its fitness."""
 
+import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable
 
@@ -8,7 +10,9 @@ import jax
 import numpy as np
 
 from darlei.learning import fitness, lesson, loops
+from darlei.learning.agent import Agent
 from darlei.learning.job import OK, Job, Result
+from darlei.learning.promise import promise
 from darlei.physics.mujoco_backend import MujocoBackend
 from darlei.tasks.building import open_environment
 from lerl.experiment.compilation import keep_compiled_code
@@ -21,14 +25,19 @@ def live(job: Job, threads: int = 1, report: Callable[[int], None] = lambda step
     """
     started = time.perf_counter()
     keep_compiled_code()
-    settings, lifetime = job.settings, job.settings.lifetime
+    lifetime = job.settings.lifetime if job.start is None else job.settings.lifetime.of_heir()
+    settings = dataclasses.replace(job.settings, lifetime=lifetime)
+    bar = -math.inf if job.bar is None else job.bar
     with open_environment(job.genotype, settings, threads) as environment:
         learning_key, fitness_key = lifetime_keys(job)
         state = lesson.init(environment, learning_key, settings)
+        if job.start is not None:
+            inherited = Agent.from_arrays(job.start, settings.ppo)
+            state = state._replace(learner=state.learner._replace(agent=inherited))
         if isinstance(environment.backend, MujocoBackend):
-            state, lessons, play = loops.lesson_by_lesson(state, environment, settings, report)
+            state, lessons, play = loops.lesson_by_lesson(state, environment, settings, report, bar)
         else:
-            state, lessons, play = loops.in_one_call(state, environment, settings)
+            state, lessons, play = loops.in_one_call(state, environment, settings, bar)
         curve = [
             {"steps": (index + 1) * lifetime.batch_size}
             | {name: column[index].item() for name, column in lessons.metrics.items()}
@@ -51,7 +60,7 @@ def live(job: Job, threads: int = 1, report: Callable[[int], None] = lambda step
     return result(
         status=OK,
         seconds=time.perf_counter() - started,
-        measures=measures,
+        measures=dataclasses.replace(measures, promise=float(promise(lessons.metrics, settings))),
         reward_terms={name: float(term.mean()) for name, term in played.terms.items()},
         policy=state.learner.agent.to_arrays(),
         walk=played.walk,

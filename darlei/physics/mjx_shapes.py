@@ -7,6 +7,7 @@ import numpy as np
 
 from darlei.physics.interface import HEAD_POSITIONS, HEAD_VELOCITIES, Layout
 from darlei.physics.on_device import mjx
+from darlei.physics.world import is_head
 
 _NEVER_IN_CONTACT = -1.0
 # A real hinge has an armature of 1, so a locked one gives way a millionth as much.
@@ -19,7 +20,7 @@ _CONTACTS_IN_AN_ARENA = 16
 def compile_by_tree(world: mujoco.MjSpec) -> tuple[mujoco.MjModel, Layout]:
     """A model that moves as `world` does, and where its numbers belong."""
     original, spec = world.compile(), world.copy()
-    heads = [body for body in spec.worldbody.bodies if body.name.split("/")[-1] == "head"]
+    heads = [body for body in spec.worldbody.bodies if is_head(body.name)]
     turned_off = _list_pairs_on(heads, spec)
     is_real = _give_every_limb_two_hinges(heads, spec)
     if len(heads) > 1:

@@ -34,8 +34,11 @@ def world_spec(genotype: Genotype, homes: Sequence[Sequence[float]] = ((0, 0),))
 
 def heads(model: mujoco.MjModel) -> np.ndarray:
     """The id of each creature's head, among the model's bodies."""
-    names = (model.body(id).name.rpartition("/")[2] for id in range(model.nbody))
-    return np.flatnonzero([name == "head" for name in names])
+    return np.flatnonzero([is_head(model.body(id).name) for id in range(model.nbody)])
+
+
+def is_head(name: str) -> bool:
+    return name.rpartition("/")[2] == "head"
 
 
 def _count_contacts(spec: mujoco.MjSpec, head: str) -> None:

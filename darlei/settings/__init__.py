@@ -3,6 +3,7 @@
 from darlei.settings.experiment import Experiment, Founders, Run, Tournament
 from darlei.settings.upbringing import (
     FRESH_EPISODES,
+    FURTHER_LIFETIMES,
     PPO,
     Arena,
     BackendName,
@@ -15,6 +16,7 @@ from darlei.settings.workers import Workers
 
 __all__ = [
     "FRESH_EPISODES",
+    "FURTHER_LIFETIMES",
     "PPO",
     "Arena",
     "BackendName",

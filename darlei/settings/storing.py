@@ -2,13 +2,12 @@
 
 import functools
 import pkgutil
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from darlei.settings.parts import name_of
 from lerl.experiment.errors import InputError
+from lerl.experiment.importing import look_in_working_directory
 from lerl.experiment.settings import Settings, unbind
 
 
@@ -33,8 +32,7 @@ def from_data(data: Any) -> Any:
         return data
     if data.keys() != {"part", "arguments"}:
         return {key: from_data(item) for key, item in data.items()}
-    if str(Path.cwd()) not in sys.path:  # As for an `import` line in Gin.
-        sys.path.append(str(Path.cwd()))
+    look_in_working_directory()
     try:
         function = pkgutil.resolve_name(data["part"])
     except (ImportError, AttributeError) as error:

@@ -21,8 +21,9 @@ Part = Callable[..., Any]
 
 # 128 times the paper's. A step takes more than a kilobyte while it is learned from.
 MAX_BATCH_SIZE = 2**24
-# What `evaluate` plays unless it is told otherwise.
+# What `evaluate` plays and `retrain` trains, unless they are told otherwise.
 FRESH_EPISODES = 100
+FURTHER_LIFETIMES = 3
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,6 +35,9 @@ class Lifetime(Settings):
     horizon: Count = 16
     fitness: Literal["episode_return", "step_reward", "last_steps"] | Part = "episode_return"
     fitness_episodes: Count = 100
+    # Beyond the paper, and off by default.
+    inherited_steps: Count | None = None
+    early_stop: Annotated[float, Range(at_least=0, below=1)] = 0.0
 
     def check(self) -> None:
         object.__setattr__(self, "fitness", parts.comparable(self.fitness))
@@ -45,6 +49,10 @@ class Lifetime(Settings):
                 f"× Lifetime.horizon is {self.batch_size:,}, and a batch may have at most "
                 f"{MAX_BATCH_SIZE:,} steps. Lower one of them.",
             )
+
+    def of_heir(self) -> "Lifetime":
+        """That of a child which starts from its parent's policy."""
+        return dataclasses.replace(self, num_steps=self.inherited_steps or self.num_steps)
 
     @property
     def batch_size(self) -> int:
@@ -82,7 +90,7 @@ class PPO(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Task(Settings):
-    """`name` may be a subclass of `Rules`. `seed` lays out the course of `variable_terrain`.
+    """`name` may be a subclass of `Rules`. `seed` and `roughness` make `variable_terrain`'s course.
 
     Each of `rewards` adds a term under its own name, or replaces the term of that name.
     """
@@ -91,6 +99,7 @@ class Task(Settings):
     episode_steps: Count = 1000
     seed: Natural = 0
     rewards: tuple[Part, ...] = ()
+    roughness: Annotated[float, Range(at_least=0.01, at_most=1)] = 1.0
 
     def check(self) -> None:
         for field in ("name", "rewards"):

@@ -13,7 +13,7 @@ from lerl.experiment.errors import InputError
 @functools.cache
 def rules_of(task: Task) -> Rules:
     if task.name == "variable_terrain":
-        return VariableTerrain(task.seed)
+        return VariableTerrain(task.seed, task.roughness)
     ours = {"flat": Rules, "push_box": PushBox}
     rules = ours[task.name]() if isinstance(task.name, str) else task.name()
     if not isinstance(rules, Rules):

@@ -53,8 +53,8 @@ def course(seed: int) -> np.ndarray:
 class VariableTerrain(Rules):
     """The creature also senses the ground around it, and leaving the course's side is a fall."""
 
-    def __init__(self, seed: int = 0) -> None:
-        self.heights = course(seed)
+    def __init__(self, seed: int = 0, roughness: float = 1.0) -> None:
+        self.heights = roughness * course(seed)
 
     def furnish(self, world: mujoco.MjSpec) -> None:
         world.add_hfield(

@@ -4,9 +4,12 @@ import collections
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from darlei import run_files
 from darlei.evolution import Birth, Individual, champion
 from darlei.learning.job import OK, Result
+from darlei.lives import stored_genotype
 from darlei.morphology import Genotype
 from darlei.morphology.importing import read_body
 from darlei.settings import Experiment
@@ -39,7 +42,7 @@ def train(
     schedule = Schedule(experiment, _imported(experiment.founders.files, course.folder))
 
     def evolve(run: RunDirectory, estimate: str) -> None:
-        steps = experiment.tournament.num_lifetimes * experiment.lifetime.steps_taken
+        steps = experiment.steps_of(experiment.tournament.num_lifetimes)
         with Progress(steps, run.path / run_files.LOG) as progress:
             _Coordinator(experiment, schedule, run, progress).evolve(course.device, estimate)
 
@@ -50,7 +53,7 @@ def _imported(paths: Sequence[str], folder: Path) -> list[Genotype]:
     bodies = list(map(read_body, paths))
     for id, body in enumerate(bodies if holds_run(folder) else ()):
         has_begun = run_files.body_files(folder, id).job.exists()
-        if has_begun and records.stored_genotype(folder, id) != body:
+        if has_begun and stored_genotype(folder, id) != body:
             raise InputError(
                 f"{paths[id]} holds another body than when the run in {folder} began. "
                 "Put the file back, or choose another --base_dir."
@@ -65,17 +68,20 @@ class _Coordinator:
         self._experiment, self._schedule = experiment, schedule
         self._run, self._progress = run, progress
         self._total = experiment.tournament.num_lifetimes
-        self._steps_each = experiment.lifetime.steps_taken
         self._population = records.read_population(run.path)
         self._champion = champion(self._population)
-        finished = {one.birth.id for one in self._population}
+        finished = {one.id for one in self._population}
         self._waiting = collections.deque(id for id in range(self._total) if id not in finished)
         self._under_way: dict[int, Birth] = {}
 
     def evolve(self, device: str, estimate: str) -> None:
         count = min(self._experiment.workers.count, len(self._waiting))
+        lifetime = self._experiment.lifetime
+        steps = f"{lifetime.steps_taken:,} steps"
+        if lifetime.inherited_steps:
+            steps += f", or {lifetime.of_heir().steps_taken:,} with a parent's policy"
         self._progress.say(
-            f"Lifetimes: {self._total:,} of {self._steps_each:,} steps. Workers: {count}. "
+            f"Lifetimes: {self._total:,} of {steps}. Workers: {count}. "
             f"Physics: {self._experiment.physics.backend} on {device}. {estimate}"
         )
         self._resume()
@@ -88,7 +94,7 @@ class _Coordinator:
         if files.cut_torn_line(self._run.path / run_files.INDIVIDUALS):
             self._progress.say(f"The last line of {run_files.INDIVIDUALS} was torn, and is cut.")
         if self._population:
-            self._progress.resume_at(len(self._population) * self._steps_each)
+            self._progress.resume_at(self._experiment.steps_of(len(self._population)))
             self._progress.say(f"Continuing after {len(self._population):,} finished lifetimes.")
         self._name_champion()
 
@@ -97,12 +103,12 @@ class _Coordinator:
             while len(self._population) < self._total:
                 stopping.stop_if_asked()
                 while workers.has_room and (birth := self._next_birth()):
-                    job = self._schedule.job(birth)
+                    job = self._schedule.job(birth, self._population, self._policy_of)
                     recorder.started(job, birth.pool_size)
                     workers.submit(job)
                 for job, result in workers.collect(_POLL_SECONDS):
                     self._record(result, self._under_way.pop(job.id), recorder)
-                finished_steps = len(self._population) * self._steps_each
+                finished_steps = self._experiment.steps_of(len(self._population))
                 self._progress.update(finished_steps + workers.steps_under_way)
         except KeyboardInterrupt as stop:
             stop.add_note(
@@ -123,16 +129,19 @@ class _Coordinator:
             self._under_way[self._waiting.popleft()] = birth
         return birth
 
+    def _policy_of(self, id: int) -> dict[str, np.ndarray]:
+        return run_files.read_policy(run_files.body_files(self._run.path, id).policy)
+
     def _record(self, result: Result, birth: Birth, recorder: records.Recorder) -> None:
         recorder.finished(birth, result, place=len(self._population))
-        # The fitness as the line holds it, which is what a resumed run will see.
-        self._population.append(Individual(birth, files.plain(result.measures.fitness)))
+        # The measures as the line holds them, which is what a resumed run will see.
+        self._population.append(Individual.of(birth, files.plain(vars(result.measures))))
         self._champion = champion(filter(None, (self._champion, self._population[-1])))
         self._progress.say(f"[{len(self._population)}/{self._total}] {_news(birth, result)}")
         self._name_champion()
 
     def _name_champion(self) -> None:
-        self._run.update(champion=self._champion and self._champion.birth.id)
+        self._run.update(champion=self._champion and self._champion.id)
         founders = self._experiment.tournament.population_size
         if self._champion is None and len(self._population) == founders:
             last = files.read_json_lines(self._run.path / run_files.INDIVIDUALS)[-1]

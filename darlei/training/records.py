@@ -14,12 +14,11 @@ import numpy as np
 
 from darlei.evolution import Birth, Individual
 from darlei.learning.job import OK, Job, Result
-from darlei.morphology import Genotype
-from darlei.run_files import BODIES, INDIVIDUALS, body_files, naming, read_lines
+from darlei.lives import read_lives, stored_genotype
+from darlei.run_files import BODIES, INDIVIDUALS, body_files
 from darlei.tasks.building import model_xml
 from lerl.experiment import files
 from lerl.experiment.events import Events, Scalar
-from lerl.experiment.settings import Settings
 
 
 class Recorder:
@@ -42,6 +41,8 @@ class Recorder:
         for result in (paths.policy, paths.curve, paths.rewards, paths.walk):
             result.unlink(missing_ok=True)
         files.write_text(paths.model, model_xml(job.genotype, job.settings))
+        if job.start is not None:
+            _write_policy(paths.start, job.start)
         files.write_json(paths.job, job.to_dict() | {"pool_size": pool_size}, durable=True)
 
     def finished(self, birth: Birth, result: Result, place: int) -> None:
@@ -51,8 +52,7 @@ class Recorder:
             files.write_csv(paths.curve, result.curve)
         if result.status == OK:
             files.write_json(paths.rewards, result.reward_terms)
-            with files.replacing(paths.policy) as file:
-                np.savez(file, allow_pickle=False, **result.policy)
+            _write_policy(paths.policy, result.policy)
         if result.walk is not None:
             with files.replacing(paths.walk) as file:
                 np.save(file, result.walk)
@@ -61,6 +61,11 @@ class Recorder:
         files.append_json_line(self._run / INDIVIDUALS, line)
         files.sync(self._run / INDIVIDUALS)
         self._events.add(_scalars(self._run, files.plain(line), place))
+
+
+def _write_policy(path: Path, policy: Mapping[str, np.ndarray]) -> None:
+    with files.replacing(path) as file:
+        np.savez(file, allow_pickle=False, **policy)
 
 
 def describe(birth: Birth, result: Result) -> dict[str, object]:
@@ -76,33 +81,9 @@ def describe(birth: Birth, result: Result) -> dict[str, object]:
     }
 
 
-@dataclasses.dataclass(frozen=True)
-class _Line(Settings):
-    """The part of a line of `individuals.jsonl` that evolution goes on from."""
-
-    id: int
-    parent: int | None
-    generation: int
-    mutation: str | None
-    contestants: tuple[int, ...]
-    pool_size: int | None
-    fitness: float | None
-
-
 def read_population(run: Path) -> list[Individual]:
     """The finished lifetimes, in the order of finishing."""
-    population = []
-    for line in read_lines(run, _Line):
-        origin = {name: value for name, value in vars(line).items() if name != "fitness"}
-        birth = Birth(genotype=stored_genotype(run, line.id), **origin)
-        population.append(Individual(birth, line.fitness))
-    return population
-
-
-def stored_genotype(run: Path, id: int) -> Genotype:
-    path = body_files(run, id).job
-    with naming(path, "a job"):
-        return Genotype.from_dict(files.read_json(path)["genotype"])
+    return [life.with_body(stored_genotype(run, life.id)) for life in read_lives(run)]
 
 
 def stored_pool_size(run: Path, id: int) -> int | None:

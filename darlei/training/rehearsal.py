@@ -1,19 +1,20 @@
-"""Tries a run's task, mutations and fitness on one body, so that a mistake costs only a moment."""
+"""Tries a run's own parts on one body, so that a mistake costs only a moment."""
 
 import contextlib
 import dataclasses
 import json
 import pickle
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from darlei.evolution import Birth, Individual, niches
 from darlei.morphology import Genotype, grow_founders
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.settings import Experiment, Physics, parts, storing
+from darlei.settings import Experiment, Physics, Tournament, parts, storing
 from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, Outcome
 from lerl.experiment.errors import InputError
@@ -28,6 +29,7 @@ def rehearse(experiment: Experiment) -> None:
         "Task.rewards": task.rewards,
         "Lifetime.fitness": [fitness],
         "Tournament.mutations": experiment.tournament.mutations,
+        "Tournament.selection": [experiment.tournament.selection],
     }
     for setting, choices in own.items():
         for part in filter(callable, choices):
@@ -38,8 +40,21 @@ def rehearse(experiment: Experiment) -> None:
         with _blaming("Tournament.mutations"):
             if not isinstance(mutation(body, rng), Genotype | None):
                 raise TypeError(f"{parts.name_of(mutation)} must return a Genotype or None")
+    if callable(experiment.tournament.selection):
+        with _blaming("Tournament.selection"):
+            _rehearse_selection(body, experiment.tournament)
     if callable(task.name) or task.rewards or callable(fitness):
         _rehearse_lifetime(body, experiment)
+
+
+def _rehearse_selection(body: Genotype, settings: Tournament) -> None:
+    """On founders of whom one has failed."""
+    ids = range(settings.population_size)
+    founders = [Individual(Birth(id, body), float(id) if id else None) for id in ids]
+    for niche in niches(founders, settings):
+        if not isinstance(niche, Mapping) or not set(niche) <= set(ids):
+            raise TypeError("it must return a list of dictionaries, each from ids to merits")
+        sorted(niche.values())
 
 
 def _rehearse_lifetime(body: Genotype, experiment: Experiment) -> None:

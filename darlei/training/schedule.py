@@ -1,11 +1,14 @@
 """Decides who is born next. Nothing here depends on how or where lifetimes are run."""
 
+import dataclasses
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from darlei.evolution import Birth, Individual, breed, found
+from darlei.evolution import Birth, Individual, Terrain, breed, found
+from darlei.evolution.culling import bar
+from darlei.learning.inheritance import inherit
 from darlei.learning.job import Job
 from darlei.morphology import Genotype
 from darlei.settings import Experiment
@@ -22,7 +25,11 @@ class Schedule:
 
     def __init__(self, experiment: Experiment, imported: Sequence[Genotype] = ()) -> None:
         self._experiment = experiment
-        self._founders = found(experiment.tournament, self._generator(_Stream.FOUNDERS), imported)
+        settings, task = experiment.tournament, experiment.task
+        terrain = (
+            Terrain(task.seed, task.roughness) if settings.selection == "coevolution" else None
+        )
+        self._founders = found(settings, self._generator(_Stream.FOUNDERS), imported, terrain)
 
     def birth(self, id: int, population: Sequence[Individual]) -> Birth | None:
         """Individual `id`, or None if the run is full or the founders have not all finished."""
@@ -33,9 +40,26 @@ class Schedule:
             return None
         return breed(population, id, settings, self._generator(_Stream.TOURNAMENT, id))
 
-    def job(self, birth: Birth) -> Job:
+    def job(
+        self,
+        birth: Birth,
+        population: Sequence[Individual],
+        policy_of: Callable[[int], Mapping[str, np.ndarray]],
+    ) -> Job:
+        """It depends only on those who had finished when `birth` was drawn."""
         seed = int(self._generator(_Stream.LIFETIME, birth.id).integers(2**31))
-        return Job(birth.id, seed, birth.genotype, self._experiment.upbringing)
+        settings, earlier, start = (
+            self._experiment.upbringing,
+            population[: birth.pool_size or 0],
+            None,
+        )
+        if birth.terrain:
+            task = dataclasses.replace(settings.task, **birth.terrain._asdict())
+            settings = dataclasses.replace(settings, task=task)
+        parent = next((one for one in earlier if one.id == birth.parent), None)
+        if settings.lifetime.inherited_steps and parent and parent.fitness is not None:
+            start = inherit(policy_of(parent.id), parent.genotype, birth.genotype, settings.ppo)
+        return Job(birth.id, seed, birth.genotype, settings, start, bar(earlier, settings.lifetime))
 
     def _generator(self, stream: _Stream, id: int = 0) -> np.random.Generator:
         seeds = np.random.SeedSequence(self._experiment.run.seed, spawn_key=(stream, id))

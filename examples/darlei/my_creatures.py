@@ -1,4 +1,4 @@
-"""A task, a reward term, a mutation and a fitness of one's own. No decorator is needed."""
+"""A task, a reward term, a mutation, a fitness and a selection of one's own, without decorators."""
 
 import dataclasses
 
@@ -36,3 +36,11 @@ def lengthen(body, rng):
 def return_per_limb(episodes, body):
     """Favours bodies that do much with little."""
     return episodes.total_reward.mean() / body.num_limbs
+
+
+def fastest_of_each_size(population, settings):
+    """A niche for each number of limbs, in which nobody ages and speed decides."""
+    niches = {}
+    for one in population:
+        niches.setdefault(one.genotype.num_limbs, {})[one.id] = one.speed
+    return list(niches.values())

@@ -7,7 +7,6 @@ ours, one process can hold many configurations, and every binding keeps its file
 import dataclasses
 import importlib
 import itertools
-import sys
 import tokenize
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -29,6 +28,7 @@ from lerl.experiment.gin_values import (
     origin_of,
     placed,
 )
+from lerl.experiment.importing import look_in_working_directory
 from lerl.experiment.text_files import plain_lines, read_text
 
 MAX_INCLUDE_DEPTH = 32
@@ -205,9 +205,7 @@ def _explain(error: SyntaxError) -> str:
 
 
 def _import(module: str, origin: str) -> ModuleType:
-    # `python -m` finds modules in the working directory, so the console scripts must too.
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    look_in_working_directory()
     try:
         return importlib.import_module(module)
     except Exception as error:  # The user's module can raise anything.

@@ -51,6 +51,13 @@ def test_own_mutation_and_a_body_to_which_it_does_not_apply(pogo):
     assert [gene.limb.length for gene in births[-1].genotype.genes()] == [0.4, 0.4]
 
 
+def test_own_selection(pogo, quadruped):
+    settings, rng = example("selection").tournament, np.random.default_rng(0)
+    lives = [(pogo, 9.0, 1.0), (pogo, 1.0, 2.0), (quadruped, 0.0, 0.0)]
+    population = [Individual(Birth(id, body), *rest) for id, (body, *rest) in enumerate(lives)]
+    assert {breed(population, 3, settings, rng).parent for _ in range(20)} == {1, 2}
+
+
 def test_own_fitness(quadruped):
     measures = live(Job(0, 0, quadruped, example("fitness").upbringing)).measures
     assert measures.fitness == pytest.approx(measures.episode_return / 4)
@@ -89,6 +96,10 @@ def one_for_each_joint(body, before, after, action):
     return action
 
 
+def everyone(population, settings):
+    return population
+
+
 def broken(*_):
     return {}["missing"]
 
@@ -109,6 +120,7 @@ class Motorised(darlei.Rules):
         ({"task": darlei.Task(Motorised)}, "no motor"),
         ({"lifetime": darlei.Lifetime(fitness=broken)}, "Lifetime.fitness failed"),
         ({"tournament": darlei.Tournament(mutations=[slice])}, "must return a Genotype"),
+        ({"tournament": darlei.Tournament(selection=everyone)}, "a list of dictionaries"),
     ],
 )
 def test_a_mistake_in_a_part_is_named_before_anything_is_written(settings, named, tmp_path):

@@ -45,7 +45,7 @@ def made_up_run():
                 birth = schedule.birth(id, population)
                 fitness = None if id in failures else rng.uniform(0, 1000) + 100 * birth.generation
                 result = dataclasses.replace(result_with(fitness, failures.get(id)), walk=walk)
-                recorder.started(schedule.job(birth))
+                recorder.started(schedule.job(birth, population, None))
                 recorder.finished(birth, result, id)
                 population.append(Individual(birth, fitness))
         return population

@@ -5,7 +5,7 @@ import pytest
 
 from darlei.evolution import Birth, Individual, breed, champion
 from darlei.evolution.lineage import ancestry, children_of
-from darlei.evolution.tournament import young_enough
+from darlei.evolution.strategies.ageing import young
 from darlei.settings import Tournament
 
 
@@ -19,12 +19,12 @@ def population(pogo):
     ("finished", "oldest"), [(100, 0), (149, 0), (150, 50), (199, 50), (200, 100), (599, 450)]
 )
 def test_ageing_retires_a_generation_at_a_time(finished, oldest):
-    assert young_enough(finished, Tournament()) == range(oldest, finished)
+    assert young(range(finished), Tournament()) == range(oldest, finished)
 
 
 def test_no_tournament_is_held_before_the_founders_finish():
     with pytest.raises(ValueError, match="every founder"):
-        young_enough(99, Tournament())
+        young(range(99), Tournament())
 
 
 @pytest.mark.parametrize(

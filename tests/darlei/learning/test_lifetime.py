@@ -7,7 +7,9 @@ import pytest
 
 from darlei.learning import fitness, lesson, lifetime, loops
 from darlei.learning.agent import Agent
+from darlei.learning.inheritance import inherit
 from darlei.learning.job import Job
+from darlei.learning.promise import promise
 from darlei.learning.rollout import rollout, start_episodes
 from darlei.physics import mujoco_backend
 from darlei.settings import Lifetime, Upbringing
@@ -50,6 +52,43 @@ def test_one_compiled_call_learns_and_plays_as_the_host_loop_does(quadruped, pog
         assert sum("Compiling jit(_run)" in line for line in caplog.messages) == (body == quadruped)
         np.testing.assert_allclose(fast[1].step_rewards, slow[1].step_rewards, atol=1e-3)
         np.testing.assert_allclose(played.total_reward, expected.total_reward, rtol=0.02)
+
+
+def test_an_heir_starts_where_its_parent_ended(job, trained, small):
+    settings = with_lifetime(small, num_steps=200_000, inherited_steps=1)
+    child = dataclasses.replace(job.genotype, head_density=900)
+    start = inherit(trained.policy, job.genotype, child, small.ppo)
+    heir = lifetime.live(Job(1, 1, child, settings, start))
+    stranger = lifetime.live(Job(1, 1, child, with_lifetime(small, num_steps=1)))
+    assert heir.steps == 512
+    assert heir.measures.speed > max(stranger.measures.speed, 0) + 0.1
+
+
+def test_a_body_below_the_bar_stops_after_a_third_in_either_loop(quadruped, small):
+    job = Job(0, 0, quadruped, small)
+    whole = lifetime.live(job)
+    above, below = (
+        lifetime.live(dataclasses.replace(job, bar=whole.measures.promise + margin))
+        for margin in (-1, 1)
+    )
+    assert (above.measures, above.steps) == (whole.measures, 2048)
+    assert (below.status, below.steps) == ("ok", 512)
+    assert below.measures.promise == whole.measures.promise
+    with open_environment(quadruped, small) as environment:
+        start = lesson.init(environment, lifetime.lifetime_keys(job)[0], small)
+        for margin, updates in ((-1, 4), (1, 1)):
+            _, lessons, _ = loops.in_one_call(
+                start, environment, small, whole.measures.promise + margin
+            )
+            assert len(lessons.step_rewards) == updates
+
+
+@pytest.mark.parametrize(("death", "steps"), [(0.0, 100), (-2 / 100, 63.4), (-2.0, 1)])
+def test_promise_worked_out_by_hand(small, death, steps):
+    # Of 18 updates, the fifth and sixth count. One death in 100 steps gives 100 × (1 − 0.99¹⁰⁰).
+    metrics = {"step_reward": np.arange(18.0), "reward/death": np.full(18, death)}
+    found = promise(metrics, with_lifetime(small, num_steps=18 * 512))
+    assert found == pytest.approx(4.5 * steps, rel=1e-3)
 
 
 def test_a_fitness_that_is_not_a_number_fails_the_lifetime(pogo, small):

@@ -3,13 +3,16 @@
 import contextlib
 import dataclasses
 
+import numpy as np
 import pytest
 
+from darlei.config import from_gin
+from darlei.evolution.strategies import STRATEGIES
 from darlei.learning.job import Measures, Result
+from darlei.lives import stored_genotype
 from darlei.settings import Experiment, Founders, Tournament, Workers
 from darlei.tasks.building import model_xml
 from darlei.training import coordinator
-from darlei.training.records import stored_genotype
 from lerl.experiment import files
 from lerl.experiment.errors import InputError, RunError
 from tests.killing import events_of
@@ -24,6 +27,7 @@ class ScriptedWorkers:
     count: int
     failing: tuple = ()
     stop_at: int | None = None
+    is_varied: bool = False
     jobs: list = dataclasses.field(default_factory=list)
     steps_under_way = 7
     has_room = property(lambda self: len(self.jobs) < self.count)
@@ -37,7 +41,11 @@ class ScriptedWorkers:
             raise KeyboardInterrupt
         if job.id in self.failing:
             return [(job, Result("out of luck", 1.0))]
-        return [(job, Result("ok", 1.0, measures=Measures(*[-5.0 - job.id] * 7, 0)))]
+        measures = Measures(*[-5.0 - job.id] * 7, 0)
+        if self.is_varied:
+            drawn = np.random.default_rng(job.seed).uniform(0, 40, 10).tolist()
+            measures = Measures(*drawn[:7], 0, *drawn[7:])
+        return [(job, Result("ok", 1.0, measures=measures))]
 
 
 @pytest.fixture
@@ -96,6 +104,31 @@ def test_lifetimes_that_were_under_way_are_done_again_with_the_same_bodies(train
     assert [line["id"] for line in lines[7:]] == [4, 5, 9, 10, 11]
     assert [line["pool_size"] for line in lines[7:]] == [4, 4, 7, 10, 11]
     assert [stored_genotype(tmp_path / "run", id) for id in (4, 5, 9)] == bodies
+
+
+@pytest.mark.parametrize("selection", STRATEGIES)
+def test_every_strategy_goes_on_after_a_stop_as_it_would_have(train, tmp_path, selection):
+    bindings = [
+        *("Tournament.population_size=4", "Tournament.tournaments_per_generation=4"),
+        *("Tournament.num_generations=3", "Workers.count=1", "Lifetime.early_stop=0.5"),
+        f"Tournament.selection='{selection}'",
+    ]
+    if selection == "coevolution":
+        bindings += ["Task.name='variable_terrain'", "Task.roughness=0.5"]
+    experiment = from_gin([], bindings)
+    with pytest.raises(KeyboardInterrupt):
+        train(experiment, stop_at=9, failing=(2,), is_varied=True)
+    lines = train(experiment, is_varied=True)
+    assert lines == train(experiment, "unbroken", failing=(2,), is_varied=True)
+
+    jobs = [files.read_json(tmp_path / f"run/bodies/{id}.job.json") for id in range(16)]
+    assert [job["bar"] for job in jobs[:5]] == [None] * 5
+    assert jobs[5]["bar"] == np.median([lines[id]["promise"] for id in (0, 1, 3, 4)])
+    if selection == "coevolution":
+        courses = [[job["settings"]["task"][key] for key in ("seed", "roughness")] for job in jobs]
+        assert courses == [line["terrain"] for line in lines]
+        assert courses[0] == [0, 0.5]
+        assert "terrain" in [line["mutation"] for line in lines]
 
 
 def test_a_founders_file_that_has_changed_is_refused(train, tmp_path, pogo, quadruped):

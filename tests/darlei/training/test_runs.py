@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import mujoco
@@ -17,6 +16,7 @@ from darlei.config import from_gin
 from darlei.learning.job import Job
 from darlei.morphology.founders import topology
 from lerl.experiment.machine import keep_to_share
+from tests.processes import has_ended, wait_until
 
 P, T, GENERATIONS = 5, 3, 3
 DEMO = "--gin_files=gin_configs/darlei/demo.gin"
@@ -78,21 +78,6 @@ def description_of(run):
 
 def job_of(run, id):
     return Job.from_dict(json.loads((run / f"bodies/{id}.job.json").read_text()))
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 120
-    while not (value := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return value
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 def test_every_line_follows_from_the_papers_rules_and_the_lines_before_it(run):
@@ -213,7 +198,7 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
 def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exit_status):
     run = tmp_path / "run"
     coordinator = start(run, DEMO, bindings=["Lifetime.num_steps=1e9"])
-    wait_until((run / "bodies/1.job.json").exists)
+    wait_until((run / "bodies/1.job.json").exists, seconds=120)
     children = psutil.Process(coordinator.pid).children()
     workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
     assert len(workers) == 2
@@ -221,7 +206,7 @@ def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exi
     os.kill(pids[victim], number)
 
     assert coordinator.wait(timeout=120) == exit_status
-    wait_until(lambda: all(map(has_ended, children)))
+    wait_until(lambda: all(map(has_ended, children)), seconds=120)
     assert description_of(run)["status"] == status
     assert (run / "report.html").exists() == (status != "running")
     assert "Traceback" not in errors_of(run)

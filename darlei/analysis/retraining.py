@@ -1,0 +1,56 @@
+"""Trains a body again from scratch, which tells a good body from a lucky lifetime."""
+
+import dataclasses
+from pathlib import Path
+
+import numpy as np
+
+from darlei.analysis.history import History
+from darlei.run_files import retraining_file
+from darlei.settings import FURTHER_LIFETIMES
+from lerl.experiment import files
+from lerl.experiment.errors import InputError
+from lerl.experiment.machine import available_cores
+from lerl.experiment.progress import Progress
+from lerl.experiment.statistics import mean_with_interval
+
+
+def retrain(
+    run: str | Path, individual: int | None = None, times: int = FURTHER_LIFETIMES
+) -> list[float | None]:
+    """The fitness of `individual`, or the champion, in each of `times` further lifetimes.
+
+    Each is whole, inherits nothing, and is stored in the run as it ends, so none is done twice.
+    One that fails gives None.
+    """
+    if times < 1:
+        raise InputError(f"times must be at least 1, not {times}.")
+    history = History.read(run)
+    job = history.job(history.chosen(individual).id)
+    files.refuse_unwritable(history.run.path, "the lifetimes")
+
+    from darlei.learning.lifetime import live  # Only now, since JAX takes seconds to load.
+
+    found, steps = list(history.retrained.get(job.id, [])), job.settings.lifetime.steps_taken
+    with Progress(times * steps) as progress:
+        progress.resume_at(min(len(found), times) * steps)
+        while len(found) < times:
+            seed = int(np.random.default_rng([job.seed, len(found)]).integers(2**31))
+            again = dataclasses.replace(job, seed=seed, start=None, bar=None)
+            result = live(
+                again, available_cores(), lambda n: progress.update(len(found) * steps + n)
+            )
+            found.append(result.measures.fitness)
+            files.write_json(retraining_file(history.run.path, job.id), {"fitness": found})
+    return found[:times]
+
+
+def describe(fitness: list[float | None]) -> str:
+    succeeded = [value for value in fitness if value is not None]
+    if not succeeded:
+        return "Every lifetime failed."
+    interval = ", with its 95% interval" if len(succeeded) > 1 else ""
+    return (
+        f"Trained again, its fitness is {mean_with_interval(succeeded)}{interval}. "
+        f"Lifetimes: {len(fitness)}, of which {len(fitness) - len(succeeded)} failed."
+    )

@@ -1,0 +1,70 @@
+"""A parent's policy, fitted joint by joint to its child's body.
+
+Where a joint is in both, the child feels the same angle as the parent did, and applies the same
+torque. A new joint or foot starts out ignored, and a new motor idle but for its noise.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from darlei.morphology import Genotype, Joint
+from darlei.morphology.genotype import MAX_JOINTS, MAX_LIMBS
+from darlei.morphology.homology import matching_feet, matching_joints
+from darlei.settings import PPO
+
+# Where each sense starts in `senses.observe`. What a task adds comes after them.
+_ANGLES = 12
+_SPEEDS = _ANGLES + MAX_JOINTS
+_WRENCHES = _SPEEDS + MAX_JOINTS
+_ACTIONS = _WRENCHES + 6 * MAX_LIMBS
+_END = _ACTIONS + MAX_JOINTS
+_NEW = -1
+
+
+def inherit(
+    policy: Mapping[str, np.ndarray], parent: Genotype, child: Genotype, settings: PPO
+) -> dict[str, np.ndarray]:
+    """From and to the arrays of `Agent.to_arrays`."""
+    size = len(policy["observations/mean"])
+    # The child's input i is gain[i] × the parent's input source[i] + offset[i].
+    source, gain, offset = np.arange(size), np.ones(size), np.zeros(size)
+    source[_ANGLES:_END] = _NEW
+    for was, now, old, new in matching_joints(parent, child):
+        for sense in (_ANGLES, _SPEEDS, _ACTIONS):
+            source[sense + now] = sense + was
+        gain[_ANGLES + now], offset[_ANGLES + now] = _rescaling(old, new)
+        gain[_ACTIONS + now] = old.gear / new.gear
+    for was, now in matching_feet(parent, child):
+        source[_WRENCHES + 6 * now + np.arange(6)] = _WRENCHES + 6 * was + np.arange(6)
+    is_kept = source != _NEW
+    motors, strength = source[_ACTIONS:_END], gain[_ACTIONS:_END]
+
+    def of_inputs(name: str, new: float, scale: np.ndarray) -> np.ndarray:
+        return np.where(is_kept, policy[f"observations/{name}"][source] * scale, new)
+
+    def of_motors(name: str) -> np.ndarray:
+        return policy[f"params/params/{name}"][..., np.maximum(motors - _ACTIONS, 0)]
+
+    steps_seen = policy["observations/count/hi"] * 2.0**32 + policy["observations/count/lo"]
+    has_motor = motors != _NEW
+    changed = {
+        "observations/mean": of_inputs("mean", 0, gain) + offset,
+        "observations/std": of_inputs("std", 1, gain),
+        "observations/summed_variance": of_inputs("summed_variance", steps_seen, gain**2),
+        "params/params/mean/kernel": of_motors("mean/kernel") * strength * has_motor,
+        "params/params/mean/bias": of_motors("mean/bias") * strength * has_motor,
+        "params/params/log_std": np.where(
+            has_motor, of_motors("log_std") + np.log(strength), settings.initial_log_std
+        ),
+    }
+    for layer in ("hidden0",) if settings.hidden_sizes else ("mean", "value"):
+        name = f"params/params/{layer}/kernel"
+        changed[name] = changed.get(name, policy[name])[source] * is_kept[:, None]
+    return dict(policy) | {name: array.astype(np.float32) for name, array in changed.items()}
+
+
+def _rescaling(old: Joint, new: Joint) -> tuple[float, float]:
+    """An angle is sensed from −1 to 1 across its range. The gain and offset from `old` to `new`."""
+    span = new.range[1] - new.range[0]
+    return (old.range[1] - old.range[0]) / span, (sum(old.range) - sum(new.range)) / span
