@@ -115,8 +115,12 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
             if run["status"] != "finished":
                 yield f"{run['run']} is {run['status']}, after {run['lifetimes']} lifetimes."
     for setting, consequence in _YARDSTICKS.items():
-        if len({runs[0].written(setting) for runs in conditions.values()}) > 1:
+        # A run that is older than the setting has not written it.
+        if len({runs[0].written(setting) for runs in conditions.values()} - {""}) > 1:
             yield f"The conditions differ in {setting}, so {consequence}."
+    for name, (first, *_) in conditions.items():
+        if first.experiment.tournament.selection == "coevolution":
+            yield f"In {name}, each champion is scored on its own terrain, which may be an easy one."
     steps = [run["steps"] for runs in rows.values() for run in runs]
     if max(steps) > 1.05 * min(steps):
         yield f"The budgets are not equal: runs took from {min(steps):,} to {max(steps):,} steps."

@@ -136,8 +136,8 @@ def _plates(history: History) -> Iterator[Plate]:
         "operators",
         "What each mutation did",
         "A dot for each child, and a line at the mean. A parent won its tournament partly by luck, "
-        "so even a mutation that changed nothing would tend to fall below zero. `darlei retrain` "
-        "adds a column that shows how far.",
+        "so even a mutation that changed nothing would tend to fall below zero. `darlei retrain` on "
+        "some parents adds a column that shows how far.",
         partial(figures.operators, history),
     )
 
@@ -197,9 +197,8 @@ def _operators(history: History) -> page.Section:
         mean = str(mean_with_interval(changes)) if changes else None
         rows.append((name, len(children), sum(change > 0 for change in changes), failed, mean))
     if noise := [change for _, change in trends.noise(history)]:
-        failed = sum(again.count(None) for again in history.retrained.values())
         fitter, mean = sum(change > 0 for change in noise), str(mean_with_interval(noise))
-        rows.append((trends.NO_MUTATION, len(noise) + failed, fitter, failed, mean))
+        rows.append((trends.NO_MUTATION, len(noise), fitter, None, mean))
     header = ("Mutation", "Children", "Fitter than the parent", "Failed", "Mean change")
     caption = "The 95% intervals take children as independent, though siblings share a parent."
     return page.Section("Mutations in numbers", caption, page.table(header, rows))

@@ -68,12 +68,16 @@ def fitness_changes(history: History) -> dict[str, dict[int, float | None]]:
 
 
 def noise(history: History) -> list[tuple[int, float]]:
-    """For each lifetime of `retrain`, the body, and its fitness then less the one on record."""
+    """What a child that changed nothing would gain: a parent's fitness when trained again, less
+    the one on record. Where children inherit or stop early, `retrain` is no such child."""
+    lifetime, parents = history.experiment.lifetime, set(history.parents.values())
+    if lifetime.inherited_steps or lifetime.early_stop:
+        return []
     return [
         (id, fitness - history.fitness[id])
         for id, again in history.retrained.items()
         for fitness in again
-        if fitness is not None
+        if id in parents and fitness is not None
     ]
 
 

@@ -7,7 +7,7 @@ from numpy.random import Generator
 from darlei.evolution.population import Birth, Niche, Population, Terrain
 from darlei.evolution.strategies import STRATEGIES
 from darlei.evolution.strategies.ageing import ageing, generations_completed
-from darlei.evolution.strategies.coevolution import TERRAIN_SHARE, mutate_terrain
+from darlei.evolution.strategies.coevolution import TERRAIN_SHARE, first_terrain, mutate_terrain
 from darlei.morphology import Genotype, grow_founders, mutate
 from darlei.morphology.mutations import OPERATORS, Operator, pick
 from darlei.settings import Tournament
@@ -22,7 +22,10 @@ def found(
 ) -> list[Birth]:
     """The P founders, with ids from 0. `given` bodies take the first places."""
     bodies = grow_founders(settings.population_size, rng, given)
-    return [Birth(id, genotype, terrain=terrain) for id, genotype in enumerate(bodies)]
+    return [
+        Birth(id, genotype, terrain=terrain and first_terrain(id, terrain, settings))
+        for id, genotype in enumerate(bodies)
+    ]
 
 
 def niches(population: Population, settings: Tournament) -> list[Niche]:

@@ -16,16 +16,22 @@ ROUGHNESS_STEP = 0.1
 def coevolution(population: Population, settings: Tournament) -> list[Niche]:
     """A niche for each terrain, with the newest `bodies_per_terrain` that crossed it, as equals.
 
-    The P terrains that were crossed last live. Until one is, the young compete by distance.
+    The P terrains that were crossed last live. Until enough bodies have crossed to fill a tournament,
+    the young compete by distance.
     """
     crossers: dict[Terrain | None, list[int]] = {}
     for one in population:
         if one.fitness is not None and one.distance >= settings.min_distance:
             crossers[one.birth.terrain] = [*crossers.pop(one.birth.terrain, []), one.id]
-    if not crossers:
+    if sum(map(len, crossers.values())) < settings.size:
         return [{one.id: one.distance for one in young_and_sound(population, settings)}]
     living = list(crossers.values())[-settings.population_size :]
     return [dict.fromkeys(ids[-settings.bodies_per_terrain :], 0) for ids in living]
+
+
+def first_terrain(founder: int, given: Terrain, settings: Tournament) -> Terrain:
+    """Equally rough courses, enough to support every founder."""
+    return given._replace(seed=(given.seed + founder // settings.bodies_per_terrain) % 2**31)
 
 
 def mutate_terrain(terrain: Terrain, rng: Generator) -> Terrain:

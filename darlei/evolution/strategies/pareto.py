@@ -8,9 +8,12 @@ from darlei.settings import Tournament
 
 
 def pareto(population: Population, settings: Tournament) -> list[Niche]:
-    """More speed, less effort and fewer limbs. The earlier front wins, then the lonelier body."""
+    """More speed, less effort and fewer limbs. The earlier front wins, then the lonelier body.
+
+    Speed counts as the distance in an episode, or a body that dives and dies would be the fastest.
+    """
     living = young_and_sound(population, settings)
-    gains = np.array([(one.speed, -one.effort, -one.genotype.num_limbs) for one in living])
+    gains = np.array([(one.distance, -one.effort, -one.genotype.num_limbs) for one in living])
     merits = {}
     for rank, front in enumerate(fronts(gains.reshape(-1, 3))):
         for place, room in zip(front, elbow_room(gains[front]), strict=True):

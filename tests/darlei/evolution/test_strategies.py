@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from darlei.config import from_gin
-from darlei.evolution import Birth, Individual, Terrain, breed, niches
+from darlei.evolution import Birth, Individual, Terrain, breed, found, niches
 from darlei.evolution.culling import bar
 from darlei.evolution.diversity import distances
 from darlei.evolution.strategies import STRATEGIES
@@ -72,8 +72,8 @@ def test_novelty_counts_the_dead_and_only_for_those_who_come_far_enough(pogo, de
 
 def test_pareto_ranks_by_front_and_then_by_room(pogo, quadruped):
     speed_and_effort = [(0, 0), (1, 1), (3, 2), (4, 4), (1, 3)]
-    lives = [(pogo, 0.0, speed, 0, effort) for speed, effort in speed_and_effort]
-    (niche,) = under("pareto", lived(*lives, (quadruped, 99.0, 1, 0, 3)))
+    lives = [(pogo, 0.0, 0, speed, effort) for speed, effort in speed_and_effort]
+    (niche,) = under("pareto", lived(*lives, (quadruped, 99.0, 99, 1, 3)))
     # Each of the middle two has gaps of 3/4 in speed, and 2/4 or 3/4 in effort.
     assert [niche[id] for id in range(4)] == [(0, math.inf), (0, 1.25), (0, 1.5), (0, math.inf)]
     assert (niche[4][0], niche[5][0]) == (-1, -2)
@@ -98,7 +98,13 @@ def test_a_terrain_lives_if_crossed_and_supports_only_so_many(pogo):
     population = on_terrains(pogo, (0, 10), (1, 30), (0, 9.9), (2, 3), (0, 12), (3, 11), (0, 15))
     assert under("coevolution", population, bodies_per_terrain=2) == [{1: 0}, {5: 0}, {4: 0, 6: 0}]
     assert under("coevolution", population, population_size=2) == [{5: 0}, {0: 0, 4: 0, 6: 0}]
-    assert under("coevolution", population[2:4]) == [{2: 9.9, 3: 3}]
+    assert under("coevolution", population[1:4]) == [{1: 30, 2: 9.9, 3: 3}]
+
+
+def test_the_first_terrains_can_support_every_founder():
+    settings = Tournament(5, bodies_per_terrain=2)
+    founders = found(settings, np.random.default_rng(0), terrain=Terrain(7, 0.1))
+    assert [birth.terrain for birth in founders] == [(seed, 0.1) for seed in (7, 7, 8, 8, 9)]
 
 
 def test_a_birth_changes_the_body_or_a_crossed_terrain_but_not_both(pogo):
