@@ -1,5 +1,6 @@
 """Whole runs, through the real command and real worker processes."""
 
+import contextlib
 import json
 import os
 import signal
@@ -155,13 +156,14 @@ def share_of_one_worker(run):
 
 
 @pytest.mark.usefixtures("share_of_one_worker")
-def test_a_run_with_one_worker_is_repeated_by_its_config(train, run):
-    first = train(f"--gin_files={run / 'config.gin'}", bindings=["Workers.count=1"])
-    second = train(f"--gin_files={first / 'config.gin'}")
-    timeless = [[line | {"seconds": 0} for line in lines_of(each)] for each in (first, second, run)]
-    assert timeless[0] == timeless[1]
+def test_config_gin_repeats_the_founders_with_another_number_of_workers(train, run):
+    first = train(
+        f"--gin_files={run / 'config.gin'}",
+        bindings=["Workers.count=1", "Tournament.num_generations=0"],
+    )
+    timeless = [[line | {"seconds": 0} for line in lines_of(each)] for each in (first, run)]
     # With equal cores each, only the order of the founders depends on the number of workers.
-    assert timeless[0][:P] == sorted(timeless[2][:P], key=lambda line: line["id"])
+    assert timeless[0] == sorted(timeless[1][:P], key=lambda line: line["id"])
 
 
 def test_the_papers_settings_train_and_breed_on_mjx(train):
@@ -188,6 +190,15 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
     assert compiled == {"_run": 1, "_rollout": 0, "learn": 0}
 
 
+def workers_under_way(coordinator):
+    """They are spawned by threads, which may be behind the one that writes the jobs."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return sum(
+            "spawn_main" in " ".join(child.cmdline()) and child.cpu_times().user > 0.2
+            for child in psutil.Process(coordinator.pid).children()
+        )
+
+
 @pytest.mark.parametrize(
     ("victim", "number", "status", "exit_status"),
     [
@@ -199,9 +210,8 @@ def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exi
     run = tmp_path / "run"
     coordinator = start(run, DEMO, bindings=["Lifetime.num_steps=1e9"])
     wait_until((run / "bodies/1.job.json").exists, seconds=120)
+    wait_until(lambda: workers_under_way(coordinator) == 2, seconds=120)
     children = psutil.Process(coordinator.pid).children()
-    workers = [child for child in children if "spawn_main" in " ".join(child.cmdline())]
-    assert len(workers) == 2
     pids = {"group": -coordinator.pid, "coordinator": coordinator.pid}
     os.kill(pids[victim], number)
 

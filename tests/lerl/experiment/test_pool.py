@@ -1,5 +1,6 @@
 """Workers that die and hang, as real processes here and on a real Ray."""
 
+import contextlib
 import json
 import multiprocessing
 import os
@@ -56,7 +57,7 @@ def outcomes(process):
 
 
 def all_have_ended(pids):
-    return all(not psutil.pid_exists(pid) or has_ended(psutil.Process(pid)) for pid in pids)
+    return all(has_ended(process) for process in psutil.process_iter() if process.pid in pids)
 
 
 @pytest.mark.parametrize(("executor", "place"), [("local", "alone"), ("ray", "cluster")])
@@ -159,10 +160,11 @@ def test_nothing_outlives_the_coordinator(executor, place, number, tmp_path, req
         (frozen,) = map(psutil.Process, wait_until(lambda: tries(tmp_path, "freeze")))
         wait_until(lambda: frozen.status() == psutil.STATUS_STOPPED)
         started = [frozen, frozen.parent(), *family(process)]
-        for each in filter(psutil.Process.is_running, started):
-            assert "dashboard.py" not in " ".join(each.cmdline())
-            for connection in each.net_connections():
-                assert connection.laddr.ip in ("127.0.0.1", "::1", "::ffff:127.0.0.1")
+        for each in started:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                assert "dashboard.py" not in " ".join(each.cmdline())
+                for connection in each.net_connections():
+                    assert connection.laddr.ip in ("127.0.0.1", "::1", "::ffff:127.0.0.1")
         (os.kill if number == signal.SIGKILL else os.killpg)(process.pid, number)
         assert process.wait(timeout=600) in (-signal.SIGKILL, 128 + signal.SIGUSR1)
         wait_until(lambda: all(map(has_ended, started)))

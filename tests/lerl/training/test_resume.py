@@ -102,14 +102,16 @@ def test_a_signal_a_second_process_and_a_full_disk_lose_nothing(copied, capsys):
 
     with started(shlex.split(advice.removeprefix("To continue: "))) as second:
         killing.read_to(second, r"Continuing from iteration (\d+)", saved)
-        # Room for the weights, but not for a checkpoint.
-        room = 2 * (copied / "weights.npz").stat().st_size
+        # Room for the weights. Orbax cuts a checkpoint into files by timing, so a few may fit.
+        room = (copied / "weights.npz").stat().st_size + 1024
         psutil.Process(second.pid).rlimit(psutil.RLIMIT_FSIZE, (room, room))
         said = second.stderr.read()
         assert second.wait() == 1
     assert said.splitlines()[-1].startswith("error: The disk is full")
     assert "Traceback" not in said
-    assert [path.name for path in copied.glob("checkpoints/*")] == [str(saved)]
+    (kept,) = (int(path.name) for path in copied.glob("checkpoints/*"))
+    with Checkpoints(copied / "checkpoints").open(kept) as stored:
+        assert stored["state/iteration"] == kept >= saved
     assert (copied / "metrics.csv").read_text().startswith(before)
 
 
