@@ -17,12 +17,17 @@ def by_seed(rows, task, condition, measure):
 
 
 def gain(rows, tasks, condition, reference, measure="score"):
-    """In percent of the reference's mean on each task. Runs on one seed are paired."""
+    """The percentage by which one mean exceeds the other, averaged over `tasks`.
+
+    The interval is the delta method's, with the runs on one seed paired.
+    """
     gains = []
     for task in tasks:
-        ours, theirs = (by_seed(rows, task, name, measure) for name in (condition, reference))
-        seeds = sorted(ours.keys() & theirs.keys())
-        gains += [100 * (ours[s] - theirs[s]) / np.mean([theirs[s] for s in seeds]) for s in seeds]
+        sides = [by_seed(rows, task, name, measure) for name in (condition, reference)]
+        seeds = sorted(sides[0].keys() & sides[1].keys())
+        ours, theirs = (np.array([side[seed] for seed in seeds]) for side in sides)
+        ratio = ours.mean() / theirs.mean()
+        gains.extend(100 * (ratio - 1 + (ours - ratio * theirs) / theirs.mean()))
     return mean_with_interval(gains)
 
 

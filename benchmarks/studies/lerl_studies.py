@@ -20,7 +20,8 @@ def measures(path):
         "steps": int(run.metrics["steps"].sum()),
         "score": round(run.evaluation.estimate.value, 3),
         "score_episodes": len(run.evaluation.returns),
-        "train_return": round(run.metrics["train_return"][-5:].mean(), 3),
+        "last_train_return": round(run.metrics["train_return"][-5:].mean(), 3),
+        "mean_train_return": round(run.metrics["train_return"].mean(), 3),
         "seconds": round(run.metrics["seconds"][:, 0].sum(), 1),
     }
 

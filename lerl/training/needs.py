@@ -47,11 +47,14 @@ def needs_of(setup: Setup) -> list[Need]:
     found.append(Need(device, replays, "the replays", _REPLAY))
     if isinstance(setup.environment, HostEnvironment):
         each = size * _MARGIN * _smallest_frame(setup.environment)
-        steps = runner.num_iterations * runner.training_steps
+        stored = runner.training_steps * (size if setup.evolution.shared_replay else 1)
+        steps = runner.num_iterations * stored
         # The checkpoint before the last may be the first iteration's.
-        frames, earlier = min(capacity, steps), min(capacity, runner.training_steps)
+        frames, earlier = min(capacity, steps), min(capacity, stored)
         saved = frames + (checkpoints - 1) * earlier
-        found.append(Need("memory", each * frames, "the replays' frames", _REPLAY))
+        # Shared frames are held once, but saved for each member.
+        held = frames / size if setup.evolution.shared_replay else frames
+        found.append(Need("memory", each * held, "the replays' frames", _REPLAY))
         found.append(Need("disk", each * saved, "the replays' frames", _REPLAY))
     return found
 
