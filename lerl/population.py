@@ -24,7 +24,6 @@ class Population(NamedTuple):
     members: Member
     lineage: jax.Array  # φ
     evolutions: jax.Array  # g, the number of evolutions so far
-    ages: jax.Array | None = None  # The evolutions that each has survived, where that protects it.
 
 
 def found_population(members: Member) -> Population:

@@ -20,6 +20,8 @@ def conduct(flags):
     run_study(study, flags.out, table, flags.keep_rows, flags.parallel)
     rows, conditions = read_rows(table), list(read_sweep(Path(study.sweep)).conditions)
     contests = study.contests or [(name, conditions[0]) for name in conditions[1:]]
+    if study.beside:
+        rows += read_rows(flags.results / f"{study.beside}.csv")
     print(findings.tables(rows, conditions, contests, flags.measure))
     flags.out.mkdir(parents=True, exist_ok=True)
     (flags.out / f"{flags.study}.png").write_bytes(findings.figure(rows, conditions))

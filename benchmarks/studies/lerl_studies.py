@@ -26,9 +26,11 @@ def measures(path):
     }
 
 
-def study(name, contests=None):
+def study(name, contests=None, beside=None):
     system = dataclasses.replace(sweeping.SYSTEM, evaluate=evaluate)
-    return Study(f"gin_configs/lerl/sweeps/{name}.gin", system, measures, "breakout", contests)
+    return Study(
+        f"gin_configs/lerl/sweeps/{name}.gin", system, measures, "breakout", contests, beside
+    )
 
 
 STUDIES = {
@@ -43,6 +45,11 @@ STUDIES = {
             ("lerl_plus", "lerl"),
             ("lerl_plus", "pbt"),
         ],
+    ),
+    "lerl_sharing": study(
+        "sharing",
+        [("sharing_alone", "no_evolution"), ("lerl_plus", "sharing_alone")],
+        beside="lerl_study",
     ),
     "lerl_methods": study("methods"),
     "lerl_sensitivity": study("sensitivity"),

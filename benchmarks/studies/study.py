@@ -17,6 +17,7 @@ class Study:
     measures: Callable[[Path], dict]  # A finished run's `steps`, `score` and any others.
     task: str  # Where the sweep has no grid of tasks.
     contests: list[tuple[str, str]] | None = None  # By default, each condition against the first.
+    beside: str | None = None  # Another study, whose rows the contests may name.
 
     def identity(self, cell):
         condition, _, point = cell.condition.name.partition(" ")

@@ -120,7 +120,7 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
             yield f"The conditions differ in {setting}, so {consequence}."
     for name, (first, *_) in conditions.items():
         if first.experiment.tournament.selection == "coevolution":
-            yield f"In {name}, each champion is scored on its own terrain, which may be an easy one."
+            yield f"In {name}, each champion is scored on its own terrain, which may be easy."
     steps = [run["steps"] for runs in rows.values() for run in runs]
     if max(steps) > 1.05 * min(steps):
         yield f"The budgets are not equal: runs took from {min(steps):,} to {max(steps):,} steps."

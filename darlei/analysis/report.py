@@ -136,8 +136,8 @@ def _plates(history: History) -> Iterator[Plate]:
         "operators",
         "What each mutation did",
         "A dot for each child, and a line at the mean. A parent won its tournament partly by luck, "
-        "so even a mutation that changed nothing would tend to fall below zero. `darlei retrain` on "
-        "some parents adds a column that shows how far.",
+        "so even a mutation that changed nothing would tend to fall below zero. `darlei retrain` "
+        "on some parents adds a column that shows how far.",
         partial(figures.operators, history),
     )
 
@@ -190,7 +190,7 @@ def _retrained(history: History) -> Iterator[page.Section]:
 
 
 def _operators(history: History) -> page.Section:
-    rows = []
+    rows: list[tuple[Any, ...]] = []
     for name, children in trends.fitness_changes(history).items():
         changes = [change for change in children.values() if change is not None]
         failed = sum(id not in history.fitness for id in children)

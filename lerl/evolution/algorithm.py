@@ -1,7 +1,7 @@
 """One evolution (Algorithm 2)."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -14,8 +14,6 @@ from lerl.evolution.learning_rate import perturb
 from lerl.evolution.mean_crossover import mean_of
 from lerl.evolution.mutation import amplitude, mutate
 from lerl.evolution.probe import Probe
-from lerl.evolution.protection import protect
-from lerl.evolution.scaled_mutation import rescale
 from lerl.evolution.settings import Evolution
 from lerl.population import Member, Population, has_finite_weights, take
 
@@ -49,12 +47,13 @@ def evolve(
 ) -> tuple[Population, Record]:
     """Replaces the members of least value by children of the elite.
 
-    `perception` names the layers that a crossover takes from its first parent. A `probe` is needed
-    if the settings say so. At least one member must have a finite score and finite weights.
+    `perception` names the layers that a crossover takes from its first parent. A fitted
+    crossover needs a `probe`. At least one member must have a finite score and finite weights.
     """
     chex.assert_shape([scores, population.lineage], (settings.population_size,))
     members = population.members
     mutant_key, crossover_key, noise_key = jax.random.split(key, 3)
+    fit_key, rate_key = jax.random.split(jax.random.fold_in(key, 3))
 
     is_sound = jnp.isfinite(scores) & has_finite_weights(members.online)
     sound_scores = jnp.where(is_sound, scores, jnp.nan)
@@ -64,33 +63,23 @@ def evolve(
     lineage = _updated_lineage(sound_scores, population.lineage, settings)
 
     order = selection.order_by_value(value)
-    if population.ages is not None:
-        order = protect(
-            order, is_sound & (population.ages < settings.protection), settings.num_elite
-        )
     children = order[settings.num_survivors :]
     mutants, crossovers = jnp.split(children, [settings.num_mutants])
-    num_eligible = jnp.minimum(settings.num_elite, is_sound.sum())
-    originals = order[selection.draw_mutant_parents(mutant_key, num_eligible, len(mutants))]
-    if settings.crossover == "mean":
-        elite = jnp.where(is_sound[order], order, NO_PARENT)[: settings.num_elite]
-        couples = jnp.tile(elite, (len(crossovers), 1))
-    else:
-        couples = order[
-            selection.draw_crossover_parents(crossover_key, num_eligible, len(crossovers))
-        ]
+    elite = jnp.where(is_sound[order], order, NO_PARENT)[: settings.num_elite]
+    originals = elite[selection.draw_mutant_parents(mutant_key, _count(elite), len(mutants))]
 
     v_range = amplitude(
         population.evolutions, settings.v_range, settings.v_range_decay, settings.v_range_min
     )
-    mutated = jax.vmap(functools.partial(_mutant, v_range=v_range, settings=settings, probe=probe))(
-        jax.random.split(noise_key, len(mutants)), take(members, originals)
+    copies = take(members, originals)
+    mutated = jax.vmap(mutate, in_axes=(0, 0, None, None))(
+        jax.random.split(noise_key, len(mutants)), copies.online, settings.v_part, v_range
     )
-    fit_key, rate_key = jax.random.split(jax.random.fold_in(key, 3))
-    crossed = jax.vmap(
-        functools.partial(_crossover, settings=settings, perception=perception, probe=probe)
-    )(jax.random.split(fit_key, len(crossovers)), take(members, couples), couples != NO_PARENT)
-    members = _replace(_replace(members, mutants, mutated), crossovers, crossed)
+    crossed, couples = _crossovers(
+        (crossover_key, fit_key), members, elite, settings, perception, probe
+    )
+    members = _replace(members, mutants, copies._replace(online=mutated))
+    members = _replace(members, crossovers, crossed)
     if members.rate_factor is not None:
         factors = perturb(rate_key, members.rate_factor[children], settings.learning_rate_change)
         members = members._replace(rate_factor=members.rate_factor.at[children].set(factors))
@@ -103,38 +92,35 @@ def evolve(
     parents = jnp.full((len(order), couples.shape[1]), NO_PARENT)
     parents = parents.at[mutants, 0].set(originals).at[crossovers].set(couples)
     record = Record(scores, population.lineage, inherited, value, roles, parents, v_range)
-    ages = None if population.ages is None else (population.ages + 1).at[children].set(0)
-    return Population(members, inherited, population.evolutions + 1, ages), record
+    return Population(members, inherited, population.evolutions + 1), record
 
 
-def _mutant(
-    key: jax.Array, parent: Member, v_range: jax.Array, settings: Evolution, probe: Probe | None
-) -> Member:
-    online = mutate(key, parent.online, settings.v_part, v_range)
-    if settings.q_change:
-        assert probe is not None
-        online = rescale(parent.online, online, settings.q_change, probe)
-    return parent._replace(online=online)
-
-
-def _crossover(
-    key: jax.Array,
-    parents: Member,
-    is_parent: jax.Array,
+def _crossovers(
+    keys: tuple[jax.Array, jax.Array],
+    members: Member,
+    elite: jax.Array,
     settings: Evolution,
     perception: frozenset[str],
     probe: Probe | None,
-) -> Member:
+) -> tuple[Member, jax.Array]:
+    """The children, or one that stands for them all, and the parents of each."""
+    count, (key, fit_key) = settings.num_crossovers, keys
     if settings.crossover == "mean":
-        return mean_of(parents, is_parent)
-    perceiver, thinker = take(parents, 0), take(parents, 1)
-    child = cross(perceiver, thinker, perception)
-    if settings.crossover == "paper":
-        return child
-    assert probe is not None
-    return child._replace(
-        online=fit_thinking(key, perceiver.online, thinker.online, perception, probe)
-    )
+        return mean_of(take(members, elite), elite != NO_PARENT), jnp.tile(elite, (count, 1))
+    couples = elite[selection.draw_crossover_parents(key, _count(elite), count)]
+    perceivers, thinkers = take(members, couples[:, 0]), take(members, couples[:, 1])
+    children = cross(perceivers, thinkers, perception)
+    if settings.crossover == "fitted":
+        assert probe is not None
+        fit = jax.vmap(functools.partial(fit_thinking, perception=perception, probe=probe))
+        children = children._replace(
+            online=fit(jax.random.split(fit_key, count), perceivers.online, thinkers.online)
+        )
+    return children, couples
+
+
+def _count(elite: jax.Array) -> jax.Array:
+    return jnp.sum(elite != NO_PARENT)
 
 
 def _updated_lineage(scores: jax.Array, lineage: jax.Array, settings: Evolution) -> jax.Array:
@@ -150,5 +136,11 @@ def _updated_lineage(scores: jax.Array, lineage: jax.Array, settings: Evolution)
 def _replace(members: Member, places: jax.Array, children: Member) -> Member:
     """A child brings its weights and moments. The place keeps its key and its step count."""
     place = take(members, places)
-    children = children._replace(target=children.online, key=place.key, steps=place.steps)
-    return jax.tree.map(lambda old, new: old.at[places].set(new), members, children)
+    children = children._replace(key=place.key, steps=place.steps)
+    members = _put(members, places, children)
+    # Read back, or XLA works the new weights out twice, and may round the copy otherwise.
+    return members._replace(target=_put(members.target, places, take(members.online, places)))
+
+
+def _put(tree: Any, places: jax.Array, rows: Any) -> Any:
+    return jax.tree.map(lambda old, new: old.at[places].set(new), tree, rows)

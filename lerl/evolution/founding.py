@@ -16,5 +16,4 @@ def found(key: jax.Array, members: Member, settings: Evolution) -> Population:
     if settings.varies_learning_rate:
         factors = first_rate_factors(key, size, settings.learning_rate_spread)
         members = members._replace(rate_factor=factors)
-    ages = jnp.full(size, settings.protection, jnp.int32) if settings.protection else None
-    return found_population(members)._replace(ages=ages)
+    return found_population(members)

@@ -39,8 +39,6 @@ class Evolution(Settings):
     shared_replay: bool = False
     learning_rate_spread: Annotated[float, Range(at_least=1, at_most=1000)] = 1.0
     learning_rate_change: Annotated[float, Range(at_least=0, below=1)] = 0.0
-    q_change: NonNegative = 0.0
-    protection: Natural = 0
 
     @property
     def population_size(self) -> int:
@@ -53,10 +51,6 @@ class Evolution(Settings):
     @property
     def varies_learning_rate(self) -> bool:
         return self.learning_rate_spread > 1 or self.learning_rate_change > 0
-
-    @property
-    def needs_probe(self) -> bool:
-        return self.crossover == "fitted" or self.q_change > 0
 
     def opens(self, iteration: int) -> bool:
         """Whether an evolution comes before this iteration's training."""

@@ -112,7 +112,7 @@ class Trainer:
         if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
             raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
         key, settings, probe = self._key(state.iteration), self._setup.evolution, None
-        if settings.needs_probe:
+        if settings.crossover == "fitted":
             probe = self.probe(int(np.nanargmax(scores)), jax.random.fold_in(key, 4))
         population, record = evolve(
             key, state.population, scores, settings, self._setup.perception, probe

@@ -16,8 +16,8 @@ ROUGHNESS_STEP = 0.1
 def coevolution(population: Population, settings: Tournament) -> list[Niche]:
     """A niche for each terrain, with the newest `bodies_per_terrain` that crossed it, as equals.
 
-    The P terrains that were crossed last live. Until enough bodies have crossed to fill a tournament,
-    the young compete by distance.
+    The P terrains that were crossed last live. Until enough bodies have crossed to fill a
+    tournament, the young compete by distance.
     """
     crossers: dict[Terrain | None, list[int]] = {}
     for one in population:

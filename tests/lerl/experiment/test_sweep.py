@@ -45,6 +45,15 @@ def test_conditions_are_crossed_with_the_grid(tmp_path):
     assert [len(Path(c.folder_name).parts) for c in conditions] == [1] * 4
 
 
+def test_a_study_hears_of_each_cell_that_it_wants_whenever_that_finished(tmp_path):
+    sweep = read_sweep(None, seeds=[0, 1, 2])
+    for unwanted, expected in (({1, 2}, [0]), ({1}, [0, 2])):
+        done = []
+        run_sweep(sweep, TOY, tmp_path, False, lambda c, u=unwanted: c.seed not in u, done.append)
+        assert [cell.seed for cell in done] == expected
+    assert not (tmp_path / "default/seed_1").exists()
+
+
 def test_finished_cells_are_skipped_and_a_failed_one_is_continued(tmp_path, capsys):
     sweep = read_sweep(None, conditions=[["a", "x = 1"], ["b", "x = 2"]], seeds=[0, 1], parallel=2)
     (tmp_path / "fail").touch()

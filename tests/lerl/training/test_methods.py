@@ -1,12 +1,18 @@
 """The methods beyond the paper, in real runs."""
 
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
+from lerl.config import load_gin
+from lerl.evolution.crossover import cross
+from lerl.play import set_up
+from lerl.population import take
 from lerl.records import Run
 from lerl.replay import Steps
+from lerl.training.iteration import Trainer
 from tests.lerl.training.recorded import records_of
 
 FILES = ["gin_configs/lerl/dqn_cartpole.gin", "gin_configs/lerl/lerl_plus.gin"]
@@ -52,6 +58,23 @@ def test_an_extended_run_ends_as_the_unbroken_one(run, tmp_path, monkeypatch):
     lerl.run_gin(tmp_path, FILES, TINY)
     assert "Continuing from iteration 2." in (tmp_path / "train.log").read_text()
     assert records_of(tmp_path) == records_of(run.directory.path)
+
+
+def test_a_fitted_crossover_draws_its_states_from_the_replay_and_comes_near_its_parents():
+    bindings = ["Evolution.crossover='fitted'", "Runner.training_steps=100"]
+    trainer = Trainer(set_up(load_gin(FILES[:1], bindings).experiment))
+    before, _ = trainer.iterate(trainer.found(), lambda steps: None)
+    after, record = trainer.evolve(before)
+    probe = trainer.probe(2, jax.random.PRNGKey(0))
+    stored = trainer.players.replay_of(2).observations
+    assert {*map(tuple, probe.states.reshape(-1, 4).tolist())} <= {*map(tuple, stored.tolist())}
+
+    child = int(np.argmax(record.roles))
+    parents = [take(before.population.members.online, i) for i in record.parents[child]]
+    goal = np.mean([probe.q_values(parent) for parent in parents], axis=0)
+    children = take(after.population.members.online, child), cross(*parents, {"layers_0"})
+    fitted, papers = (np.mean((probe.q_values(each) - goal) ** 2) for each in children)
+    assert fitted < 0.1 * papers
 
 
 @pytest.mark.parametrize(
