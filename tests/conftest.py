@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 from pathlib import Path
@@ -11,6 +12,8 @@ hypothesis.settings.load_profile("seeded")
 # Compilation is most of these tests' time. Many programs recur, also in child processes.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Tracing makes many small objects, which Python would otherwise sweep thousands of times.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

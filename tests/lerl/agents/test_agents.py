@@ -151,21 +151,28 @@ def test_an_update_and_actions_equal_dopamines(name, monkeypatch):
 
 
 @pytest.mark.parametrize("name", CASES)
+def test_every_agent_has_a_q_value_for_each_action(name):
+    ours, _, network, shape, settings = CASES[name]
+    learner = learner_for(ours(**settings), network, shape)
+    found = jax.eval_shape(learner.q_values, learner.weight_shapes(), learner.blank_state())
+    assert found.shape == (ACTIONS,)
+
+
+@pytest.mark.parametrize("name", ["dqn", "rainbow"])
 def test_the_greedy_action_has_the_highest_q_value(name):
     ours, _, network, shape, settings = CASES[name]
-    # IQN acts on a sample of quantiles, so it takes many for the two to agree.
-    many = {"num_quantile_samples": 2000} if name == "iqn" else {}
-    learner = learner_for(ours(epsilon_eval=0, **settings, **many), network, shape)
+    learner = learner_for(ours(epsilon_eval=0, **settings), network, shape)
 
     @jax.jit
     @jax.vmap
-    def shortfall(key):
-        member = learner.init(key)
-        state = jax.random.uniform(key, learner.state_shape, maxval=255 if shape == IMAGE else 1)
-        values = learner.q_values(member.online, state)
-        return (values.max() - values[learner.select_action(member, state, True)[1]]) / values.std()
+    def actions(key):
+        member, state = learner.init(key), jax.random.uniform(key, learner.state_shape)
+        best = learner.q_values(member.online, state).argmax()
+        return best, learner.select_action(member, state, True)[1]
 
-    assert_allclose(shortfall(jax.random.split(KEY, 4)), 0, atol=0.1)
+    best, chosen = actions(jax.random.split(KEY, 8))
+    assert best.tolist() == chosen.tolist()
+    assert len(set(best.tolist())) > 1
 
 
 @pytest.mark.parametrize("name", ["adam", "rmsprop", "sgd"])

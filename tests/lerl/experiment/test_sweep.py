@@ -158,8 +158,10 @@ def test_a_second_sweep_in_one_folder_is_refused(tmp_path):
 
 def test_the_papers_sweep_states_its_cost(tmp_path, capsys):
     flags = ["sweep", "gin_configs/lerl/sweeps/paper.gin", f"--base_dir={tmp_path}", "--dry_run"]
-    assert main(flags) == 0
-    assert f"Cost: {4 * 4 * 2 * 7 * 200 * 250_000:,} steps" in capsys.readouterr().err
+    assert len(read_sweep(Path(flags[1])).expand()) == 4 * 4 * 2
+    one_point = ["--grid=create_atari_environment.game_name=Assault", "--grid=Evolution.cycle=10"]
+    assert main([*flags, *one_point]) == 0
+    assert f"Cost: {4 * 7 * 200 * 250_000:,} steps" in capsys.readouterr().err
     assert list(tmp_path.iterdir()) == []
 
 
