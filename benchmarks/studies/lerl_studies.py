@@ -22,7 +22,6 @@ def measures(path):
         "score_episodes": len(run.evaluation.returns),
         "last_train_return": round(run.metrics["train_return"][-5:].mean(), 3),
         "mean_train_return": round(run.metrics["train_return"].mean(), 3),
-        "seconds": round(run.metrics["seconds"][:, 0].sum(), 1),
     }
 
 

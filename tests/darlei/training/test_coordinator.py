@@ -10,11 +10,13 @@ from darlei.config import from_gin
 from darlei.evolution.strategies import STRATEGIES
 from darlei.learning.job import Measures, Result
 from darlei.lives import stored_genotype
-from darlei.settings import Experiment, Founders, Tournament, Workers
+from darlei.run_files import read_policy
+from darlei.settings import Experiment, Founders, Lifetime, Tournament, Workers
 from darlei.tasks.building import model_xml
 from darlei.training import coordinator
 from lerl.experiment import files
 from lerl.experiment.errors import InputError, RunError
+from tests.fixtures.make import FORMAT_1
 from tests.killing import events_of
 
 EXPERIMENT = Experiment(tournament=Tournament(4, 2, 1), workers=Workers(count=1))
@@ -28,6 +30,7 @@ class ScriptedWorkers:
     failing: tuple = ()
     stop_at: int | None = None
     is_varied: bool = False
+    policy: dict = dataclasses.field(default_factory=dict)
     jobs: list = dataclasses.field(default_factory=list)
     steps_under_way = 7
     has_room = property(lambda self: len(self.jobs) < self.count)
@@ -45,7 +48,8 @@ class ScriptedWorkers:
         if self.is_varied:
             drawn = np.random.default_rng(job.seed).uniform(0, 40, 10).tolist()
             measures = Measures(*drawn[:7], 0, *drawn[7:])
-        return [(job, Result("ok", 1.0, measures=measures))]
+        signed = self.policy and self.policy | {"values/mean": np.float32(job.id + 0.5)}
+        return [(job, Result("ok", 1.0, measures=measures, policy=signed))]
 
 
 @pytest.fixture
@@ -129,6 +133,19 @@ def test_every_strategy_goes_on_after_a_stop_as_it_would_have(train, tmp_path, s
         assert courses == [line["terrain"] for line in lines]
         assert courses[0] == [0, 0.5]
         assert "terrain" in [line["mutation"] for line in lines]
+
+
+def test_an_heir_is_given_its_parents_policy_also_after_a_stop(train, tmp_path):
+    heirs = dataclasses.replace(EXPERIMENT, lifetime=Lifetime(inherited_steps=1e6))
+    policy = read_policy(FORMAT_1 / "darlei/bodies/0.policy.npz")
+    with pytest.raises(KeyboardInterrupt):
+        train(heirs, stop_at=4, policy=policy)
+    lines = train(heirs, policy=policy)
+    starts = {path.name: read_policy(path) for path in tmp_path.glob("run/bodies/*.start.npz")}
+    assert starts.keys() == {"4.start.npz", "5.start.npz"}
+    for line in lines[4:]:
+        assert starts[f"{line['id']}.start.npz"]["values/mean"] == line["parent"] + 0.5
+    assert "or 1,048,576 with a parent's policy" in (tmp_path / "run/train.log").read_text()
 
 
 def test_a_founders_file_that_has_changed_is_refused(train, tmp_path, pogo, quadruped):
