@@ -56,9 +56,16 @@ def figure(rows, conditions):
             for place, name in enumerate(conditions):
                 scores = [*by_seed(rows, task, name, "score").values()]
                 mean, low, high = mean_with_interval(scores)
-                axes.plot([low, high], [place] * 2, color=colour(0), linewidth=7, alpha=0.25)
+                axes.plot(
+                    [low, high],
+                    [place] * 2,
+                    color=colour(0),
+                    linewidth=7,
+                    alpha=0.25,
+                    solid_capstyle="butt",
+                )
                 axes.plot(mean, place, "|", color=colour(0), markersize=15, markeredgewidth=2.5)
-                axes.plot(scores, [place] * len(scores), ".", color="0.2")
+                axes.plot(scores, [place] * len(scores), ".", color="0.2", clip_on=False)
             axes.set(title=task, xlabel="Champion's return on fresh episodes", xlim=(0, None))
             axes.grid(axis="y", visible=False)
         panels[0].set_yticks(range(len(conditions)), conditions)

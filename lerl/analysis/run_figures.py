@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from lerl.experiment.figures import COLOURS, colour
 from lerl.records import Run
@@ -49,7 +49,12 @@ def member_curves(run: Run, column: str, label: str) -> Drawing:
             axes.axvline(
                 evolution["iteration"] + 0.5, color="0.6", linestyle=":", linewidth=1, label=name
             )
-    axes.set(ylabel=label, yscale="log" if column == "learning_rate" else "linear")
+    axes.set_ylabel(label)
+    if column == "learning_rate":
+        axes.set_yscale("log")
+        # Matplotlib's own labels are mathematics, which our figures show as text.
+        axes.yaxis.set_major_formatter(LogFormatter())
+        axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
     axes.grid(axis="x", visible=False)
     _label_iterations(axes, run)
     if not is_crowded:

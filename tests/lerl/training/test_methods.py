@@ -6,6 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
+from lerl.analysis.run_figures import member_curves
 from lerl.config import load_gin
 from lerl.evolution.crossover import cross
 from lerl.play import set_up
@@ -50,6 +51,12 @@ def test_rates_are_inherited_and_reported(run, open_page):
     page = open_page(run.directory.path / "report.html")
     assert page.eval_on_selector("img[alt='Learning rates']", "image => image.naturalWidth") > 0
     assert "the mean of all the elite" in page.inner_text("body")
+
+
+def test_the_rates_axis_is_labelled_with_plain_numbers(run):
+    figure, _ = member_curves(run, "learning_rate", "Learning rate")
+    labels = [label.get_text() for label in figure.axes[0].get_yticklabels(which="both")]
+    assert 1e-3 in [float(text.replace("−", "-")) for text in labels if text]
 
 
 def test_an_extended_run_ends_as_the_unbroken_one(run, tmp_path, monkeypatch):
