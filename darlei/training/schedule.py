@@ -48,15 +48,12 @@ class Schedule:
     ) -> Job:
         """It depends only on those who had finished when `birth` was drawn."""
         seed = int(self._generator(_Stream.LIFETIME, birth.id).integers(2**31))
-        settings, earlier, start = (
-            self._experiment.upbringing,
-            population[: birth.pool_size or 0],
-            None,
-        )
+        settings, earlier = self._experiment.upbringing, population[: birth.pool_size or 0]
         if birth.terrain:
             task = dataclasses.replace(settings.task, **birth.terrain._asdict())
             settings = dataclasses.replace(settings, task=task)
         parent = next((one for one in earlier if one.id == birth.parent), None)
+        start = None
         if settings.lifetime.inherited_steps and parent and parent.fitness is not None:
             start = inherit(policy_of(parent.id), parent.genotype, birth.genotype, settings.ppo)
         return Job(birth.id, seed, birth.genotype, settings, start, bar(earlier, settings.lifetime))
