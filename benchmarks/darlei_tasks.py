@@ -21,7 +21,7 @@ COLUMNS = ("return", "low", "high", "speed", "episode_length", "collisions", "bl
 
 
 def play(job: Job, result: Result, radius: float | None) -> list[float]:
-    settings = dataclasses.replace(job.settings, arena=darlei.Arena(radius))
+    settings = dataclasses.replace(job.settings, arena=darlei.Arena(radius=radius))
     with open_environment(job.genotype, settings) as task:
         policy = fitness.playing(Agent.from_arrays(result.policy, settings.ppo), task, settings)
         key, num_envs = lifetime.fresh_key(job, 0), settings.lifetime.num_envs

@@ -24,6 +24,7 @@ __all__ = [  # noqa: F405
     "Physics",
     "Rules",
     "Run",
+    "RunError",
     "Task",
     "Tournament",
     "Workers",

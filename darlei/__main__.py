@@ -24,7 +24,14 @@ def _report(run: Path) -> Path:
 def _evaluate(flags: argparse.Namespace) -> None:
     from darlei.analysis.evaluation import describe, evaluate
 
-    print(describe(evaluate(flags.run, flags.individual, flags.episodes, flags.seed, flags.video)))
+    result = evaluate(
+        flags.run,
+        individual=flags.individual,
+        episodes=flags.episodes,
+        seed=flags.seed,
+        video=flags.video,
+    )
+    print(describe(result))
     if flags.video:
         print(f"Video: {flags.video}")
     print(f"Report: {_report(flags.run)}")
@@ -33,14 +40,14 @@ def _evaluate(flags: argparse.Namespace) -> None:
 def _retrain(flags: argparse.Namespace) -> None:
     from darlei.analysis.retraining import describe, retrain
 
-    print(describe(retrain(flags.run, flags.individual, flags.times)))
+    print(describe(retrain(flags.run, individual=flags.individual, times=flags.times)))
     print(f"Report: {_report(flags.run)}")
 
 
 def _compare(runs: Sequence[Path], out: Path) -> None:
     from darlei.analysis.comparison import compare
 
-    print(f"Report: {compare(runs, out, say=print)}")
+    print(f"Report: {compare(runs, out, verbose=True)}")
 
 
 def _system() -> "System":

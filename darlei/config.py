@@ -7,11 +7,12 @@ from typing import Any
 from darlei.settings import Experiment
 from lerl.experiment.gin_files import read_gin
 from lerl.experiment.gin_table import GinTable, format_gin, gin_names, gin_values
+from lerl.experiment.settings import listed
 
 
-def from_gin(files: Sequence[str | Path] = (), bindings: Sequence[str] = ()) -> Experiment:
-    """Reads `files`, then `bindings`. The later one wins."""
-    table = GinTable(read_gin(files, bindings))
+def from_gin(gin_files: Sequence[str | Path] = (), gin_bindings: Sequence[str] = ()) -> Experiment:
+    """Reads the files, then the bindings. The later one wins."""
+    table = GinTable(read_gin(listed(gin_files), listed(gin_bindings)))
     groups: dict[str, Any] = {
         field: table.fill(kind, gin_names(kind, kind.__name__))
         for field, kind in Experiment.groups().items()
@@ -27,3 +28,7 @@ def to_gin(experiment: Experiment) -> str:
     for field, kind in Experiment.groups().items():
         values |= gin_values(getattr(experiment, field), gin_names(kind, kind.__name__))
     return format_gin(values)
+
+
+def reread(config: Path) -> str:
+    return to_gin(from_gin([config]))

@@ -7,6 +7,7 @@ from darlei.config import from_gin
 from darlei.run_files import SYSTEM
 from darlei.settings import Experiment
 from lerl.experiment.resuming import GinFiles, over_stored
+from lerl.experiment.settings import listed
 
 
 def run_experiment(experiment: Experiment, base_dir: str | Path) -> Path:
@@ -25,10 +26,13 @@ def run_gin(
     base_dir: str | Path,
     gin_files: GinFiles,
     gin_bindings: Sequence[str] = (),
+    *,
     seed: int | None = None,
 ) -> Path:
     """What `darlei train` does."""
     folder = Path(base_dir).expanduser()
-    bindings = [*gin_bindings, *([] if seed is None else [f"Run.seed = {seed}"])]
-    experiment = over_stored(folder, SYSTEM, gin_files, lambda files: from_gin(files, bindings))
+    bindings = [*listed(gin_bindings), *([] if seed is None else [f"Run.seed = {seed}"])]
+    experiment = over_stored(
+        folder, SYSTEM, listed(gin_files), lambda files: from_gin(files, bindings)
+    )
     return run_experiment(experiment, folder)

@@ -40,7 +40,7 @@ def _is_evaluated(run: Path) -> bool:
 
 def _evaluate(run: Path) -> None:
     for id in _unevaluated(run):
-        evaluate(run, id)
+        evaluate(run, individual=id)
     write_report(run)
 
 

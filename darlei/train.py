@@ -15,7 +15,8 @@ def train(flags: argparse.Namespace) -> None:
         raise InputError("Give --gin_files. `darlei configs` lists the shipped ones.")
     from darlei.running import run_gin
 
-    print(f"Report: {run_gin(flags.base_dir, flags.gin_files, flags.gin_bindings, flags.seed)}")
+    report = run_gin(flags.base_dir, flags.gin_files, flags.gin_bindings, seed=flags.seed)
+    print(f"Report: {report}")
 
 
 def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:

@@ -22,6 +22,7 @@ __all__ = [  # noqa: F405
     "Quantile",
     "Rainbow",
     "Replay",
+    "RunError",
     "Runner",
     "compare",
     "create_atari_environment",
@@ -32,10 +33,13 @@ __all__ = [  # noqa: F405
     "load_weights",
     "run_experiment",
     "run_gin",
+    "write_report",
 ]
 
 
 def __getattr__(name: str) -> Any:
+    if name == "networks":
+        return importlib.import_module("lerl.networks")
     if name in __all__:
         return getattr(importlib.import_module("lerl._public"), name)
     raise AttributeError(f"module 'lerl' has no attribute {name!r}")

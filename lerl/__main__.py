@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lerl.experiment import cli
+from lerl.seeds import FRESH_EPISODES
 from lerl.train import train
 
 if TYPE_CHECKING:
@@ -22,7 +23,9 @@ def _report(run: Path) -> Path:
 def _evaluate(flags: argparse.Namespace) -> None:
     from lerl.analysis.evaluation import evaluate
 
-    result = evaluate(flags.run, flags.member, flags.episodes, flags.seed, flags.video)
+    result = evaluate(
+        flags.run, member=flags.member, episodes=flags.episodes, seed=flags.seed, video=flags.video
+    )
     print(
         f"Member {result.individual}: mean return {result.estimate} over {len(result.returns)} "
         f"fresh episodes{', with its 95% interval' * (len(result.returns) > 1)}."
@@ -35,7 +38,15 @@ def _evaluate(flags: argparse.Namespace) -> None:
 def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.Namespace) -> None:
     from lerl.analysis.comparison import compare
 
-    print(f"Report: {compare(runs, out, flags.baselines, flags.baseline_set, game, say=print)}")
+    report = compare(
+        runs,
+        out,
+        baselines=flags.baselines,
+        baseline_set=flags.baseline_set,
+        game=game,
+        verbose=True,
+    )
+    print(f"Report: {report}")
 
 
 def _system() -> "System":
@@ -60,7 +71,7 @@ def _add_baseline_flags(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     commands = cli.Commands("lerl", "Lineage evolution for Dopamine's agents.", train, _report)
-    commands.add_evaluate(_evaluate, episodes=30).add_argument(
+    commands.add_evaluate(_evaluate, FRESH_EPISODES).add_argument(
         "--member", type=cli.whole_number(0), metavar="N", help="play this one, not the champion"
     )
     compare = commands.add_compare(lambda flags: _compare(flags.runs, flags.out, flags.game, flags))

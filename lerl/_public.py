@@ -4,6 +4,7 @@
 from lerl.agents import DQN, FullRainbow, Gapls, ImplicitQuantile, Optimizer, Quantile, Rainbow
 from lerl.analysis.comparison import compare
 from lerl.analysis.evaluation import evaluate
+from lerl.analysis.report import write_report
 from lerl.envs import (
     create_atari_environment,
     create_gym_environment,
@@ -11,7 +12,7 @@ from lerl.envs import (
     create_minatar_env,
 )
 from lerl.evolution import Evolution
-from lerl.experiment.errors import InputError
+from lerl.experiment.errors import InputError, RunError
 from lerl.records import load_weights
 from lerl.replay import Dataset, Replay
 from lerl.running import run_experiment, run_gin

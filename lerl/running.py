@@ -11,6 +11,7 @@ from lerl.analysis.report import write_report
 from lerl.config import Loaded, load_gin
 from lerl.experiment.conducting import conduct
 from lerl.experiment.resuming import GinFiles, over_stored
+from lerl.experiment.settings import listed
 from lerl.play import Setup, set_up
 from lerl.settings import Experiment
 from lerl.training import tasks
@@ -28,9 +29,11 @@ def run_gin(
     base_dir: str | Path,
     gin_files: GinFiles,
     gin_bindings: Sequence[str] = (),
+    *,
     seed: int | None = None,
 ) -> Path:
     """What `lerl train` does."""
+    gin_files, gin_bindings = listed(gin_files), listed(gin_bindings)
 
     def load(folder: Path, more: Sequence[str] = ()) -> Loaded:
         bindings = [*gin_bindings, *more]

@@ -4,6 +4,8 @@ import enum
 
 import numpy as np
 
+FRESH_EPISODES = 30  # What `evaluate` plays, unless it is told otherwise.
+
 
 class Stream(enum.IntEnum):
     """None draws on another, so a change to one use leaves the others as they were."""

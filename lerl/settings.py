@@ -14,7 +14,7 @@ from lerl.replay import Dataset, Replay
 _MOST_STEPS = LARGEST_COUNT // 2
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Runner(Settings):
     """Dopamine's `Runner`, and the `schedule` of its `create_runner`. Steps are per member."""
 
@@ -42,6 +42,7 @@ class Experiment(Settings):
     """
 
     create_environment: Callable[[], Any] | None
+    _: dataclasses.KW_ONLY
     agent: Agent = dataclasses.field(default_factory=DQN)
     optimizer: Optimizer = dataclasses.field(default_factory=Optimizer)
     replay: Replay = dataclasses.field(default_factory=Replay)

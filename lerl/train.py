@@ -10,7 +10,8 @@ from lerl.experiment import cli
 def train(flags: argparse.Namespace) -> None:
     from lerl.running import run_gin
 
-    print(f"Report: {run_gin(flags.base_dir, flags.gin_files, flags.gin_bindings, flags.seed)}")
+    report = run_gin(flags.base_dir, flags.gin_files, flags.gin_bindings, seed=flags.seed)
+    print(f"Report: {report}")
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -47,7 +47,7 @@ def ours() -> Figures:
 
     length = [f"Runner.num_iterations = {MOST_ITERATIONS}"]
     with mock.patch.object(Trainer, "iterate", watched), contextlib.suppress(_SolvedError):
-        run_gin("run", ["gin_configs/lerl/dqn_cartpole.gin"], length, random.randrange(10**9))
+        run_gin("run", ["gin_configs/lerl/dqn_cartpole.gin"], length, seed=random.randrange(10**9))
     return race.figures | {"seconds of compilation": compiling()}
 
 

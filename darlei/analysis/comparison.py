@@ -1,6 +1,6 @@
 """Sets runs side by side. Those that differ only in their seed make one condition."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -9,10 +9,13 @@ from darlei.analysis.history import History
 from darlei.analysis.paper_figures import Conditions
 from darlei.analysis.plates import Plate, publish
 from darlei.analysis.trends import Row
+from darlei.config import reread
 from lerl.experiment import comparing, files, report
 from lerl.experiment.errors import InputError
 from lerl.experiment.latex import latex_table
+from lerl.experiment.settings import listed
 from lerl.experiment.statistics import too_few_seeds
+from lerl.experiment.terminal import printable
 
 _CONDITION_COLUMNS = {
     "task": "Task",
@@ -44,16 +47,14 @@ _YARDSTICKS = {
 }
 
 
-def compare(
-    runs: Sequence[str | Path], out: str | Path, say: Callable[[str], None] = lambda _: None
-) -> Path:
+def compare(runs: Sequence[str | Path], out: str | Path, *, verbose: bool = False) -> Path:
     """Writes tables, figures and a report in `out`, and returns the report's path.
 
-    The first condition is the reference for the others. `say` gets the main table and the notes.
+    The first condition is the reference for the others. `verbose` prints the table and notes.
     """
     out = Path(out).expanduser()
     comparing.refuse_as_output(out)
-    conditions = _read(runs)
+    conditions = _read(listed(runs))
     rows = {
         name: [summaries.run_row(history, name) for history in histories]
         for name, histories in conditions.items()
@@ -68,8 +69,8 @@ def compare(
     files.write_csv(out / "conditions.csv", comparing.flat_rows(by_condition))
     files.write_csv(out / "improvement.csv", comparing.flat_rows(contests))
     files.write_text(out / "table.tex", latex_table(header, cells, text_columns=2))
-    for line in (report.text_table(header, cells), *notes):
-        say(line)
+    if verbose:
+        print(*map(printable, [report.text_table(header, cells), *notes]), sep="\n")
 
     sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
     caption = (
@@ -94,7 +95,7 @@ def _read(runs: Sequence[str | Path]) -> Conditions:
         if history.champion is None:
             raise InputError(f"No lifetime in {history.run.path} has succeeded. Leave it out.")
         _ = history.experiment  # This names a `config.gin` that is missing or damaged.
-    return comparing.by_condition(histories, lambda history: history.run)
+    return comparing.by_condition(histories, lambda history: history.run, reread)
 
 
 def _contests(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Row]:
@@ -116,7 +117,7 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
                 yield f"{run['run']} is {run['status']}, after {run['lifetimes']} lifetimes."
     for setting, consequence in _YARDSTICKS.items():
         # A run that is older than the setting has not written it.
-        if len({runs[0].written(setting) for runs in conditions.values()} - {""}) > 1:
+        if len({runs[0].written_in_full(setting) for runs in conditions.values()} - {("",)}) > 1:
             yield f"The conditions differ in {setting}, so {consequence}."
     for name, (first, *_) in conditions.items():
         if first.experiment.tournament.selection == "coevolution":

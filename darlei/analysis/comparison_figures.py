@@ -17,7 +17,7 @@ from lerl.experiment.figures import colour
 from lerl.experiment.statistics import interquartile_mean
 
 _DIVERSITY_CAPTION = (
-    "Among the living: those young enough for a tournament. A founder counts while it or a "
+    "Among the living: those that a tournament can draw. A founder counts while it or a "
     "descendant lives. Distance is the share of traits in which two bodies differ, over all pairs."
 )
 

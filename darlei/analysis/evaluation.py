@@ -13,9 +13,9 @@ from darlei.analysis.history import History
 from darlei.run_files import body_files, naming, read_policy
 from darlei.settings import FRESH_EPISODES
 from lerl.experiment import files
-from lerl.experiment.errors import InputError
 from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.machine import available_cores
+from lerl.experiment.settings import Count, Natural, checked_argument
 from lerl.experiment.video import check_video_path
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ EPISODES_AT_ONCE = 256
 
 def evaluate(
     run: str | Path,
+    *,
     individual: int | None = None,
     episodes: int = FRESH_EPISODES,
     seed: int = 0,
@@ -35,8 +36,8 @@ def evaluate(
 
     `video` shows a typical episode: of the first 32, the median by return.
     """
-    if episodes < 1:
-        raise InputError(f"episodes must be at least 1, not {episodes}.")
+    episodes = checked_argument("episodes", episodes, Count)
+    seed = checked_argument("seed", seed, Natural)
     if video is not None:
         check_video_path(Path(video))
     history = History.read(run)

@@ -15,7 +15,7 @@ from darlei.evolution.lineage import Parents, ancestry, children_of
 from lerl.experiment.report import readable
 
 CURVE_LABELS = {"step_reward": "Reward per step", "episode_length": "Steps per episode"}
-_MOST_LABELS = 60
+MOST_AT_A_GLANCE = 60  # With more bodies, labels go, the tree may scroll and the gallery folds.
 _CURVE_POINTS = 12
 
 
@@ -27,7 +27,7 @@ def fitness_by_generation(history: History) -> Drawn:
     figure = Figure(figsize=(WIDTH, 4))
     axes = figure.subplots()
     places = generation + spread(life.id for life in history.ranked)
-    size = 28 if len(fitness) <= _MOST_LABELS else 10
+    size = 28 if len(fitness) <= MOST_AT_A_GLANCE else 10
     axes.scatter(places, fitness, size, GREY, lw=0, alpha=0.7, label="One body")
     for label, summarise, shade in (("Best", np.max, RED), ("Median", np.median, BLUE)):
         values = [summarise(fitness[generation == each]) for each in generations]
@@ -57,7 +57,7 @@ def tree_layout(parents: Parents) -> dict[int, tuple[float, int]]:
 def family_tree(history: History) -> Drawn:
     place = tree_layout(history.parents)
     deepest = max(depth for _, depth in place.values())
-    is_small = len(place) <= _MOST_LABELS
+    is_small = len(place) <= MOST_AT_A_GLANCE
     figure = Figure(figsize=(WIDTH, min(2.2 + 0.6 * deepest, 7)))
     axes = figure.subplots()
 
@@ -144,7 +144,7 @@ def operators(history: History) -> Drawn:
         by_operator.setdefault(row["mutation"], []).append(row["change"])
     figure = Figure(figsize=(WIDTH, 4))
     axes = figure.subplots()
-    size = 28 if len(history.lives) <= _MOST_LABELS else 10
+    size = 28 if len(history.lives) <= MOST_AT_A_GLANCE else 10
     for place, children in enumerate(by_operator.values()):
         if changes := [change for change in children if change is not None]:
             axes.scatter(place + spread(range(len(changes))), changes, size, BLUE, lw=0, alpha=0.6)

@@ -91,6 +91,11 @@ class History:
         values = dict(line.rstrip().partition(" = ")[::2] for line in self._config)
         return _PART.sub("", values.get(setting, "")).replace("'", "")
 
+    def written_in_full(self, setting: str) -> tuple[str, ...]:
+        """`written`, and then the lines that give those parts their arguments."""
+        parts = tuple(f"{name}." for name in re.findall(r"\w+", self.written(setting)))
+        return self.written(setting), *(line for line in self._config if line.startswith(parts))
+
     @functools.cached_property
     def _config(self) -> list[str]:
         with naming(self.run.path / "config.gin", "settings"):

@@ -18,7 +18,6 @@ from darlei.run_files import body_files
 from lerl.experiment import files
 from lerl.experiment.report import readable, render
 
-MOST_AT_A_GLANCE = 60  # With more bodies than this, the tree may scroll and the gallery folds.
 _CURVE_POINTS = 20
 # In pixels. A wide tree scrolls, since dots any closer could not be clicked.
 _TREE_WIDTH, _NARROWEST_COLUMN, _WIDEST_COLUMN, _MARGIN = 900, 12, 70, 28
@@ -48,7 +47,7 @@ def viewer(motion: Motion) -> Markup:
 def family_tree(history: History) -> Markup:
     layout = figures.tree_layout(history.parents)
     columns, depths = np.max(list(layout.values()), axis=0)
-    is_small = len(layout) <= MOST_AT_A_GLANCE
+    is_small = len(layout) <= figures.MOST_AT_A_GLANCE
     across = np.clip(_TREE_WIDTH / (columns + 1), _NARROWEST_COLUMN, _WIDEST_COLUMN)
     down = 56 if is_small else 34
     place = {id: (round(_MARGIN + x * across), _MARGIN + y * down) for id, (x, y) in layout.items()}
@@ -95,7 +94,7 @@ def gallery(history: History) -> Markup:
         _source("gallery.html"),
         generations=[(generation, list(group)) for generation, group in generations],
         champion=history.champion,
-        unfolded=len(lives) <= MOST_AT_A_GLANCE,
+        unfolded=len(lives) <= figures.MOST_AT_A_GLANCE,
         genotype=history.genotype,
         portrait=portraits.svg,
         readable=readable,
@@ -109,6 +108,8 @@ def _details(history: History, id: int) -> dict[str, Any]:
     details |= {"changes": [], "curves": [], "terms": [], "outcome": f"Failed: {life.status}"}
     if life.parent is not None:
         details["changes"] = differences(history.genotype(life.parent), history.genotype(id))
+        if life.terrain != (before := history.lives[life.parent].terrain):
+            details["changes"].append(f"terrain's seed and roughness {before} → {life.terrain}")
     if life.fitness is not None:
         terms = history.reward_terms(id)
         details["terms"] = [(name, round(total, 1)) for name, total in terms.items()]

@@ -9,6 +9,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from darlei.analysis import portraits, trends
+from darlei.analysis.figures import MOST_AT_A_GLANCE
 from darlei.analysis.history import History
 from darlei.analysis.plates import BLUE, GREY, RED, WIDTH, Drawn, legend_above, spread, whole_ticks
 from darlei.evolution.lineage import ancestry
@@ -79,7 +80,7 @@ def figure_5(history: History) -> Drawn:
     sizes = collections.Counter(history.origins[id].founder for id in alive)
     largest = [founder for founder, _ in sizes.most_common(_COLOURED_LINEAGES)]
     place = {id: (history.lives[id].generation, value) for id, value in history.fitness.items()}
-    is_small = len(place) <= 60
+    is_small = len(place) <= MOST_AT_A_GLANCE
     figure = Figure(figsize=(WIDTH, 4.5))
     axes = figure.subplots()
 
@@ -93,7 +94,7 @@ def figure_5(history: History) -> Drawn:
             axes.plot(*points, "o", color=shade, ms=size, label=label, zorder=layer)
 
     for rank, founder in enumerate(largest):
-        label = f"Founder {founder}: {sizes[founder]} living"
+        label = f"Founder {founder}: {sizes[founder]} {'living' if history.tournament else 'ever'}"
         trace({founder}, colour(rank), label, layer=3 + rank)
     others = {origin.founder for origin in history.origins.values()} - set(largest)
     trace(others, GREY, "Others" if len(sizes) > len(largest) else "Extinct", layer=2)

@@ -51,6 +51,14 @@ def _facts(history: History) -> dict[str, Any]:
         facts[f"Fitness ({history.written('Lifetime.fitness')})"] = best.fitness
     if selection := history.written("Tournament.selection"):
         facts["Selection"] = selection
+    if best and best.terrain:
+        facts["Champion's terrain, which may be easy"] = f"Roughness {best.terrain[1]:g}"
+    lifetime = history.experiment.lifetime
+    if lifetime.inherited_steps:
+        facts["An heir's steps"] = lifetime.of_heir().steps_taken
+    if lifetime.early_stop:
+        whole = lifetime.steps_taken, lifetime.of_heir().steps_taken
+        facts["Stopped early"] = sum(life.steps not in whole for life in history.ranked)
     if "error" in description:
         facts["Why the run failed"] = description["error"]
     return facts
@@ -78,7 +86,7 @@ def _results(history: History) -> list[page.Section]:
     ]
     # Last, so that a damaged file is found before anything is written.
     plates = publish(list(_plates(history)), history.run.path)
-    if len(history.lives) <= interactive.MOST_AT_A_GLANCE:
+    if len(history.lives) <= figures.MOST_AT_A_GLANCE:
         del plates["family_tree"]  # The one that can be clicked shows as much.
     operators = [_operators(history)] if history.has_bred else []
     return [*opening, *plates.values(), *operators, *closing]
@@ -120,7 +128,7 @@ def _plates(history: History) -> Iterator[Plate]:
     yield Plate(
         "figure5",
         "Figure 5: lineages",
-        "A line joins each parent to its child. The largest living lineages have colours.",
+        "A line joins each parent to its child. The largest lineages have colours.",
         partial(paper_figures.figure_5, history),
     )
     yield Plate(
@@ -135,10 +143,20 @@ def _plates(history: History) -> Iterator[Plate]:
     yield Plate(
         "operators",
         "What each mutation did",
-        "A dot for each child, and a line at the mean. A parent won its tournament partly by luck, "
-        "so even a mutation that changed nothing would tend to fall below zero. `darlei retrain` "
-        "on some parents adds a column that shows how far.",
+        f"A dot for each child, and a line at the mean. {_what_else_counts(history)}",
         partial(figures.operators, history),
+    )
+
+
+def _what_else_counts(history: History) -> str:
+    lifetime = history.experiment.lifetime
+    if lifetime.inherited_steps:
+        return "A child goes on from its parent's policy, so a gain may be that of more learning."
+    if lifetime.early_stop:
+        return "A child that stopped early counts against its mutation, and so does a lucky parent."
+    return (
+        "A parent won its tournament partly by luck, so even a mutation that changed nothing would "
+        "tend to fall below zero. `darlei retrain` on some parents adds a column for that."
     )
 
 

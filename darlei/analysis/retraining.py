@@ -9,22 +9,21 @@ from darlei.analysis.history import History
 from darlei.run_files import retraining_file
 from darlei.settings import FURTHER_LIFETIMES
 from lerl.experiment import files
-from lerl.experiment.errors import InputError
 from lerl.experiment.machine import available_cores
 from lerl.experiment.progress import Progress
+from lerl.experiment.settings import Count, checked_argument
 from lerl.experiment.statistics import mean_with_interval
 
 
 def retrain(
-    run: str | Path, individual: int | None = None, times: int = FURTHER_LIFETIMES
+    run: str | Path, *, individual: int | None = None, times: int = FURTHER_LIFETIMES
 ) -> list[float | None]:
     """The fitness of `individual`, or the champion, in each of `times` further lifetimes.
 
     Each is whole, inherits nothing, and is stored in the run as it ends, so none is done twice.
     One that fails gives None.
     """
-    if times < 1:
-        raise InputError(f"times must be at least 1, not {times}.")
+    times = checked_argument("times", times, Count)
     history = History.read(run)
     job = history.job(history.chosen(individual).id)
     files.refuse_unwritable(history.run.path, "the lifetimes")

@@ -51,7 +51,7 @@ def breed(population: Population, id: int, settings: Tournament, rng: Generator)
     parent = next(one for one in population if one.id == winner)
 
     genotype, terrain = parent.genotype, parent.birth.terrain
-    if terrain and parent.distance >= settings.min_distance and rng.random() < TERRAIN_SHARE:
+    if terrain and parent.distance >= settings.min_travel and rng.random() < TERRAIN_SHARE:
         terrain, mutation = mutate_terrain(terrain, rng), "terrain"
     else:
         genotype, mutation = mutate(genotype, rng, operators(settings))

@@ -9,16 +9,10 @@ from collections.abc import Mapping
 import numpy as np
 
 from darlei.morphology import Genotype, Joint
-from darlei.morphology.genotype import MAX_JOINTS, MAX_LIMBS
 from darlei.morphology.homology import matching_feet, matching_joints
 from darlei.settings import PPO
+from darlei.tasks.layout import ACTIONS, ANGLES, SENSES, SPEEDS, WRENCHES
 
-# Where each sense starts in `senses.observe`. What a task adds comes after them.
-_ANGLES = 12
-_SPEEDS = _ANGLES + MAX_JOINTS
-_WRENCHES = _SPEEDS + MAX_JOINTS
-_ACTIONS = _WRENCHES + 6 * MAX_LIMBS
-_END = _ACTIONS + MAX_JOINTS
 _NEW = -1
 
 
@@ -29,22 +23,22 @@ def inherit(
     size = len(policy["observations/mean"])
     # The child's input i is gain[i] × the parent's input source[i] + offset[i].
     source, gain, offset = np.arange(size), np.ones(size), np.zeros(size)
-    source[_ANGLES:_END] = _NEW
+    source[ANGLES:SENSES] = _NEW
     for was, now, old, new in matching_joints(parent, child):
-        for sense in (_ANGLES, _SPEEDS, _ACTIONS):
+        for sense in (ANGLES, SPEEDS, ACTIONS):
             source[sense + now] = sense + was
-        gain[_ANGLES + now], offset[_ANGLES + now] = _rescaling(old, new)
-        gain[_ACTIONS + now] = old.gear / new.gear
+        gain[ANGLES + now], offset[ANGLES + now] = _rescaling(old, new)
+        gain[ACTIONS + now] = old.gear / new.gear
     for was, now in matching_feet(parent, child):
-        source[_WRENCHES + 6 * now + np.arange(6)] = _WRENCHES + 6 * was + np.arange(6)
+        source[WRENCHES + 6 * now + np.arange(6)] = WRENCHES + 6 * was + np.arange(6)
     is_kept = source != _NEW
-    motors, strength = source[_ACTIONS:_END], gain[_ACTIONS:_END]
+    motors, strength = source[ACTIONS:SENSES], gain[ACTIONS:SENSES]
 
     def of_inputs(name: str, new: float, scale: np.ndarray) -> np.ndarray:
         return np.where(is_kept, policy[f"observations/{name}"][source] * scale, new)
 
     def of_motors(name: str) -> np.ndarray:
-        return policy[f"params/params/{name}"][..., np.maximum(motors - _ACTIONS, 0)]
+        return policy[f"params/params/{name}"][..., np.maximum(motors - ACTIONS, 0)]
 
     steps_seen = policy["observations/count/hi"] * 2.0**32 + policy["observations/count/lo"]
     has_motor = motors != _NEW

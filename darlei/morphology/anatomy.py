@@ -129,8 +129,8 @@ def always_touching(parts: Sequence[Part]) -> list[tuple[Part | None, Part]]:
 
 
 def is_valid(genotype: Genotype) -> bool:
-    """Whether the body has at most ten limbs, and no more overlaps than it is allowed."""
-    if genotype.num_limbs > MAX_LIMBS:
+    """Whether the body has one to ten limbs, and no more overlaps than it is allowed."""
+    if not 0 < genotype.num_limbs <= MAX_LIMBS:
         return False
     pairs = enumerate(overlaps(express(genotype)))
     return all(count < genotype.allowed_overlaps and not hides(*pair) for count, pair in pairs)

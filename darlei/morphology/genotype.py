@@ -68,6 +68,7 @@ class Joint:
     gear: int
 
     def __post_init__(self) -> None:
+        _freeze(self, "range")
         _require("joint range", self.range, JOINT_RANGES)
         _require("gear", self.gear, GEARS)
 
@@ -84,7 +85,9 @@ class Limb:
 
     def __post_init__(self) -> None:
         _require("limb length", self.length, LENGTHS)
+        _freeze(self, "direction", "joints", "children")
         _require("limb direction", self.direction, DIRECTIONS)
+        object.__setattr__(self, "direction", Direction(*self.direction))
         _require("set of joint axes", tuple(joint.axis for joint in self.joints), AXIS_SETS)
         for child in self.children:
             _require("site on a limb", child.site, LIMB_SITES)
@@ -113,6 +116,7 @@ class Genotype:
     allowed_overlaps: int = dataclasses.field(default=0, compare=False)
 
     def __post_init__(self) -> None:
+        _freeze(self, "children")
         _require("head density", self.head_density, DENSITIES)
         _require("limb density", self.limb_density, DENSITIES)
         for child in self.children:
@@ -145,6 +149,13 @@ class Genotype:
         children = tuple(map(_limb_from_dict, data["children"]))
         inherited = bool(data.get("derl_rounding")), int(data.get("allowed_overlaps", 0))
         return cls(data["head_density"], data["limb_density"], children, *inherited)
+
+
+def _freeze(instance: object, *fields: str) -> None:
+    """Lists become tuples, since bodies are hashed."""
+    for field in fields:
+        if isinstance(value := getattr(instance, field), list):
+            object.__setattr__(instance, field, tuple(value))
 
 
 def _walk(limbs: tuple[Limb, ...], parent: Address, twinned: bool) -> Iterator[Gene]:

@@ -1,10 +1,12 @@
 """Which of a child's joints and feet its parent had too."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from darlei.morphology.anatomy import Part, express
 from darlei.morphology.genotype import Genotype, Joint
+
+_T = TypeVar("_T")
 
 
 class Match(NamedTuple):
@@ -36,6 +38,19 @@ def matching_feet(parent: Genotype, child: Genotype) -> list[tuple[int, int]]:
     return [(old.index(was), new.index(now)) for was, now in pairs if was.is_foot and now.is_foot]
 
 
+def counterparts(
+    old: Sequence[_T], new: Sequence[_T], footing: Callable[[_T], object]
+) -> list[tuple[_T, _T]]:
+    """Siblings with the same footing. Where none grew or was lost, the others have turned."""
+    before, after = ({footing(limb): limb for limb in limbs} for limbs in (old, new))
+    pairs = [(limb, after[key]) for key, limb in before.items() if key in after]
+    if len(old) == len(new):
+        turned_from = [limb for key, limb in before.items() if key not in after]
+        turned_to = [limb for key, limb in after.items() if key not in before]
+        pairs += zip(turned_from, turned_to, strict=False)
+    return pairs
+
+
 def _motors(parts: Sequence[Part]) -> dict[tuple[int, str], int]:
     joints = ((part.index, joint.axis) for part in parts for joint in part.limb.joints)
     return {joint: place for place, joint in enumerate(joints)}
@@ -44,16 +59,9 @@ def _motors(parts: Sequence[Part]) -> dict[tuple[int, str], int]:
 def _matching_limbs(
     before: Sequence[Part], after: Sequence[Part], was: Part | None = None, now: Part | None = None
 ) -> Iterator[tuple[Part, Part]]:
-    """Those on `was` and `now`, and beyond. Where none grew or was lost, one may have turned."""
+    """Those on `was` and `now`, and beyond."""
     old = [part for part in before if part.parent is was]
     new = [part for part in after if part.parent is now]
-    pairs = list(zip(old, new, strict=False))
-    if len(old) != len(new):
-        pairs = [(a, b) for a in old for b in new if _footing(a) == _footing(b)]
-    for pair in pairs:
+    for pair in counterparts(old, new, lambda part: (part.limb.site, part.direction)):
         yield pair
         yield from _matching_limbs(before, after, *pair)
-
-
-def _footing(part: Part) -> tuple[object, ...]:
-    return part.limb.site, part.direction

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from darlei.morphology.genotype import Direction, Genotype, Limb
+from darlei.morphology.homology import counterparts
 
 Place = tuple[tuple[str, Direction], ...]
 """The site and direction of each limb on the way from the head. No two genes share a place."""
@@ -27,12 +28,11 @@ def differences(parent: Genotype, child: Genotype) -> list[str]:
     found = _changed(_densities(parent), _densities(child))
 
     def compare(before: Sequence[Limb], after: Sequence[Limb], place: Place) -> None:
-        if len(before) != len(after):
-            for verb, ours, theirs in (("lost", before, after), ("grew", after, before)):
-                changed = [limb for limb in ours if limb not in theirs]
-                found.extend(f"{verb} {_name(_below(place, limb))}" for limb in changed)
-            return
-        for old, new in zip(before, after, strict=True):
+        pairs = counterparts(before, after, lambda limb: (limb.site, limb.direction))
+        for side, (verb, limbs) in enumerate((("lost", before), ("grew", after))):
+            unpaired = [limb for limb in limbs if all(limb != pair[side] for pair in pairs)]
+            found.extend(f"{verb} {_name(_below(place, limb))}" for limb in unpaired)
+        for old, new in pairs:
             changes = _changed(*(_values(x) | {"direction": _way(x.direction)} for x in (old, new)))
             if changes:
                 found.append(f"{_name(_below(place, old))}: {', '.join(changes)}")

@@ -1,4 +1,4 @@
-"""Everything that a run can be told. Each class is a Gin name, and its defaults are the paper's."""
+"""Everything that a run can be told. Each class is a Gin name."""
 
 from darlei.settings.experiment import Experiment, Founders, Run, Tournament
 from darlei.settings.upbringing import (

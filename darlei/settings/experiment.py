@@ -16,7 +16,7 @@ StrategyName = Literal[
 ]
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Tournament(Settings):
     """Section 2.3: P, T, the number of generations, and the contestants in a tournament.
 
@@ -29,9 +29,9 @@ class Tournament(Settings):
     size: Count = 4
     mutations: tuple[MutationName | Part, ...] = get_args(MutationName)
     selection: StrategyName | Part = "ageing"
-    radius: Annotated[float, Range(above=0, at_most=1)] = 0.7
+    niche_radius: Annotated[float, Range(above=0, at_most=1)] = 0.7
     neighbours: Count = 5
-    min_distance: NonNegative = 10.0
+    min_travel: NonNegative = 10.0
     bodies_per_terrain: Count = 4
 
     def check(self) -> None:
@@ -63,7 +63,7 @@ class Run(Settings):
     seed: Natural = 0
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Experiment(Upbringing):
     """The settings of a whole run."""
 

@@ -26,7 +26,7 @@ FRESH_EPISODES = 100
 FURTHER_LIFETIMES = 3
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Lifetime(Settings):
     """Section 2.2: how long one body learns, and how its fitness is measured."""
 
@@ -68,7 +68,7 @@ class Lifetime(Settings):
         return self.num_updates * self.batch_size
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class PPO(Settings):
     """Isaac Gym's settings for its Ant. A `target_kl` of None keeps the step size fixed."""
 
@@ -96,6 +96,7 @@ class Task(Settings):
     """
 
     name: Literal["flat", "variable_terrain", "push_box"] | Part = "flat"
+    _: dataclasses.KW_ONLY
     episode_steps: Count = 1000
     seed: Natural = 0
     rewards: tuple[Part, ...] = ()
@@ -109,7 +110,7 @@ class Task(Settings):
             self.refuse("rewards", f"has a term called {twice[0]}, and that name is taken.")
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Arena(Settings):
     """Section 3.2: `copies` share each world, 2 × `radius` apart. With None, each is alone."""
 
@@ -128,7 +129,7 @@ class Physics(Settings):
     backend: BackendName = "auto"
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Upbringing(Settings):
     """The settings that one lifetime depends on."""
 

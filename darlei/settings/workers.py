@@ -7,7 +7,7 @@ from lerl.experiment.executor import Executor
 from lerl.experiment.settings import Count, Range
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Workers(Executor):
     """`timeout` is the seconds without a sign of life after which a worker has hung."""
 

@@ -4,9 +4,8 @@ import dataclasses
 from pathlib import Path
 
 from darlei import run_files
-from darlei.config import from_gin, to_gin
+from darlei.config import reread, to_gin
 from darlei.settings import Experiment
-from darlei.settings.parts import name_of
 from darlei.training.needs import needs_of
 from darlei.training.settling import on_this_machine
 from lerl.experiment import files
@@ -44,13 +43,12 @@ def settled(experiment: Experiment, folder: Path) -> tuple[Experiment, Course]:
         details={
             "backend": experiment.physics.backend,
             "num_lifetimes": lifetimes,
-            "fitness": name_of(experiment.lifetime.fitness),
         },
         writes=(run_files.INDIVIDUALS, run_files.BODIES, run_files.LOG),
         needs=needs_of(experiment, device),
         length="Tournament.num_generations",
         free=("Workers.",),
-        reread=lambda path: to_gin(from_gin([path])),
+        reread=reread,
         is_complete=lambda _: (
             len(files.read_json_lines(lines)) == lifetimes and not files.torn_bytes(lines)
         ),

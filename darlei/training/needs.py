@@ -4,17 +4,17 @@ import itertools
 
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.settings import Experiment
+from darlei.tasks.layout import SENSES
 from lerl.experiment.capacity import Need, Resource
 
 _PROCESS_BYTES = 350e6  # A worker with the smallest settings takes about 470 MB.
-_OBSERVATION_SIZE = 132  # On flat ground, which has the fewest.
 _FILE_BYTES = 10e3  # Of a body's model, job and curve.
 
 
 def needs_of(experiment: Experiment, device: str) -> list[Need]:
     """Ray's workers may be on other machines, so they are left out."""
     lifetimes, ppo = experiment.tournament.num_lifetimes, experiment.ppo
-    layers = itertools.pairwise((_OBSERVATION_SIZE, *ppo.hidden_sizes, MAX_JOINTS))
+    layers = itertools.pairwise((SENSES, *ppo.hidden_sizes, MAX_JOINTS))
     policy = 4 * sum(inputs * outputs for inputs, outputs in layers)
     fewer = "Tournament.num_generations, Tournament.population_size or PPO.hidden_sizes"
     needs = [Need("disk", lifetimes * (policy + _FILE_BYTES), "the bodies and policies", fewer)]
@@ -22,7 +22,7 @@ def needs_of(experiment: Experiment, device: str) -> list[Need]:
         return needs
     workers, steps = min(experiment.workers.count, lifetimes), experiment.lifetime.batch_size
     held: Resource = "memory" if device == "cpu" else "accelerator memory"
-    batch = 4 * steps * (_OBSERVATION_SIZE + MAX_JOINTS)
+    batch = 4 * steps * (SENSES + MAX_JOINTS)
     activations = 4 * min(ppo.minibatch_size, steps) * sum(ppo.hidden_sizes)
     return [
         *needs,

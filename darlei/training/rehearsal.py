@@ -17,6 +17,8 @@ from darlei.morphology.genotype import MAX_JOINTS
 from darlei.settings import Experiment, Physics, Tournament, parts, storing
 from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, Outcome
+from darlei.tasks.layout import SENSES
+from darlei.tasks.rules import Rules
 from lerl.experiment.errors import InputError
 
 
@@ -50,7 +52,10 @@ def rehearse(experiment: Experiment) -> None:
 def _rehearse_selection(body: Genotype, settings: Tournament) -> None:
     """On founders of whom one has failed."""
     ids = range(settings.population_size)
-    founders = [Individual(Birth(id, body), float(id) if id else None) for id in ids]
+    founders = [Individual(Birth(0, body), None)]
+    founders += [
+        Individual(Birth(id, body), id, speed=id, distance=id, effort=id) for id in ids[1:]
+    ]
     for niche in niches(founders, settings):
         if not isinstance(niche, Mapping) or not set(niche) <= set(ids):
             raise TypeError("it must return a list of dictionaries, each from ids to merits")
@@ -66,6 +71,8 @@ def _rehearse_lifetime(body: Genotype, experiment: Experiment) -> None:
     settings = dataclasses.replace(experiment.upbringing, physics=Physics("mujoco"))
     with _blaming("Task.name or Task.rewards"), open_task(body, settings) as environment:
         outcome = jax.eval_shape(first_step, environment, jax.random.key(0))
+        if experiment.lifetime.inherited_steps and callable(experiment.task.name):
+            _refuse_rearranged_senses(environment)
     if callable(fitness := experiment.lifetime.fitness):
         from darlei.learning.fitness import Played  # It loads Brax.
 
@@ -73,6 +80,22 @@ def _rehearse_lifetime(body: Genotype, experiment: Experiment) -> None:
         terms = dict.fromkeys([*outcome.terms, "forfeit"], ones)
         with _blaming("Lifetime.fitness"):
             float(fitness(Played(ones, terms, ones, ones, ones, ones < 0), body))
+
+
+def _refuse_rearranged_senses(environment: Environment) -> None:
+    @jax.jit
+    def observations(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        creatures, rules = environment.reset(key, 1).creatures, environment.rules
+        action = jax.random.uniform(key, (*creatures.head_position.shape[:-1], MAX_JOINTS))
+        seen = environment.body, creatures, action
+        return rules.observe(*seen)[..., :SENSES], Rules.observe(rules, *seen)
+
+    theirs, ours = observations(jax.random.key(0))
+    if theirs.shape != ours.shape or not np.allclose(theirs, ours):
+        raise InputError(
+            "With Lifetime.inherited_steps, a task's observation must begin with that of "
+            "darlei.Rules, since a policy is handed down sense by sense."
+        )
 
 
 def _refuse_unsendable(setting: str, part: Callable[..., Any]) -> None:

@@ -2,9 +2,9 @@
 
 import dataclasses
 import os
-from pathlib import Path
 
 from darlei.settings import Experiment, Founders, Physics
+from lerl.experiment.text_files import lasting_path
 
 
 def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
@@ -25,6 +25,6 @@ def on_this_machine(experiment: Experiment) -> tuple[Experiment, str]:
         platform, device = None, jax.devices()[0].device_kind
     backend = choose_backend(experiment.physics.backend, platform)
     rehearse(experiment)
-    files = tuple(str(Path(file).expanduser().absolute()) for file in experiment.founders.files)
+    files = tuple(map(lasting_path, experiment.founders.files))
     settled = dataclasses.replace(experiment, physics=Physics(backend), founders=Founders(files))
     return settled, "cpu" if backend == "mujoco" else device

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 def brax_env(
     body: Genotype | str | Path,
     task: Task | None = None,
+    *,
     physics: Physics | None = None,
     num_envs: int = 8192,
 ) -> "brax.envs.Env":
@@ -25,7 +26,7 @@ def brax_env(
 
 
 def gymnasium_env(
-    body: Genotype | str | Path, task: Task | None = None, physics: Physics | None = None
+    body: Genotype | str | Path, task: Task | None = None, *, physics: Physics | None = None
 ) -> "gymnasium.Env":
     """`body` may be an MJCF file. The back end is `mujoco` unless `physics` says otherwise."""
     from darlei.wrappers.for_gymnasium import GymnasiumEnv

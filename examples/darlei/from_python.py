@@ -16,7 +16,13 @@ if __name__ == "__main__":
         lifetime=darlei.Lifetime(
             num_steps=4096, num_envs=64, horizon=32, fitness=my_creatures.return_per_limb
         ),
-        tournament=darlei.Tournament(2, 1, 1, size=2, mutations=[my_creatures.lengthen]),
+        tournament=darlei.Tournament(
+            population_size=2,
+            tournaments_per_generation=1,
+            num_generations=1,
+            size=2,
+            mutations=[my_creatures.lengthen],
+        ),
         ppo=darlei.PPO(hidden_sizes=(64, 64), minibatch_size=512),
         workers=darlei.Workers(count=1),
         run=darlei.Run(seed=1),

@@ -18,7 +18,7 @@ ReplayScheme = Literal["uniform", "prioritized"]
 Network = Any  # A Flax module, or anything hashable with its `init` and `apply`.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Optimizer(Settings):
     """The arguments of Dopamine's `create_optimizer`."""
 
@@ -46,7 +46,7 @@ class Update(NamedTuple):
     losses: jax.Array | None = None  # One for each transition, where they set priorities.
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Agent(Settings, abc.ABC):
     """An agent's settings, and the calls into Dopamine that are its own.
 

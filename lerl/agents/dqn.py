@@ -11,7 +11,7 @@ from lerl.population import Member
 from lerl.replay import Batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class DQN(Agent):
     """Deep Q-learning (Mnih and others, 2015)."""
 

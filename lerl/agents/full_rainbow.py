@@ -14,7 +14,7 @@ from lerl.population import Member, Params
 from lerl.replay import Batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class FullRainbow(Rainbow):
     """Rainbow with all six of its parts (Hessel and others, 2018)."""
 

@@ -14,6 +14,7 @@ from lerl.agents.dqn import DQN
 from lerl.agents.perceptions import InverseDynamics, Reconstruction
 from lerl.experiment.errors import InputError
 from lerl.experiment.settings import Natural
+from lerl.experiment.text_files import lasting_path
 from lerl.population import Member, Params, layer_of, take
 from lerl.replay import Batch
 
@@ -49,7 +50,7 @@ class Mind:
         return self.thinking.apply({"params": params["params"][THINKING]}, features)
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Gapls(DQN):
     """`network` is the thinking part, and `perception_updates` the paper's I_p.
 
@@ -65,6 +66,8 @@ class Gapls(DQN):
     )
 
     def check(self) -> None:
+        if self.perceptions_from is not None:
+            object.__setattr__(self, "perceptions_from", lasting_path(self.perceptions_from))
         if not self.perceptions:
             self.refuse("perceptions", "must list at least one perception.")
         if self.update_horizon != 1:

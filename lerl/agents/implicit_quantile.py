@@ -13,7 +13,7 @@ from lerl.population import Member, Params
 from lerl.replay import Batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class ImplicitQuantile(Agent):
     """IQN (Dabney and others, 2018)."""
 

@@ -13,7 +13,7 @@ from lerl.population import Member
 from lerl.replay import Batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Quantile(Agent):
     """QR-DQN (Dabney and others, 2018)."""
 

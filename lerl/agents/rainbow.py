@@ -13,7 +13,7 @@ from lerl.population import Member, Params
 from lerl.replay import Batch
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Rainbow(Agent):
     """C51 (Bellemare and others, 2017), with n-step returns and prioritised replay if asked."""
 

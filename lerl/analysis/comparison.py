@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,7 @@ from lerl.experiment import files, report
 from lerl.experiment.comparing import flat_rows, refuse_as_output, shown_table
 from lerl.experiment.figures import figure_style, save_figure
 from lerl.experiment.latex import latex_table
+from lerl.experiment.settings import checked_argument, listed
 from lerl.experiment.statistics import too_few_seeds
 from lerl.experiment.terminal import printable
 from lerl.experiment.text_files import user_path
@@ -46,17 +47,19 @@ _CONTEST_COLUMNS = {
 def compare(
     runs: Sequence[str | Path],
     out: str | Path,
+    *,
     baselines: str | Path | None = None,
     baseline_set: BaselineChoice | None = None,
     game: str | None = None,
-    say: Callable[[str], None] = lambda _: None,
+    verbose: bool = False,
 ) -> Path:
     """Writes tables, figures and a report in `out`, and returns the report's path.
 
-    `baselines` is a folder of Dopamine's JSON files, in place of the download. `say` is given the
-    main table and each note.
+    `baselines` is a folder of Dopamine's JSON files, in place of the download. `verbose` prints
+    the main table and the notes.
     """
-    out = user_path(out)
+    checked_argument("baseline_set", baseline_set, BaselineChoice | None)
+    runs, out = listed(runs), user_path(out)
     refuse_as_output(out)
     gathered = gather(runs, game, user_path(baselines) if baselines else None, baseline_set)
     conditions = sorted(gathered.conditions, key=lambda condition: condition.task)
@@ -75,8 +78,8 @@ def compare(
     files.write_csv(out / "improvement.csv", flat_rows(contests))
     header, rows = shown_table(by_condition, _CONDITION_COLUMNS)
     files.write_text(out / "table.tex", latex_table(header, rows, text_columns=2))
-    for line in (report.text_table(header, rows), *notes):
-        say(printable(line))
+    if verbose:
+        print(*map(printable, [report.text_table(header, rows), *notes]), sep="\n")
 
     sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
     sections.append(

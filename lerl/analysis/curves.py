@@ -63,7 +63,7 @@ class Condition:
     # the values at each iteration, and must not be drawn or read as a curve.
     is_unlinked: bool = False
     baseline: str | None = None  # The name of the published condition that matches.
-    learning: frozenset[str] = frozenset()  # The lines of config.gin, but for evolution and seed.
+    settings: frozenset[tuple[str, str]] = frozenset()  # Gin names and values, but for the seed.
     caveat: str | None = None
 
     @property

@@ -14,23 +14,24 @@ from lerl.envs.filming import Filmed
 from lerl.experiment.errors import InputError
 from lerl.experiment.evaluation import Evaluation
 from lerl.experiment.progress import Progress
+from lerl.experiment.settings import Count, Natural, checked_argument
 from lerl.experiment.text_files import user_path
 from lerl.experiment.video import check_video_path, video_writer
 from lerl.play import Players, Setup, set_up
 from lerl.population import Member, Params
 from lerl.records import load_weights
-from lerl.seeds import Stream, seeds_for
+from lerl.seeds import FRESH_EPISODES, Stream, seeds_for
 from lerl.settings import Experiment
 
-DEFAULT_EPISODES = 30
 EPISODES_AT_ONCE = 10  # Each holds a copy of the weights.
 _FRAMES_PER_SECOND = {"atari": 15, "minatar": 10, "vector": 30}
 
 
 def evaluate(
     run: str | Path,
+    *,
     member: int | None = None,
-    episodes: int = DEFAULT_EPISODES,
+    episodes: int = FRESH_EPISODES,
     seed: int = 0,
     video: str | Path | None = None,
     experiment: Experiment | None = None,
@@ -40,6 +41,8 @@ def evaluate(
     `video` films the first episode. The settings come from the run's `config.gin`; give
     `experiment` if that names parts which cannot be imported, such as a lambda.
     """
+    episodes = checked_argument("episodes", episodes, Count)
+    seed = checked_argument("seed", seed, Natural)
     if video is not None:
         check_video_path(user_path(video))
     recorded = read_run(run)

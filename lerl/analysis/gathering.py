@@ -14,7 +14,6 @@ from lerl.analysis.recorded import read_run
 from lerl.envs.names import game_among
 from lerl.experiment import comparing
 from lerl.experiment.errors import InputError
-from lerl.experiment.text_files import read_text
 from lerl.records import Run
 
 BaselineChoice = Literal["jax", "tf", "none"]
@@ -65,8 +64,10 @@ def _add_our_runs(gathered: Gathered, given: Sequence[Run], game: str | None) ->
             gathered.notes.append(f"{run.directory.path} is left out: no iteration has finished.")
         else:
             runs.append(run)
-    by_name = comparing.by_condition(runs, lambda run: run.directory)
-    for name, seeds in by_name.items():
+    by_name = comparing.by_condition(runs, lambda run: run.directory, _reread)
+    firsts = [seeds[0] for seeds in by_name.values()]
+    settings = comparing.comparable_settings([run.directory for run in firsts], _reread)
+    for (name, seeds), values in zip(by_name.items(), settings, strict=True):
         description = seeds[0].description
         condition = Condition(
             task=description["environment"],
@@ -76,16 +77,16 @@ def _add_our_runs(gathered: Gathered, given: Sequence[Run], game: str | None) ->
             frames_per_step=description["frames_per_step"],
             agent=description["agent"],
             cycle=description["cycle"],
-            learning=_learning_settings(seeds[0]),
+            settings=frozenset(values.items()),
         )
         gathered.conditions.append(condition)
-    return [seeds[0] for seeds in by_name.values()]
+    return firsts
 
 
-def _learning_settings(run: Run) -> frozenset[str]:
-    config = comparing.without_seed(read_text(run.directory.path / "config.gin"))
-    apart = ("Evolution.", "import ")
-    return frozenset(line for line in config.splitlines() if not line.startswith(apart))
+def _reread(config: Path) -> str:
+    from lerl.config import reread  # Only for an older run, since Dopamine takes seconds to load.
+
+    return reread(config)
 
 
 def _add_dopamines_runs(gathered: Gathered, paths: Sequence[Path], game: str | None) -> None:

@@ -95,17 +95,23 @@ def condition_row(condition: Condition) -> dict[str, Any]:
 def references(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
     """What a condition of ours is measured against, the most fitting first.
 
-    Those are its published baseline, Dopamine's own runs, and its control: the condition that
-    differs from it only in not evolving. Without a control, the first of the most alike stands in.
+    Those are its published baseline, Dopamine's own runs, and its control: of those that do not
+    evolve and differ only in `Evolution.*`, the nearest. Else the first of the most alike.
     """
+
+    def differences(other: Condition) -> set[str]:
+        return {name for name, _ in other.settings ^ condition.settings}
+
     if condition.source != "lerl":
         return []
     peers = [other for other in conditions if other.task == condition.task]
     found = [other for other in peers if other.name == condition.baseline]
     found += [other for other in peers if other.source == "dopamine"]
     ours = [other for other in peers if other.source == "lerl"]
-    twins = [other for other in ours if other.learning == condition.learning]
+    twins = [o for o in ours if all(name.startswith("Evolution.") for name in differences(o))]
     controls = [other for other in twins if other.cycle is None]
+    if condition.cycle is not None:
+        controls.sort(key=lambda other: len(differences(other)))
     alike = [other for other in ours if other.agent == condition.agent]
     first = (controls or next((group for group in (twins, alike) if len(group) > 1), ours))[0]
     return found if first is condition else [*found, first]

@@ -2,6 +2,6 @@
 
 from lerl.config.reading import Loaded, load_gin
 from lerl.config.tasks import load_tasks
-from lerl.config.writing import to_gin
+from lerl.config.writing import reread, to_gin
 
-__all__ = ["Loaded", "load_gin", "load_tasks", "to_gin"]
+__all__ = ["Loaded", "load_gin", "load_tasks", "reread", "to_gin"]

@@ -18,7 +18,6 @@ from lerl.evolution import Evolution
 from lerl.experiment.errors import InputError, suggestion
 from lerl.experiment.gin_table import GinTable
 from lerl.experiment.settings import unbind
-from lerl.experiment.text_files import user_path
 from lerl.play import environment_spec, fit_agent
 from lerl.replay import Dataset, Replay
 from lerl.settings import Experiment, Runner
@@ -52,7 +51,7 @@ def _load(gin: GinTable, seed: int | None) -> Loaded:
         "evolution": gin.fill(Evolution, table.EVOLUTION),
     }
     has_dataset = gin.written(table.DATASET["path"]) is not None
-    dataset = _dataset(gin) if has_dataset else None
+    dataset = gin.fill(Dataset, table.DATASET) if has_dataset else None
     create_environment = _environment(gin, has_dataset)
     # A misspelt name is the likely cause of any later error, so it is reported first.
     seed_name = f"{entry.selector}.seed"
@@ -109,12 +108,6 @@ def _replay_names(gin: GinTable, agent: Agent) -> dict[str, str]:
         bound = [name for replay in retired if (name := f"{replay}.{old_name}") in gin]
         names[field] = gin.latest(table.REPLAY[field], *bound[:1])
     return names
-
-
-def _dataset(gin: GinTable) -> Dataset:
-    """With an absolute path, so that `config.gin` means the same from any folder."""
-    dataset = gin.fill(Dataset, table.DATASET)
-    return dataclasses.replace(dataset, path=str(user_path(dataset.path).absolute()))
 
 
 def _environment(gin: GinTable, has_dataset: bool) -> Callable[..., Any] | None:

@@ -3,10 +3,12 @@
 import functools
 import inspect
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
 
 from lerl.agents import Gapls
 from lerl.config import table
+from lerl.config.reading import load_gin
 from lerl.envs.names import canonical_arguments
 from lerl.experiment.gin_table import format_gin, gin_values
 from lerl.experiment.settings import unbind
@@ -36,6 +38,10 @@ def to_gin(experiment: Experiment) -> str:
     values[table.ENVIRONMENT[0]] = _with_defaults(experiment.create_environment, ())
     values |= gin_values(experiment.evolution, table.EVOLUTION)
     return format_gin(values, table.PARTS)
+
+
+def reread(config: Path) -> str:
+    return to_gin(load_gin([config]).experiment)
 
 
 def _with_defaults(part: Callable[..., Any] | None, without: Collection[str]) -> Any:

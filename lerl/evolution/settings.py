@@ -11,10 +11,10 @@ from lerl.experiment.settings import Count, Fraction, Natural, NonNegative, Rang
 MAX_POPULATION = 4096
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Evolution(Settings):
     """The paper gives the cycle, the elite, the general and the number of children. The other
-    defaults are ours. `docs/lerl.md` explains each field."""
+    defaults are ours. `docs/lerl.md` and `docs/lerl-methods.md` explain the fields."""
 
     cycle: Count | None = 5
     num_elite: Count = 2

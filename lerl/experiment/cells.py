@@ -26,12 +26,12 @@ class Plan(NamedTuple):
 class System:
     """What a sweep is handed. Cells are processes, so each must be a module's own function.
 
-    `plan` checks Gin files and bindings. `train` takes a folder, those two, and a seed, and
+    `plan` checks Gin files and bindings. `train` takes a folder, those two, and `seed`, and
     continues any run that the folder holds.
     """
 
     plan: Callable[[Sequence[str], Sequence[str]], Plan]
-    train: Callable[[Path, Sequence[str], Sequence[str], int], object]
+    train: Callable[..., object]
     is_evaluated: Callable[[Path], bool]
     evaluate: Callable[[Path], object]
 
@@ -79,7 +79,9 @@ def run(cell: Cell, _post: Post) -> int:
         condition = cell.condition
         if not cell.is_trained:
             with stopping.deferring_signals():
-                cell.system.train(cell.path, condition.gin_files, condition.gin_bindings, cell.seed)
+                cell.system.train(
+                    cell.path, condition.gin_files, condition.gin_bindings, seed=cell.seed
+                )
         RunDirectory(cell.path).update(condition=condition.name)
         cell.system.evaluate(cell.path)
 

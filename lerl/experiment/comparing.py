@@ -1,6 +1,7 @@
 """What comparing runs needs in either system: finding them, and telling seeds from conditions."""
 
 import collections
+import functools
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,8 +10,10 @@ from typing import Any, TypeVar
 
 from lerl.experiment.errors import InputError
 from lerl.experiment.files import plain, refuse_unwritable
-from lerl.experiment.run_directory import RunDirectory
+from lerl.experiment.resuming import Reread, settings_of, updated_settings
+from lerl.experiment.run_directory import CONFIG, RunDirectory
 from lerl.experiment.statistics import Estimate
+from lerl.experiment.text_files import read_text
 
 T = TypeVar("T")
 
@@ -56,20 +59,28 @@ def distinct_names(paths: Collection[Path]) -> dict[Path, str]:
     return names
 
 
-def without_seed(config: str) -> str:
-    """The text of a `config.gin`, less the line that binds the run's seed."""
-    return re.sub(r"(?m)^(\w*Agent|Run)\.seed = \d+$", "", config)
+def what_matters(settings: Mapping[str, str]) -> dict[str, str]:
+    """Less the seed, and where the run ran. The number of workers does shape evolution."""
+    incidental = re.compile(r"(\w*Agent|Run)\.seed$|Workers\.(?!count$)")
+    return {name: value for name, value in settings.items() if not incidental.match(name)}
 
 
-def what_matters(config: str) -> str:
-    """`without_seed`, and less where the run ran. The number of workers does shape evolution."""
-    return re.sub(r"(?m)^Workers\.(?!count ).*\n?", "", without_seed(config))
+def comparable_settings(runs: Sequence[RunDirectory], reread: Reread) -> list[dict[str, str]]:
+    """What matters of each run's settings, whichever version wrote them."""
+    paths = [run.path / CONFIG for run in runs]
+    stored = [settings_of(read_text(path)) for path in paths]
+    return [
+        what_matters(updated_settings(settings, stored, functools.partial(reread, path)))
+        for settings, path in zip(stored, paths, strict=True)
+    ]
 
 
-def by_condition(runs: Sequence[T], directory: Callable[[T], RunDirectory]) -> dict[str, list[T]]:
+def by_condition(
+    runs: Sequence[T], directory: Callable[[T], RunDirectory], reread: Reread
+) -> dict[str, list[T]]:
     """Groups runs by their condition's name, and refuses a seed that a condition has twice."""
     directories = list(map(directory, runs))
-    names = _condition_names(directories)
+    names = _condition_names(directories, reread)
     _refuse_repeated_seeds(directories, names)
     groups = collections.defaultdict(list)
     for name, run in zip(names, runs, strict=True):
@@ -77,17 +88,17 @@ def by_condition(runs: Sequence[T], directory: Callable[[T], RunDirectory]) -> d
     return groups
 
 
-def _condition_names(runs: Sequence[RunDirectory]) -> list[str]:
+def _condition_names(runs: Sequence[RunDirectory], reread: Reread) -> list[str]:
     """A name for each run, shared by those whose settings differ in nothing but the seed.
 
     It is the name that a sweep gave, or else that of the first such run's folder.
     """
-    names: dict[tuple[str | None, str], str] = {}
+    names: dict[object, str] = {}
     uses: collections.Counter[str] = collections.Counter()
     found = []
-    for run in runs:
+    for run, settings in zip(runs, comparable_settings(runs, reread), strict=True):
         given = run.describe().get("condition")
-        key = given, what_matters((run.path / "config.gin").read_text("utf-8"))
+        key = given, frozenset(settings.items())
         if key not in names:
             name = given or path_without_seed(run.path).name
             uses[name] += 1

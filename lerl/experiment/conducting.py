@@ -9,7 +9,6 @@ from typing import Any
 
 from lerl.experiment import files, resuming
 from lerl.experiment.capacity import Need, refuse_unfit
-from lerl.experiment.errors import InputError
 from lerl.experiment.run_directory import (
     CONFIG,
     REPORT,
@@ -36,7 +35,7 @@ class Course:
     needs: Sequence[Need]
     length: str  # The Gin name that may be raised.
     free: tuple[str, ...]  # The beginnings of those that may change at will.
-    reread: Callable[[Path], str]  # A stored `config.gin`, as this version would write it.
+    reread: resuming.Reread
     is_complete: Callable[[RunDirectory], bool]  # Whether it holds all the records asked for.
 
     def check(self) -> str | None:
@@ -72,9 +71,7 @@ class Course:
     def _refuse_changes(self, run: RunDirectory) -> None:
         # Those in `run.json` count, since people edit `config.gin`.
         stored, asked = run.describe().get("settings", {}), resuming.settings_of(self.config)
-        if asked.keys() - stored.keys():  # A setting newer than the run had today's default.
-            with contextlib.suppress(InputError):
-                stored = resuming.settings_of(self.reread(run.path / CONFIG)) | stored
+        stored = resuming.updated_settings(stored, [asked], lambda: self.reread(run.path / CONFIG))
         if found := list(resuming.changes(stored, asked, self.length, self.free)):
             raise resuming.refusal(self.folder, found, self.length)
 

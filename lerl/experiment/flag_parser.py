@@ -12,6 +12,10 @@ from lerl.experiment.errors import InputError, suggestion
 class Parser(argparse.ArgumentParser):
     """Reports a bad flag as one line, as for any other bad input."""
 
+    def __init__(self, **options: Any) -> None:
+        # An abbreviation would stop working as soon as a new flag began the same way.
+        super().__init__(allow_abbrev=False, **options)
+
     def error(self, message: str, hint: str = "") -> NoReturn:
         if message.startswith("unrecognized arguments"):
             hint = " A binding or a path that holds spaces needs quotes around it."
@@ -28,7 +32,7 @@ class Parser(argparse.ArgumentParser):
         for word in itertools.takewhile(lambda word: word != "--", words):
             name = word.partition("=")[0]
             is_flag = re.fullmatch(r"--?[A-Za-z][\w-]*", name)
-            if is_flag and not any(flag.startswith(name) for flag in flags):
+            if is_flag and name not in flags:
                 self.error(f"{name} is not a known flag", suggestion(name, flags))
 
     def _check_value(self, action: argparse.Action, value: Any) -> None:

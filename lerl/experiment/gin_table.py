@@ -179,6 +179,7 @@ def format_gin(
     """
     imports: set[str] = set()
     lines: dict[str, str] = {}
+    bindings_of: dict[str, dict[str, str]] = {}
 
     def write(value: Any) -> str:
         if hasattr(value, "tolist") and not callable(value):  # NumPy's numbers and arrays.
@@ -196,8 +197,13 @@ def format_gin(
         part_name = getattr(part, "__name__", type(part).__name__)
         if part_name == "<lambda>":  # It cannot be read back, but two of them can be told apart.
             part_name = f"lambda_at_line_{part.__code__.co_firstlineno}"
-        for key, argument in arguments.items():
-            lines[f"{part_name}.{key}"] = write(argument)
+        bindings = {f"{part_name}.{key}": write(argument) for key, argument in arguments.items()}
+        if bindings_of.setdefault(part_name, bindings) != bindings:
+            raise InputError(
+                f"{part_name} is used twice with different arguments, which config.gin cannot "
+                "record. Give one use a subclass or a function with a name of its own."
+            )
+        lines.update(bindings)
         if (parts or {}).get(part_name) is part:
             return f"@{part_name}"
         imports.add(part.__module__)

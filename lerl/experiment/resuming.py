@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ from lerl.experiment.run_directory import CONFIG, RunDirectory, holds_run
 
 T = TypeVar("T")
 GinFiles = Sequence[str | Path]
+Reread = Callable[[Path], str]  # A stored `config.gin`, as this version would write it.
 
 _MOST_SHOWN = 8
 
@@ -33,6 +34,16 @@ def settings_of(config: str) -> dict[str, str]:
     """Each value's text by its Gin name, from what `format_gin` wrote."""
     without_addresses = re.sub(r" at 0x[0-9a-f]+>", ">", config)
     return dict(re.findall(r"(?m)^(\S+) = (.*)$", without_addresses))
+
+
+def updated_settings(
+    stored: dict[str, str], others: Iterable[Mapping[str, str]], reread: Callable[[], str]
+) -> dict[str, str]:
+    """A run that lacks settings which one of `others` has is older, and had today's defaults."""
+    if any(stored.keys() < other.keys() for other in others):
+        with contextlib.suppress(InputError):
+            return settings_of(reread()) | stored
+    return stored
 
 
 def changes(

@@ -130,15 +130,17 @@ def refuse_occupied(path: Path, writes: Iterable[str] = (), config: str | None =
             )
 
 
-def locked(folder: Path) -> contextlib.AbstractContextManager[object]:
+def locked(
+    folder: Path, name: str = ".lock", doing: str = "training"
+) -> contextlib.AbstractContextManager[object]:
     """Makes `folder`, and keeps other processes out. The lock ends with its process."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         # The wait is for a process that was killed a moment ago.
-        return filelock.FileLock(folder / ".lock").acquire(timeout=1)
+        return filelock.FileLock(folder / name).acquire(timeout=1)
     except filelock.Timeout:
         raise InputError(
-            f"Another process is training in {folder}. Stop it, or choose another --base_dir."
+            f"Another process is {doing} in {folder}. Stop it, or choose another --base_dir."
         ) from None
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None

@@ -95,6 +95,19 @@ class Settings:
         raise SettingError(type(self).__name__, field, problem) from None
 
 
+def checked_argument(name: str, value: Any, annotation: Any) -> Any:
+    """An argument of one of our public functions, held to the rules of a setting."""
+    try:
+        return _conform(value, annotation)
+    except _Mismatch as expected:
+        raise InputError(f"{name} must be {expected}, not {value!r}.") from None
+
+
+def listed(given: Any) -> list[Any]:
+    """A lone path or binding stands for a list of one, and not for its letters."""
+    return [given] if isinstance(given, str) or hasattr(given, "__fspath__") else list(given)
+
+
 def conform_argument(value: Any, parameter: inspect.Parameter, owner: str) -> Any:
     """An argument of someone else's function, as far as its annotation or default tells its type.
 
@@ -166,6 +179,8 @@ def _conform(value: Any, annotation: Any) -> Any:
         else:
             _expect(is_finite, "a finite number")
         return annotation(value)
+    if annotation is str and hasattr(value, "__fspath__"):
+        return str(value)
     kind = origin or annotation
     words = {bool: "True or False", str: "a string in quotes", types.NoneType: "None"}
     _expect(isinstance(value, kind), words.get(kind, f"a {kind.__name__}"))

@@ -1,11 +1,8 @@
 """Checks a sweep's cells, and runs those that are left side by side, here or on Ray."""
 
-import contextlib
 import dataclasses
 from collections.abc import Callable, Sequence
 from pathlib import Path
-
-import filelock
 
 from lerl.experiment import stopping
 from lerl.experiment.cells import SWEEP_LOCK, Cell, Plan, System
@@ -16,7 +13,9 @@ from lerl.experiment.executor import Executor
 from lerl.experiment.machine import available_cores
 from lerl.experiment.pool import Pool, launcher, say
 from lerl.experiment.processes import Failure
-from lerl.experiment.resuming import changes, settings_of
+from lerl.experiment.resuming import changes, settings_of, updated_settings
+from lerl.experiment.run_directory import CONFIG, locked
+from lerl.experiment.text_files import read_text
 
 __all__ = ["Plan", "System", "run_sweep"]
 
@@ -65,7 +64,7 @@ def run_sweep(
     if waiting and not dry_run:
         with (
             launcher(executor, "lerl.experiment.cells:run", parallel) as launch,
-            _lock(base_dir),
+            locked(base_dir, SWEEP_LOCK, "running a sweep"),
             Pool(launch, parallel, executor.tries, reuse=False, grace=_SECONDS_TO_STOP) as pool,
         ):
             _run_cells(waiting, pool, when_done)
@@ -77,7 +76,7 @@ def _plans(
 ) -> tuple[dict[Condition, Plan], Executor]:
     """Two conditions with the same settings would read as "this makes no difference"."""
     plans: dict[Condition, Plan] = {}
-    by_config: dict[str, Condition] = {}
+    by_config: dict[object, Condition] = {}
     executors = set()
     for given in conditions:
         stopping.stop_if_asked()
@@ -92,7 +91,8 @@ def _plans(
                 f"The conditions {conditions[0].name!r} and {given.name!r} differ in "
                 "Workers.executor, .cpus, .gpus or .tries, which hold for a whole sweep."
             )
-        twin = by_config.setdefault(what_matters(plan.config), condition)
+        settings = what_matters(settings_of(plan.config))
+        twin = by_config.setdefault(frozenset(settings.items()), condition)
         if twin is not condition:
             same = f"The conditions {twin.name!r} and {condition.name!r} have the same settings."
             raise InputError(" ".join([same, *plan.notes]))
@@ -121,23 +121,16 @@ def _refuse_changed(cell: Cell, plan: Plan) -> None:
     """A cell that has begun goes on with the settings that it had, but for `Workers.*`."""
     if not (cell.path / "run.json").exists():
         return
-    stored = (cell.path / "config.gin").read_text("utf-8")
-    before, after = (settings_of(what_matters(config)) for config in (stored, plan.config))
+    config, asked = cell.path / CONFIG, settings_of(plan.config)
+    stored = updated_settings(
+        settings_of(read_text(config)), [asked], lambda: cell.system.plan([str(config)], []).config
+    )
+    before, after = what_matters(stored), what_matters(asked)
     if changed := list(changes(before, after, length="", free=("Workers.",))):
         raise InputError(
             f"{cell.path} was run with other settings: {'; '.join(changed)}. "
             "Choose another --base_dir, or another name for the condition."
         )
-
-
-def _lock(base_dir: Path) -> contextlib.AbstractContextManager[object]:
-    try:
-        base_dir.mkdir(parents=True, exist_ok=True)
-        return filelock.FileLock(base_dir / SWEEP_LOCK).acquire(timeout=0)
-    except filelock.Timeout:
-        raise InputError(f"Another sweep is running in {base_dir}.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write to {base_dir}: {error.strerror}.") from None
 
 
 def _run_cells(cells: Sequence[Cell], pool: Pool, when_done: Callable[[Cell], None]) -> None:

@@ -10,6 +10,11 @@ from lerl.experiment.errors import InputError, suggestion
 MAX_TEXT_BYTES = 16 * 2**20
 
 
+def lasting_path(name: str) -> str:
+    """Absolute, so that `config.gin` means the same from any folder."""
+    return str(user_path(name).absolute())
+
+
 def user_path(name: str | Path) -> Path:
     """`name` with its `~` expanded. As in a shell, the `~` of an unknown user is part of a name."""
     try:

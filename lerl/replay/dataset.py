@@ -11,7 +11,7 @@ import numpy as np
 from lerl.experiment import files
 from lerl.experiment.errors import InputError
 from lerl.experiment.settings import LARGEST_COUNT, Range, Settings
-from lerl.experiment.text_files import similar_file, user_path
+from lerl.experiment.text_files import lasting_path, similar_file, user_path
 from lerl.replay.index import Index, IndexState
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
@@ -22,7 +22,11 @@ class Dataset(Settings):
     """An `.npz` file of `Steps`, and the share of its episodes that score the members."""
 
     path: str
+    _: dataclasses.KW_ONLY
     held_out: Annotated[float, Range(above=0, below=1)] = 0.1
+
+    def check(self) -> None:
+        object.__setattr__(self, "path", lasting_path(self.path))
 
 
 class Steps(NamedTuple):

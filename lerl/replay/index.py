@@ -18,7 +18,7 @@ from lerl.replay.prioritised import PrioritisedSampler
 from lerl.replay.uniform import UniformSampler
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, kw_only=True)
 class Replay(Settings):
     """Dopamine's `ReplayBuffer`, of which each member has its own."""
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import jax
 
 from lerl import records
-from lerl.config import load_gin, to_gin
+from lerl.config import reread, to_gin
 from lerl.experiment import files
 from lerl.experiment.checkpoints import Checkpoints
 from lerl.experiment.conducting import Course
@@ -43,7 +43,7 @@ def course_of(setup: Setup, folder: Path) -> Course:
         needs=needs_of(setup),
         length=LENGTH,
         free=(),
-        reread=lambda path: to_gin(load_gin([path]).experiment),
+        reread=reread,
         is_complete=lambda run: _is_complete(setup, run),
     )
 

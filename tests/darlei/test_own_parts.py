@@ -1,4 +1,5 @@
 import csv
+import dataclasses
 import functools
 import json
 import subprocess
@@ -14,6 +15,7 @@ from darlei.config import to_gin
 from darlei.evolution import Birth, Individual, breed
 from darlei.learning.job import Job
 from darlei.learning.lifetime import live
+from darlei.morphology import mutate
 from darlei.morphology.traits import differences
 from darlei.training.settling import on_this_machine
 from tests.darlei.tasks.written_down import creature, step
@@ -56,6 +58,24 @@ def test_own_selection(pogo, quadruped):
     lives = [(pogo, 9.0, 1.0), (pogo, 1.0, 2.0), (quadruped, 0.0, 0.0)]
     population = [Individual(Birth(id, body), *rest) for id, (body, *rest) in enumerate(lives)]
     assert {breed(population, 3, settings, rng).parent for _ in range(20)} == {1, 2}
+
+
+def thrifty(population, _):
+    return [{one.id: one.distance / one.effort for one in population if one.fitness is not None}]
+
+
+def test_sound_parts_pass_the_rehearsal():
+    experiment = darlei.from_gin("own_task.gin", "Lifetime.inherited_steps=1")
+    experiment = dataclasses.replace(experiment, tournament=darlei.Tournament(selection=thrifty))
+    assert on_this_machine(experiment)[0].tournament.selection is thrifty
+
+
+def test_a_mutation_may_build_from_lists_but_not_take_the_last_limb():
+    joint = darlei.Joint("x", [-30, 30], 150)
+    body = darlei.Genotype(500, 500, [darlei.Limb("head", 0.2, (0, 90), [joint], [])])
+    assert {body} == {darlei.Genotype.from_dict(body.to_dict())}
+    bald = {"bald": lambda body, _: body.spliced((0,))}
+    assert mutate(body, np.random.default_rng(0), bald) == (body, "clone")
 
 
 def test_own_fitness(quadruped):
@@ -109,6 +129,11 @@ class Motorised(darlei.Rules):
         world.add_actuator()
 
 
+class Backwards(darlei.Rules):
+    def observe(self, *seen):
+        return super().observe(*seen)[..., ::-1]
+
+
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
@@ -118,6 +143,10 @@ class Motorised(darlei.Rules):
         ({"task": darlei.Task(rewards=[functools.partial(broken, x={1})])}, "plain data"),
         ({"task": darlei.Task(dict)}, "subclass of darlei.Rules"),
         ({"task": darlei.Task(Motorised)}, "no motor"),
+        (
+            {"task": darlei.Task(Backwards), "lifetime": darlei.Lifetime(inherited_steps=1)},
+            "observation must begin with",
+        ),
         ({"lifetime": darlei.Lifetime(fitness=broken)}, "Lifetime.fitness failed"),
         ({"tournament": darlei.Tournament(mutations=[slice])}, "must return a Genotype"),
         ({"tournament": darlei.Tournament(selection=everyone)}, "a list of dictionaries"),

@@ -21,7 +21,7 @@ def coevolution(population: Population, settings: Tournament) -> list[Niche]:
     """
     crossers: dict[Terrain | None, list[int]] = {}
     for one in population:
-        if one.fitness is not None and one.distance >= settings.min_distance:
+        if one.fitness is not None and one.distance >= settings.min_travel:
             crossers[one.birth.terrain] = [*crossers.pop(one.birth.terrain, []), one.id]
     if sum(map(len, crossers.values())) < settings.size:
         return [{one.id: one.distance for one in young_and_sound(population, settings)}]

@@ -9,7 +9,7 @@ from darlei.settings import Tournament
 
 
 def novelty(population: Population, settings: Tournament) -> list[Niche]:
-    """A body that covers `min_distance` beats any that does not, and then the more novel wins.
+    """A body that covers `min_travel` beats any that does not, and then the more novel wins.
 
     Novelty is the mean distance to the nearest `neighbours` among all who have ever lived. Those
     that fall short compete by how far they came, so that a run can reach the criterion.
@@ -19,7 +19,7 @@ def novelty(population: Population, settings: Tournament) -> list[Niche]:
     nearest = np.sort(apart, axis=1)[:, 1 : 1 + settings.neighbours]  # The first is itself.
 
     def merit(one: Individual, neighbours: np.ndarray) -> tuple[bool, float]:
-        if one.distance < settings.min_distance:
+        if one.distance < settings.min_travel:
             return False, one.distance
         return True, float(neighbours.sum() / max(len(neighbours), 1))
 

@@ -57,7 +57,11 @@ def made_up_run():
 def dictated_run(pogo):
     def write(path, lives, seed=0, **settings):
         """A finished run. Each life is (fitness, parent, mutation, body), or the first few."""
-        settings = {"tournament": Tournament(2, 2, 2, size=2)} | settings
+        settings = {
+            "tournament": Tournament(
+                population_size=2, tournaments_per_generation=2, num_generations=2, size=2
+            )
+        } | settings
         experiment = Experiment(run=Run(seed), **settings)
         run = create_run(path, experiment)
         with Recorder(path) as recorder:
@@ -78,7 +82,15 @@ def lived_run(tmp_path_factory, quadruped, pogo, small):
     from darlei.learning.lifetime import live
 
     path = tmp_path_factory.mktemp("lived")
-    create_run(path, Experiment(**vars(small), tournament=Tournament(3, 1, 0)))
+    create_run(
+        path,
+        Experiment(
+            **vars(small),
+            tournament=Tournament(
+                population_size=3, tournaments_per_generation=1, num_generations=0
+            ),
+        ),
+    )
     with Recorder(path) as recorder:
         for id, body in enumerate((pogo, quadruped, pogo)):
             job = Job(id, id, body, small)

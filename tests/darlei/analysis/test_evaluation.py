@@ -55,7 +55,9 @@ def test_the_champion_is_played_stored_filmed_and_reported(run, tmp_path, capsys
 
 
 def test_fresh_episodes_repeat_by_seed_and_are_not_those_of_selection(run):
-    first, again, other = (evaluate(run, 0, 32, seed) for seed in (0, 0, 1))
+    first, again, other = (
+        evaluate(run, individual=0, episodes=32, seed=seed) for seed in (0, 0, 1)
+    )
     assert (first.individual, first.returns) == (0, again.returns)
     assert not set(first.returns) & set(other.returns)
     job = History.read(run).job(0)
@@ -64,11 +66,11 @@ def test_fresh_episodes_repeat_by_seed_and_are_not_those_of_selection(run):
 
 
 def test_it_is_the_saved_policy_that_plays(run):
-    before = evaluate(run, 1, 32)
+    before = evaluate(run, individual=1, episodes=32)
     policy = dict(np.load(run / "bodies/1.policy.npz"))
     policy["params/params/mean/bias"] += 50
     np.savez(run / "bodies/1.policy.npz", **policy)
-    assert evaluate(run, 1, 32).estimate.high < before.estimate.low
+    assert evaluate(run, individual=1, episodes=32).estimate.high < before.estimate.low
 
 
 @pytest.mark.parametrize(

@@ -126,7 +126,7 @@ def test_the_viewer_plays_pauses_scrubs_orbits_and_zooms(large, open_page):
     ],
 )
 def test_a_run_that_has_only_begun(made_up_run, tmp_path, capsys, lifetimes, failing, expected):
-    made_up_run(tmp_path, lifetimes, Tournament(4), failing)
+    made_up_run(tmp_path, lifetimes, Tournament(population_size=4), failing)
     with (tmp_path / "individuals.jsonl").open("a") as file:
         file.write('{"id": 1, "par')
     assert main(["report", str(tmp_path)]) == 0
@@ -149,7 +149,7 @@ def test_a_run_that_has_only_begun(made_up_run, tmp_path, capsys, lifetimes, fai
     ],
 )
 def test_a_damaged_file_is_named(made_up_run, tmp_path, capsys, name, text):
-    made_up_run(tmp_path, 1, Tournament(4))
+    made_up_run(tmp_path, 1, Tournament(population_size=4))
     (tmp_path / "evaluations").mkdir()
     (tmp_path / name).write_text(text)
     assert main(["report", str(tmp_path)]) == 2
@@ -159,7 +159,7 @@ def test_a_damaged_file_is_named(made_up_run, tmp_path, capsys, name, text):
 
 @pytest.mark.parametrize(("speed", "problem"), [('"fast"', "speed must be"), ("null", "fitness")])
 def test_a_line_with_a_wrong_value_is_named(made_up_run, tmp_path, capsys, speed, problem):
-    made_up_run(tmp_path, 1, Tournament(4))
+    made_up_run(tmp_path, 1, Tournament(population_size=4))
     lines = tmp_path / "individuals.jsonl"
     lines.write_text(lines.read_text().replace('"speed": 0.5', f'"speed": {speed}'))
     assert main(["report", str(tmp_path)]) == 2

@@ -29,7 +29,13 @@ def test_the_report_sets_mutations_beside_the_noise_and_maps_the_archive(
     dictated_run, tmp_path, quadruped, open_page, capsys
 ):
     lives = [(100.0,), (40.0, None, None, quadruped), (150.0, 0), (120.0, 2)]
-    settings = Tournament(2, 1, 2, size=2, selection="archive")
+    settings = Tournament(
+        population_size=2,
+        tournaments_per_generation=1,
+        num_generations=2,
+        size=2,
+        selection="archive",
+    )
     run = dictated_run(tmp_path, lives, tournament=settings)
     files.write_json(run / "retrainings/2.json", {"fitness": [110, None, 130]})
     assert main(["retrain", str(run)]) == 0

@@ -47,9 +47,9 @@ def test_distances(pogo, dense, quadruped):
 
 def test_like_bodies_make_a_species_and_each_species_breeds_as_often(pogo, dense, quadruped):
     population = lived((pogo, 5.0), (quadruped, 1.0), (dense, 7.0), (pogo, None), (pogo, 6.0))
-    assert under("speciation", population, radius=0.2) == [{0: 5, 2: 7, 4: 6}, {1: 1}]
-    assert under("speciation", population, radius=0.1) == [{0: 5, 4: 6}, {1: 1}, {2: 7}]
-    settings, rng = Tournament(5, selection="speciation"), np.random.default_rng(0)
+    assert under("speciation", population, niche_radius=0.2) == [{0: 5, 2: 7, 4: 6}, {1: 1}]
+    assert under("speciation", population, niche_radius=0.1) == [{0: 5, 4: 6}, {1: 1}, {2: 7}]
+    settings, rng = Tournament(population_size=5, selection="speciation"), np.random.default_rng(0)
     parents = collections.Counter(breed(population, 5, settings, rng).parent for _ in range(200))
     assert parents.keys() == {1, 2}
     assert 80 < parents[1] < 120
@@ -58,7 +58,7 @@ def test_like_bodies_make_a_species_and_each_species_breeds_as_often(pogo, dense
 def test_the_crowded_share_their_fitness(pogo, dense, quadruped):
     population = lived((pogo, 10.0), (pogo, -10.0), (dense, 8.0), (quadruped, 5.0))
     # A pogo counts as half a neighbour of the dense one.
-    (niche,) = under("sharing", population, radius=4 / 11)
+    (niche,) = under("sharing", population, niche_radius=4 / 11)
     assert niche == pytest.approx({0: 10 / 2.5, 1: -10 * 2.5, 2: 8 / 2, 3: 5})
 
 
@@ -102,13 +102,16 @@ def test_a_terrain_lives_if_crossed_and_supports_only_so_many(pogo):
 
 
 def test_the_first_terrains_can_support_every_founder():
-    settings = Tournament(5, bodies_per_terrain=2)
+    settings = Tournament(population_size=5, bodies_per_terrain=2)
     founders = found(settings, np.random.default_rng(0), terrain=Terrain(7, 0.1))
     assert [birth.terrain for birth in founders] == [(seed, 0.1) for seed in (7, 7, 8, 8, 9)]
 
 
 def test_a_birth_changes_the_body_or_a_crossed_terrain_but_not_both(pogo):
-    settings, rng = Tournament(1, size=1, selection="coevolution"), np.random.default_rng(0)
+    settings, rng = (
+        Tournament(population_size=1, size=1, selection="coevolution"),
+        np.random.default_rng(0),
+    )
     births = [breed(on_terrains(pogo, (7, 10)), 1, settings, rng) for _ in range(200)]
     for birth in births:
         is_new = birth.terrain != (7, 0.5)

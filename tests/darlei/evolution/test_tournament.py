@@ -31,7 +31,12 @@ def test_no_tournament_is_held_before_the_founders_finish():
     ("fitness", "winner"), [((1.0, 7.0, 3.0, 2.0), 99), ((None, None, -1e9, None), 98)]
 )
 def test_the_fittest_wins_and_a_failure_loses_to_anyone(population, pogo, fitness, winner):
-    child = breed(population(*fitness), 7, Tournament(4, 2, 1), np.random.default_rng(0))
+    child = breed(
+        population(*fitness),
+        7,
+        Tournament(population_size=4, tournaments_per_generation=2, num_generations=1),
+        np.random.default_rng(0),
+    )
     assert (child.id, child.parent, child.generation, child.pool_size) == (7, winner, 1, 4)
     assert sorted(child.contestants) == [97, 98, 99, 100]
     assert child.genotype != pogo
@@ -39,7 +44,15 @@ def test_the_fittest_wins_and_a_failure_loses_to_anyone(population, pogo, fitnes
 
 def test_contestants_are_different_young_and_uniformly_drawn(population):
     everyone, rng = population(*range(9)), np.random.default_rng(0)
-    children = [breed(everyone, 9, Tournament(6, 2, 5), rng) for _ in range(350)]
+    children = [
+        breed(
+            everyone,
+            9,
+            Tournament(population_size=6, tournaments_per_generation=2, num_generations=5),
+            rng,
+        )
+        for _ in range(350)
+    ]
     assert all(len(set(child.contestants)) == 4 and child.generation == 2 for child in children)
     draws = collections.Counter(id for child in children for id in child.contestants)
     assert draws.keys() == {100 - place for place in range(2, 9)}

@@ -12,6 +12,7 @@ from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
 from darlei.morphology.homology import matching_feet, matching_joints
 from darlei.morphology.mjcf import body_spec
 from darlei.morphology.mutations import OPERATORS, attempt
+from darlei.morphology.traits import differences
 from darlei.physics.interface import Body
 from darlei.settings import PPO
 from darlei.tasks.rules import Rules
@@ -25,7 +26,9 @@ CHILD = Genotype(500, 500, (TWINS, dataclasses.replace(BACK, joints=(Joint("x", 
 
 
 def places(parent, child):
-    return [match[:2] for match in matching_joints(parent, child)], matching_feet(parent, child)
+    return sorted(match[:2] for match in matching_joints(parent, child)), matching_feet(
+        parent, child
+    )
 
 
 def test_joints_and_feet_matched_by_hand():
@@ -36,6 +39,9 @@ def test_joints_and_feet_matched_by_hand():
     assert places(PARENT, longer) == (joints, [(1, 1), (2, 2), (3, 3)])
     turned = PARENT.spliced((0,), Limb("head", 0.2, Direction(0, 90), (Y,)))
     assert places(PARENT, turned)[0][:2] == [(1, 0), (2, 1)]
+    reordered = Genotype(500, 500, (BACK, FRONT, TWINS))
+    assert places(PARENT, reordered)[0] == [(0, 2), (1, 3), (2, 4), (3, 5), (4, 0), (5, 1)]
+    assert differences(PARENT, reordered) == []
 
 
 def test_any_mutation_keeps_the_joints_that_it_did_not_touch():
@@ -65,7 +71,7 @@ def sensed(genotype, angles, speeds, wrenches, action):
 
 @pytest.mark.parametrize("hidden_sizes", [(8,), ()])
 def test_in_the_same_pose_an_heir_applies_its_parents_torques(hidden_sizes):
-    settings, rng = PPO(hidden_sizes, initial_log_std=-0.5), np.random.default_rng(0)
+    settings, rng = PPO(hidden_sizes=hidden_sizes, initial_log_std=-0.5), np.random.default_rng(0)
     small = Agent.create(jax.random.key(0), 132, settings)
     is_used = np.r_[np.ones(12), sensed(CHILD, *np.ones((2, 4)), np.ones(18), np.ones(4))[12:]] != 0
     seen = (rng.normal(0.2, 1.5, (50, 132)) * is_used).astype("f")

@@ -183,7 +183,7 @@ def test_the_three_measures_of_fitness(name, expected):
         collisions=np.array([4.0, 0.0]),
         blew_up=np.array([False, True]),
     )
-    job = Job(0, 0, None, Upbringing(Lifetime(num_envs=50_000, fitness=name)))
+    job = Job(0, 0, None, Upbringing(lifetime=Lifetime(num_envs=50_000, fitness=name)))
     measures = fitness.measure(played, np.array([9.0, 2.0, 3.0]), job)
     assert (measures.fitness, measures.collisions) == (expected, 2)
     assert (measures.speed, measures.episode_length, measures.fitness_blow_ups) == (0.75, 75, 1)

@@ -18,7 +18,7 @@ from tests.darlei.tasks.written_down import environment
 
 
 def test_homes_are_a_grid_two_radii_apart():
-    assert homes(Arena(1.5, copies=5)).tolist() == [[0, 0], [0, 3], [0, 6], [3, 0], [3, 3]]
+    assert homes(Arena(radius=1.5, copies=5)).tolist() == [[0, 0], [0, 3], [0, 6], [3, 0], [3, 3]]
     assert homes(Arena()).tolist() == [[0, 0]]
 
 
@@ -34,7 +34,7 @@ def test_a_newborn_whose_home_is_taken_starts_behind_it():
 
 @pytest.mark.parametrize(("radius", "spacing"), [(0.25, 1.0), (1.0, 2.0)])
 def test_bodies_never_start_inside_each_other(radius, spacing):
-    grid = homes(Arena(radius))
+    grid = homes(Arena(radius=radius))
     episodes = jax.jit(environment(homes=grid).reset, static_argnums=1)(jax.random.key(0), 1)
     places = episodes.creatures.head_position[0, :, :2] + grid
     assert pdist(places).min() == pytest.approx(spacing, abs=0.02)
@@ -58,7 +58,7 @@ def test_far_apart_an_arena_is_the_same_task_as_being_alone(quadruped, small):
         return jax.lax.scan(step, task.reset(key, 4 // len(task.homes)), actions)[1]
 
     key, results = jax.random.key(0), []
-    for arena in (Arena(), Arena(5, copies=4)):
+    for arena in (Arena(), Arena(radius=5, copies=4)):
         with open_environment(quadruped, dataclasses.replace(small, arena=arena)) as task:
             results.append(jax.device_get(first_steps(task, jax.random.normal(key, (60, 4, 20)))))
     (alone, died), (together, died_together) = results
@@ -77,7 +77,7 @@ def test_the_same_body_collides_more_at_one_metre_than_at_five(small):
     lifetime = dataclasses.replace(small.lifetime, num_steps=8192)
 
     def collisions(radius):
-        settings = dataclasses.replace(small, lifetime=lifetime, arena=Arena(radius))
+        settings = dataclasses.replace(small, lifetime=lifetime, arena=Arena(radius=radius))
         result = live(Job(0, 0, spider, settings))
         # 32 creatures do not fill four worlds of nine, and only they count as steps.
         assert (result.steps, result.blow_ups) == (8192, 0)

@@ -19,7 +19,10 @@ from lerl.experiment.errors import InputError, RunError
 from tests.fixtures.make import FORMAT_1
 from tests.killing import events_of
 
-EXPERIMENT = Experiment(tournament=Tournament(4, 2, 1), workers=Workers(count=1))
+EXPERIMENT = Experiment(
+    tournament=Tournament(population_size=4, tournaments_per_generation=2, num_generations=1),
+    workers=Workers(count=1),
+)
 
 
 @dataclasses.dataclass
@@ -83,7 +86,10 @@ def test_a_run_whose_founders_all_fail_says_why_each_time(train, tmp_path):
 def test_a_finished_run_with_a_torn_line_is_mended_and_extended_like_the_longer_one(
     train, tmp_path
 ):
-    longer = dataclasses.replace(EXPERIMENT, tournament=Tournament(4, 2, 5))
+    longer = dataclasses.replace(
+        EXPERIMENT,
+        tournament=Tournament(population_size=4, tournaments_per_generation=2, num_generations=5),
+    )
     lines, path = train(EXPERIMENT), tmp_path / "run/individuals.jsonl"
     path.write_text(path.read_text()[:-20])
     assert train(EXPERIMENT) == lines
@@ -96,7 +102,10 @@ def test_a_finished_run_with_a_torn_line_is_mended_and_extended_like_the_longer_
 
 
 def test_lifetimes_that_were_under_way_are_done_again_with_the_same_bodies(train, tmp_path):
-    experiment = Experiment(tournament=Tournament(4, 2, 4), workers=Workers(count=3))
+    experiment = Experiment(
+        tournament=Tournament(population_size=4, tournaments_per_generation=2, num_generations=4),
+        workers=Workers(count=3),
+    )
     with pytest.raises(KeyboardInterrupt) as stop:
         train(experiment, stop_at=9)
     assert "kept: 7. Under way, and to be done again: 3, with 7 steps" in stop.value.__notes__[0]

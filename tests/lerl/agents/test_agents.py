@@ -183,7 +183,7 @@ def test_a_rate_factor_equals_another_learning_rate(name):
 
     def learned(rate, factor):
         learner = learner_for(agents.DQN(), SMALL_DQN, (4,))
-        learner = dataclasses.replace(learner, optimizer=Optimizer(rate).create(name))
+        learner = dataclasses.replace(learner, optimizer=Optimizer(learning_rate=rate).create(name))
         member, update = learner.init(KEY)._replace(rate_factor=factor), jax.jit(learner.update)
         for _ in range(3):
             online, state, *_ = update(member, batch, KEY)

@@ -14,6 +14,7 @@ import lerl
 from lerl import records
 from lerl.__main__ import main
 from lerl.analysis import baselines, paper_figures
+from lerl.analysis.curves import Condition
 from lerl.analysis.gathering import gather
 from lerl.analysis.summaries import equal_points, references
 from lerl.experiment.evaluation import Evaluation
@@ -33,7 +34,7 @@ def made_up_run(folder, returns, seed=0, score=None, steps=ITERATION, **changes)
     details = {"agent": "DQN", "optimizer": "adam", "environment": "Asterix", "cycle": 2}
     details |= {"frames_per_step": 4, "sticky_actions": True, "members": size} | changes
     config = f"JaxDQNAgent.seed = {seed}\nEvolution.cycle = {details['cycle']}\n"
-    config += f"# {details | {'cycle': None}}\n"
+    config += "".join(f"Made.{k} = {v}\n" for k, v in details.items() if k != "cycle")
     run = RunDirectory.create(
         folder, system="lerl", seed=seed, config=config, device="cpu", libraries=[], **details
     )
@@ -45,6 +46,17 @@ def made_up_run(folder, returns, seed=0, score=None, steps=ITERATION, **changes)
     if score is not None:
         Evaluation(0, len(returns), 0, (score - 1, score + 1)).save(folder)
     return folder
+
+
+def test_the_control_is_the_nearest_condition_that_does_not_evolve():
+    def condition(name, cycle, shares):
+        settings = {("Evolution.cycle", str(cycle)), ("Evolution.shared_replay", str(shares))}
+        return Condition("Pong", name, "lerl", (), 4, cycle=cycle, settings=frozenset(settings))
+
+    conditions = [condition("sharing", None, True), condition("apart", None, False)]
+    conditions += [condition("lerl", 5, False), condition("plus", 1, True)]
+    found = [[other.name for other in references(each, conditions)] for each in conditions]
+    assert found == [[], ["sharing"], ["apart"], ["sharing"]]
 
 
 @pytest.fixture
@@ -125,7 +137,7 @@ def test_a_comparison_worked_out_by_hand(tmp_path, published, open_page):
         made_up_run(tmp_path / "runs" / name / f"seed_{seed}", returns, seed, score=5 + seed)
         made_up_run(tmp_path / f"runs/plain_seed{seed}", returns, seed, score=4 + seed, cycle=None)
     out = tmp_path / "out"
-    page = open_page(lerl.compare([tmp_path / "runs"], out, published))
+    page = open_page(lerl.compare([tmp_path / "runs"], out, baselines=published))
     assert f"{name} has 3 seeds, so few that its intervals are too narrow" in page.inner_text("ul")
     assert page.eval_on_selector_all("img", "all => all.map(i => i.naturalWidth > 0)") == [True] * 4
     assert r"\_a \textless{}img src=x\textgreater{} \& 100\% \$x" in (out / "table.tex").read_text()

@@ -36,14 +36,14 @@ def test_another_member_plays_its_own_weights_and_leaves_the_score_alone(folder)
     for array in weights.values():
         array[member] = 0
     np.savez(folder / "weights.npz", **weights)
-    first = lerl.evaluate(folder, member, episodes=10)
+    first = lerl.evaluate(folder, member=member, episodes=10)
     assert 8 <= first.estimate.value <= 11  # It always pushes left.
-    assert lerl.evaluate(folder, member, episodes=3).returns == first.returns[:3]
+    assert lerl.evaluate(folder, member=member, episodes=3).returns == first.returns[:3]
     assert (
         json.loads((folder / f"evaluations/{member}.json").read_text())["mean"]
         == first.estimate.value
     )
-    assert lerl.evaluate(folder, member, episodes=10, seed=1).returns != first.returns
+    assert lerl.evaluate(folder, member=member, episodes=10, seed=1).returns != first.returns
     assert run.evaluation is None
     assert json.loads((folder / f"evaluations/{member}.json").read_text())["seed"] == 1
 

@@ -131,8 +131,10 @@ def test_dqn_bindings_reach_full_rainbow_but_not_the_other_agents():
 
 
 def test_the_retired_replay_names_count_until_a_later_binding_wins():
-    assert load(QUANTILE).experiment.replay == lerl.Replay(5_000, 16)
-    assert load(QUANTILE, "ReplayBuffer.batch_size = 8").experiment.replay == lerl.Replay(5_000, 8)
+    assert load(QUANTILE).experiment.replay == lerl.Replay(max_capacity=5_000, batch_size=16)
+    assert load(QUANTILE, "ReplayBuffer.batch_size = 8").experiment.replay == lerl.Replay(
+        max_capacity=5_000, batch_size=8
+    )
 
 
 def test_each_binding_without_a_meaning_is_named_once():
@@ -217,7 +219,7 @@ def test_a_shipped_file_fits_its_environment_and_config_gin_gives_it_back(file):
 def test_the_atari_files_have_dopamines_values(name, learning_rate, eps, horizon, is_prioritised):
     experiment = load_gin([f"gin_configs/lerl/{name}_atari.gin"]).experiment
     agent = experiment.agent
-    assert experiment.optimizer == lerl.Optimizer(learning_rate, eps=eps)
+    assert experiment.optimizer == lerl.Optimizer(learning_rate=learning_rate, eps=eps)
     assert (agent.label.lower(), agent.update_horizon) == (name, horizon)
     assert (agent.is_prioritised, agent.stack_size) == (is_prioritised, 4)
     assert (agent.min_replay_history, agent.update_period, agent.target_update_period) == (
@@ -225,8 +227,17 @@ def test_the_atari_files_have_dopamines_values(name, learning_rate, eps, horizon
         4,
         8_000,
     )
-    assert experiment.runner == lerl.Runner("continuous_train", 200, 250_000, 125_000, 27_000)
-    assert (experiment.replay, experiment.evolution) == (lerl.Replay(10**6, 32), lerl.Evolution())
+    assert experiment.runner == lerl.Runner(
+        schedule="continuous_train",
+        num_iterations=200,
+        training_steps=250_000,
+        evaluation_steps=125_000,
+        max_steps_per_episode=27_000,
+    )
+    assert (experiment.replay, experiment.evolution) == (
+        lerl.Replay(max_capacity=10**6, batch_size=32),
+        lerl.Evolution(),
+    )
 
 
 def learned(*bindings):

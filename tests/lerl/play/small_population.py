@@ -67,9 +67,16 @@ def small_setup(create_environment, kind):
         target_update_period=7,
         epsilon_decay_period=50,
     )
-    runner = lerl.Runner("continuous_train", training_steps=40, max_steps_per_episode=17)
-    optimizer, replay = lerl.Optimizer(1e-3), lerl.Replay(64, 4)
-    return set_up(lerl.Experiment(create_environment, agent, optimizer, replay, runner))
+    runner = lerl.Runner(schedule="continuous_train", training_steps=40, max_steps_per_episode=17)
+    optimizer, replay = (
+        lerl.Optimizer(learning_rate=1e-3),
+        lerl.Replay(max_capacity=64, batch_size=4),
+    )
+    return set_up(
+        lerl.Experiment(
+            create_environment, agent=agent, optimizer=optimizer, replay=replay, runner=runner
+        )
+    )
 
 
 def found(setup, size):

@@ -146,9 +146,15 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
         "epsilon_fn": dqn_agent.identity_epsilon,
         "epsilon_train": 0.0,
     }
-    optimizer, runner = lerl.Optimizer(0.01), lerl.Runner(max_steps_per_episode=8)
+    optimizer, runner = lerl.Optimizer(learning_rate=0.01), lerl.Runner(max_steps_per_episode=8)
     setup = set_up(
-        lerl.Experiment(Corridor, lerl.DQN(**settings), optimizer, lerl.Replay(99, 4), runner)
+        lerl.Experiment(
+            Corridor,
+            agent=lerl.DQN(**settings),
+            optimizer=optimizer,
+            replay=lerl.Replay(max_capacity=99, batch_size=4),
+            runner=runner,
+        )
     )
     members = founders = found(setup, 1)
     untouched = jax.tree.map(np.array, founders)

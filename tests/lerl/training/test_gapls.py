@@ -22,7 +22,9 @@ def changes(perception_updates, rewards):
     """How far one update moves each part, and how many steps each part's optimiser has taken."""
     network = functools.partial(lerl.networks.ClassicControlDQNNetwork, hidden_units=8)
     agent = lerl.Gapls(network=network, perception_updates=perception_updates)
-    learner = set_up(lerl.Experiment(CARTPOLE, agent, replay=lerl.Replay(10, 4))).learner
+    learner = set_up(
+        lerl.Experiment(CARTPOLE, agent=agent, replay=lerl.Replay(max_capacity=10, batch_size=4))
+    ).learner
     size, random = 4 * (perception_updates + 1), np.random.default_rng(0)
     states, next_states = random.normal(size=(2, size, 4, 1)).astype("f")
     zeros = np.zeros(size, "f")
