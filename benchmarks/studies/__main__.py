@@ -8,11 +8,12 @@ The same command continues it. With --keep_rows and a whole table, it only print
 import argparse
 from pathlib import Path
 
-from benchmarks.studies import findings
-from benchmarks.studies.lerl_studies import STUDIES
+from benchmarks.studies import darlei_studies, findings, lerl_studies
 from benchmarks.studies.study import read_rows, run_study
 from lerl.experiment import cli
 from lerl.experiment.conditions import read_sweep
+
+STUDIES = lerl_studies.STUDIES | darlei_studies.STUDIES
 
 
 def conduct(flags):

@@ -1,4 +1,4 @@
-"""All four parts in one run, with no Gin file: python from_python.py RUN_FOLDER"""
+"""A task, a reward, a fitness and a mutation, with no Gin file: python from_python.py RUN_FOLDER"""
 
 import functools
 import sys

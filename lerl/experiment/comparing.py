@@ -69,10 +69,12 @@ def comparable_settings(runs: Sequence[RunDirectory], reread: Reread) -> list[di
     """What matters of each run's settings, whichever version wrote them."""
     paths = [run.path / CONFIG for run in runs]
     stored = [settings_of(read_text(path)) for path in paths]
-    return [
-        what_matters(updated_settings(settings, stored, functools.partial(reread, path)))
-        for settings, path in zip(stored, paths, strict=True)
-    ]
+    for _ in range(2):  # Once the oldest have today's settings, the newest may be behind them.
+        stored = [
+            updated_settings(settings, stored, functools.partial(reread, path))
+            for settings, path in zip(stored, paths, strict=True)
+        ]
+    return list(map(what_matters, stored))
 
 
 def by_condition(

@@ -1,0 +1,49 @@
+"""DARLEI's studies. The score is the champion's mean return on 100 fresh episodes."""
+
+import dataclasses
+
+import darlei
+from benchmarks.studies.study import Study
+from darlei import sweeping
+from darlei.analysis.history import History
+from darlei.analysis.summaries import run_row
+
+_FROM_THE_SUMMARY = (
+    *("score", "score_episodes", "founders_alive", "body_distance", "retrained_fitness"),
+    *("speed", "founder_score", "lifetimes", "failed"),
+)
+
+
+def retrain_and_evaluate(path):
+    darlei.retrain(path)
+    sweeping.SYSTEM.evaluate(path)
+
+
+def measures(path):
+    history = History.read(path)
+    summary, settings = run_row(history, condition=""), history.experiment
+    # Many short lifetimes play more fitness episodes than few long ones, so those count too.
+    played = sum(life.episode_length for life in history.ranked)
+    # An archive keeps a founder that never breeds. This counts only those that still do.
+    newest = list(history.lives)[-settings.tournament.population_size :]
+    row = {
+        "steps": summary["steps"] + round(played * settings.lifetime.fitness_episodes),
+        **{name: summary[name] for name in _FROM_THE_SUMMARY},
+        "founders_of_newest": len({history.origins[id].founder for id in newest}),
+        "champion_mutations": history.origins[history.champion.id].mutations,
+    }
+    return {name: value and round(value, 3) for name, value in row.items()}
+
+
+STUDIES = {
+    "darlei_study": Study(
+        "gin_configs/darlei/sweeps/study.gin",
+        dataclasses.replace(sweeping.SYSTEM, evaluate=retrain_and_evaluate),
+        measures,
+        "flat",
+        [("paper", "random_search"), ("darlei_plus", "random_search"), ("darlei_plus", "paper")],
+    ),
+    "darlei_tuning": Study(
+        "gin_configs/darlei/sweeps/tuning.gin", sweeping.SYSTEM, measures, "flat"
+    ),
+}
