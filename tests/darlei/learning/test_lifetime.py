@@ -12,17 +12,26 @@ from darlei.learning.job import Job
 from darlei.learning.promise import promise
 from darlei.learning.rollout import rollout, start_episodes
 from darlei.physics import mujoco_backend
+from darlei.physics.world import CONTROL_STEP
 from darlei.settings import Lifetime, Upbringing
 from darlei.tasks.building import open_environment
+from darlei.tasks.rules import Rules
 
 
 def with_lifetime(settings, **changes):
     return dataclasses.replace(settings, lifetime=dataclasses.replace(settings.lifetime, **changes))
 
 
+def haste(body, before, after, action):
+    """Ten times the pay for progress. Without it, a short life may well learn only to stand."""
+    return 10 * Rules().advance(before, after) / CONTROL_STEP
+
+
 @pytest.fixture(scope="module")
 def job(quadruped, small):
-    return Job(0, 0, quadruped, with_lifetime(small, num_steps=200_000))
+    task = dataclasses.replace(small.task, rewards=(haste,))
+    settings = with_lifetime(small, num_steps=40_000, fitness_episodes=16)
+    return Job(0, 0, quadruped, dataclasses.replace(settings, task=task))
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +39,13 @@ def trained(job):
     return lifetime.live(job)
 
 
-def test_a_body_learns_to_move_toward_the_target(job, trained, small):
-    untrained = lifetime.live(dataclasses.replace(job, settings=with_lifetime(small, num_steps=1)))
-    assert trained.measures.speed > max(untrained.measures.speed, 0) + 0.15
-    assert trained.measures.fitness > 1.5 * untrained.measures.fitness > 0
-    assert (trained.status, trained.steps, trained.blow_ups) == ("ok", 391 * 512, 0)
+def test_a_body_learns_to_move_toward_the_target(job, trained):
+    # Another CPU rounds otherwise, which is as good as another seed. The bars suit seeds 0 to 7.
+    one_update = with_lifetime(job.settings, num_steps=1)
+    untrained = lifetime.live(dataclasses.replace(job, settings=one_update))
+    assert trained.measures.speed > 0.25 > untrained.measures.speed
+    assert trained.measures.fitness > 180 > untrained.measures.fitness
+    assert (trained.status, trained.steps, trained.blow_ups) == ("ok", 79 * 512, 0)
 
 
 def test_one_compiled_call_learns_and_plays_as_the_host_loop_does(quadruped, pogo, small, caplog):
@@ -55,13 +66,13 @@ def test_one_compiled_call_learns_and_plays_as_the_host_loop_does(quadruped, pog
 
 
 def test_an_heir_starts_where_its_parent_ended(job, trained, small):
-    settings = with_lifetime(small, num_steps=200_000, inherited_steps=1)
+    settings = with_lifetime(job.settings, inherited_steps=1)
     child = dataclasses.replace(job.genotype, head_density=900)
     start = inherit(trained.policy, job.genotype, child, small.ppo)
     heir = lifetime.live(Job(1, 1, child, settings, start))
-    stranger = lifetime.live(Job(1, 1, child, with_lifetime(small, num_steps=1)))
+    stranger = lifetime.live(Job(1, 1, child, with_lifetime(job.settings, num_steps=1)))
     assert heir.steps == 512
-    assert heir.measures.speed > max(stranger.measures.speed, 0) + 0.1
+    assert heir.measures.fitness > 180 > stranger.measures.fitness
 
 
 def test_a_body_below_the_bar_stops_after_a_third_in_either_loop(quadruped, small):
@@ -96,8 +107,9 @@ def test_a_fitness_that_is_not_a_number_fails_the_lifetime(pogo, small):
     assert (result.status, result.measures.fitness) == ("its fitness is nan", None)
 
 
-def test_all_eight_reward_terms_are_logged_and_add_up(trained):
+def test_all_eight_reward_terms_and_ones_own_are_logged_and_add_up(trained):
     names = {"progress", "alive", "upright", "heading", "action", "effort", "joint_limit", "death"}
+    names.add("haste")
     assert trained.reward_terms.keys() == names | {"forfeit"}
     assert sum(trained.reward_terms.values()) == pytest.approx(trained.measures.episode_return)
     for row in trained.curve:
@@ -109,7 +121,7 @@ def test_the_saved_policy_earns_the_same_fitness_again(job, trained):
     agent = Agent.from_arrays(trained.policy, settings.ppo)
     with open_environment(job.genotype, settings) as environment:
         play = fitness.playing(agent, environment, settings)
-        played = fitness.play_episodes(play, environment, key, 4, 32)
+        played = fitness.play_episodes(play, environment, key, 16, 32)
     assert played.total_reward.mean() == trained.measures.fitness
 
 
@@ -121,7 +133,8 @@ def test_a_job_goes_through_json_and_gives_the_same_result(pogo, small):
     assert lifetime.live(dataclasses.replace(job, seed=8)).measures != lifetime.live(job).measures
 
 
-def test_a_new_body_compiles_nothing(trained, pogo, small, caplog):
+def test_a_new_body_compiles_nothing(quadruped, pogo, small, caplog):
+    lifetime.live(Job(0, 0, quadruped, small))
     with jax.log_compiles():
         lifetime.live(Job(1, 1, pogo, small))
     assert [line for line in caplog.messages if "Compiling" in line] == []

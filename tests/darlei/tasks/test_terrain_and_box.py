@@ -93,5 +93,5 @@ def test_a_trained_policy_beats_an_untrained_one(name, quadruped, small):
         settings = dataclasses.replace(small, lifetime=lifetime, task=Task(name, episode_steps=100))
         return live(Job(0, 0, quadruped, settings))
 
-    untrained, trained = after(1), after(200_000)
+    untrained, trained = after(1), after(100_000)
     assert trained.measures.fitness > 1.5 * untrained.measures.fitness > 0

@@ -55,7 +55,7 @@ def test_workers_take_the_devices_in_turn_and_an_error_is_a_failed_lifetime(tmp_
     monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
     ended = []
-    with open_workers(Workers(executor=2), 2) as workers:
+    with open_workers(Workers(count=2), 2) as workers:
         for id in range(2):
             assert workers.has_room
             workers.submit(Probe(id, tmp_path))
