@@ -14,8 +14,9 @@ demo: install
 	$(BIN)/python -m darlei.train --base_dir="$(DEMO_DIR)/darlei" --gin_files=gin_configs/darlei/demo.gin
 	@printf '\nOpen these in a browser:\n  %s\n  %s\n' "$(DEMO_DIR)/lerl/report.html" "$(DEMO_DIR)/darlei/report.html"
 
+# Left to reorder the files, xdist would end on those with few tests, which are among the slowest.
 test: lint
-	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile
+	$(BIN)/pytest --numprocesses=auto --maxprocesses=8 --dist=loadfile --no-loadscope-reorder
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

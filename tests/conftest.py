@@ -6,14 +6,39 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from lerl.experiment import machine
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("seeded")
 
 # Compilation is most of these tests' time. Many programs recur, also in child processes.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(Path(__file__).parents[1] / ".jax_cache"))
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+# Less work for LLVM. XLA's own passes stay as users have them, since the tests hold its marks.
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_backend_optimization_level=1 --xla_llvm_disable_expensive_passes=true"
+    " --xla_cpu_parallel_codegen_split_count=1",
+)
 # Tracing makes many small objects, which Python would otherwise sweep thousands of times.
 gc.set_threshold(50_000)
+
+ALL_CORES = machine.allowed_cores()
+
+
+def pytest_configure(config):
+    """XLA's idle threads spin, so xdist's workers slow each other unless each has its own cores."""
+    if worker := getattr(config, "workerinput", None):
+        machine.keep_to_share(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
+
+
+@pytest.fixture(scope="module")
+def all_cores():
+    """For the tests of how cores are divided."""
+    share = machine.allowed_cores()
+    machine.keep_to_cores(ALL_CORES)
+    yield
+    machine.keep_to_cores(share)
 
 
 @pytest.fixture(scope="session")

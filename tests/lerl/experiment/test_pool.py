@@ -26,7 +26,10 @@ from tests.processes import (
     wait_until,
 )
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="some promises are Linux's")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "linux", reason="some promises are Linux's"),
+    pytest.mark.usefixtures("all_cores"),
+]
 
 
 @pytest.fixture

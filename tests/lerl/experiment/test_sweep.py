@@ -54,6 +54,7 @@ def test_a_study_hears_of_each_cell_that_it_wants_whenever_that_finished(tmp_pat
     assert not (tmp_path / "default/seed_1").exists()
 
 
+@pytest.mark.usefixtures("all_cores")
 def test_finished_cells_are_skipped_and_a_failed_one_is_continued(tmp_path, capsys):
     sweep = read_sweep(None, conditions=[["a", "x = 1"], ["b", "x = 2"]], seeds=[0, 1], parallel=2)
     (tmp_path / "fail").touch()

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import types
 from pathlib import Path
+from unittest import mock
 
 import gymnasium
 import jax
@@ -14,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
 from lerl.agents.dopamine import dqn_agent, networks
-from lerl.play import Players, set_up
+from lerl.play import Players, set_up, turns
 from lerl.population import take
 from lerl.replay.frames import CompressedFrames
 from lerl.training.iteration import Trainer
@@ -32,7 +33,12 @@ from tests.lerl.reference import Step, transition
 
 @pytest.fixture(scope="module")
 def one_by_one():
-    return play_twice(CARTPOLE)[0]
+    return play_on_threads(CARTPOLE, 1)
+
+
+def play_on_threads(create_environment, threads):
+    with mock.patch.object(turns, "available_cores", return_value=threads):
+        return play_twice(create_environment)[0]
 
 
 def assert_same_play(played, expected):
@@ -44,7 +50,11 @@ def test_the_drivers_agree(one_by_one):
     assert len(set(first.steps % 3)) > 1, "members must idle for this test to mean anything"
     assert first.updates.min() > 5
     assert evaluation.steps.min() >= 20
-    assert_same_play(play_twice(SteppedCartPole)[0], one_by_one)
+    assert_same_play(play_on_threads(SteppedCartPole, 2), one_by_one)
+
+
+def test_members_that_play_at_once_end_as_they_do_one_by_one(one_by_one):
+    jax.tree.map(assert_array_equal, play_on_threads(CARTPOLE, 3), one_by_one)
 
 
 @pytest.fixture(scope="module")
