@@ -34,6 +34,11 @@ class Runner(Settings):
         num_envs: The environments of each member.
         playoff_episodes: At the end each member plays this many episodes, and the best becomes the
             champion. With 0, the last iteration's training return decides.
+        member_mapping: `'vmap'` runs all members in one program, and `'separate'` each in its own
+            thread. `'auto'` is the latter on a CPU or with emulators, and otherwise the former.
+        replay_frames: With emulators, `'device'` keeps the replays' frames raw on the device, and
+            `'host'` only compressed. `'auto'` is the former on an accelerator where they fit.
+        deterministic: Has XLA use only deterministic kernels on a GPU, which is slower.
     """
 
     schedule: Literal["continuous_train", "continuous_train_and_eval"] = "continuous_train_and_eval"
@@ -45,6 +50,15 @@ class Runner(Settings):
     export_replay: bool = False
     num_envs: Count = 1
     playoff_episodes: Natural = 0
+    member_mapping: Literal["auto", "vmap", "separate"] = "auto"
+    replay_frames: Literal["auto", "device", "host"] = "auto"
+    deterministic: bool = False
+
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """For `jax.jit`. Autotuning goes by the clock, so two runs may get different kernels."""
+        options = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
+        return options if self.deterministic else {}
 
     def clipped(self, rewards: jax.Array) -> jax.Array:
         """The rewards that are learned from."""

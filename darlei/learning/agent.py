@@ -81,6 +81,8 @@ class Agent(NamedTuple):
         """The policy at `observation`, and its value in units of scaled reward."""
         output: Any = ActorCritic(settings).apply(self.params, self.features(observation))
         policy, value = output
+        if (limit := settings.max_normalised_value) is not None:
+            value = jnp.clip(value, -limit, limit)
         return policy, brax_parts.denormalize(value, self.values)
 
     def to_arrays(self) -> dict[str, np.ndarray]:

@@ -71,8 +71,8 @@ def prepare(
         action=trajectory.action,
         log_probability=policy.log_probability(trajectory.action, has_joint),
         mean=policy.mean,
-        value=brax_parts.normalize(values, statistics),
-        target=brax_parts.normalize(returns, statistics),
+        value=brax_parts.normalize(values, statistics, settings.max_normalised_value),
+        target=brax_parts.normalize(returns, statistics, settings.max_normalised_value),
         advantage=(advantages - advantages.mean()) / (advantages.std() + 1e-8),
     )
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, values.ndim), samples), statistics
@@ -125,34 +125,45 @@ def update(
     """Learns from a trajectory that `learner` itself played."""
     agent = learner.agent
     samples, value_statistics = prepare(agent, trajectory, last_observation, has_joint, settings)
-    log_std_before = agent.params["params"]["log_std"]
+    by_minibatch = settings.adapt_every == "minibatch"
 
-    def objective(params: Any, batch: Samples) -> tuple[jax.Array, Metrics]:
+    def objective(params: Any, batch: Samples) -> tuple[jax.Array, tuple[Metrics, Gaussian]]:
         output: Any = ActorCritic(settings).apply(params, batch.features)
         policy, value = output
         total, terms = loss(policy, value, batch, has_joint, settings)
-        kl = Gaussian(batch.mean, log_std_before).kl_to(policy, has_joint).mean()
-        return total, terms | {"kl": kl}
+        return total, (terms, policy)
+
+    def adapted(optimizer_state: optax.OptState, kl: jax.Array) -> optax.OptState:
+        if settings.target_kl is None:
+            return optimizer_state
+        return brax_parts.adapt_learning_rate(optimizer_state, kl, settings.target_kl)
 
     def descend(state: Any, indices: jax.Array) -> tuple[Any, Metrics]:
-        params, optimizer_state = state
+        params, optimizer_state, last_seen = state
         batch = jax.tree.map(lambda x: x[indices], samples)
-        gradient, metrics = jax.grad(objective, has_aux=True)(params, batch)
+        gradient, (metrics, policy) = jax.grad(objective, has_aux=True)(params, batch)
         change, optimizer_state = _optimizer(settings).update(gradient, optimizer_state)
-        return (optax.apply_updates(params, change), optimizer_state), metrics
+        if by_minibatch:
+            before = jax.tree.map(lambda x: x[indices], last_seen)
+            last_seen = jax.tree.map(lambda x, new: x.at[indices].set(new), last_seen, policy)
+        else:
+            before = Gaussian(batch.mean, log_std_before)
+        kl = before.kl_to(policy, has_joint).mean()
+        optimizer_state = adapted(optimizer_state, kl) if by_minibatch else optimizer_state
+        state = optax.apply_updates(params, change), optimizer_state, last_seen
+        return state, metrics | {"kl": kl}
 
     def epoch(state: Any, indices: jax.Array) -> tuple[Any, Metrics]:
-        (params, optimizer_state), metrics = jax.lax.scan(descend, state, indices)
-        if settings.target_kl is not None:
-            kl = metrics["kl"].mean()
-            optimizer_state = brax_parts.adapt_learning_rate(
-                optimizer_state, kl, settings.target_kl
-            )
-        return (params, optimizer_state), metrics
+        (params, optimizer_state, last_seen), metrics = jax.lax.scan(descend, state, indices)
+        if not by_minibatch:
+            optimizer_state = adapted(optimizer_state, metrics["kl"].mean())
+        return (params, optimizer_state, last_seen), metrics
 
-    (params, optimizer_state), metrics = jax.lax.scan(
+    log_std_before = agent.params["params"]["log_std"]
+    played = Gaussian(samples.mean, jnp.broadcast_to(log_std_before, samples.mean.shape))
+    (params, optimizer_state, _), metrics = jax.lax.scan(
         epoch,
-        (agent.params, learner.optimizer_state),
+        (agent.params, learner.optimizer_state, played if by_minibatch else None),
         minibatches(key, len(samples.action), settings),
     )
     # Only now, so that the update scales observations just as the rollout did.
@@ -163,7 +174,8 @@ def update(
 
 
 def _optimizer(settings: PPO) -> optax.GradientTransformation:
+    norm = settings.max_gradient_norm
     return optax.chain(
-        optax.clip_by_global_norm(settings.max_gradient_norm),
+        optax.identity() if norm is None else optax.clip_by_global_norm(norm),
         optax.inject_hyperparams(optax.adam)(learning_rate=settings.learning_rate),
     )

@@ -67,6 +67,7 @@ def _rollout(
     horizon: int,
     num_envs: int,
 ) -> tuple[Episodes, Trajectory, jax.Array]:
+    environment = environment.with_buffers(len(episodes.length))
     key, noise_key, reset_key = jax.random.split(key, 3)
     noise = explore * jax.random.normal(noise_key, (horizon, *episodes.length.shape, MAX_JOINTS))
 

@@ -114,13 +114,18 @@ def train_on_device(
 ) -> Learned:
     """For physics on the device, which then never waits for the host.
 
-    The same program plays the fitness episodes, so a shape of body compiles its physics once.
+    The same program plays fitness episodes in as many worlds, so its physics is compiled once.
     """
     lowest = jax.device_put(np.float32(threshold))
     learned = _run(state, environment, jax.device_put(np.True_), lowest, settings)
     done, infos = jax.device_get((learned.done, learned.infos))
 
-    def play(episodes: Episodes, key: jax.Array, _: Any) -> tuple[Episodes, Trajectory, jax.Array]:
+    def play(
+        episodes: Episodes, key: jax.Array, awake: Any
+    ) -> tuple[Episodes, Trajectory, jax.Array]:
+        if len(awake) < len(state.episodes.length):
+            agent = learned.state.learner.agent
+            return rollout(agent, environment, episodes, key, False, awake, settings)
         start = LifetimeState(learned.state.learner, episodes, key)
         results = _run(start, environment, jax.device_put(np.False_), lowest, settings)
         return results.state.episodes, results.trajectory, results.state.key

@@ -163,6 +163,9 @@ class Body(NamedTuple):
 class Backend(Protocol):
     """A pytree that advances creatures. It keeps no state, so any creature can be reset alone."""
 
+    def with_buffers(self, worlds: int, copies: int) -> Backend:
+        """Within a compiled function, one that keeps its scratch memory from step to step."""
+
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         """The state one control step later, which is not finite after a blow-up.
 

@@ -11,8 +11,8 @@ import mujoco
 from darlei.physics import mjx_internals
 from darlei.physics.interface import Creatures, Layout
 from darlei.physics.mjx_shapes import compile_by_tree, without_static_geometry
-from darlei.physics.on_device import mjx, step_worlds, unpinned
-from darlei.physics.world import heads
+from darlei.physics.on_device import mjx, step_unpadded, unpinned
+from darlei.physics.world import SUBSTEPS, heads
 
 # MJX has no `implicit`. Of its integrators, only RK4 is as stable at this step.
 INTEGRATOR = mujoco.mjtIntegrator.mjINT_RK4
@@ -40,9 +40,26 @@ class MjxBackend(NamedTuple):
         blank = mjx.make_data(model, impl="jax")
         return unpinned(cls(shared, blank, layout, owns))
 
+    def with_buffers(self, worlds: int, copies: int) -> MjxBackend:
+        return self
+
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         del awake  # Skipping a world saves nothing under `vmap`.
-        return step_worlds(self.model, self.blank, self.layout, self._read, creatures, actions)
+        return step_unpadded(jax.vmap(self._step_world), self.layout, creatures, actions)
+
+    def _step_world(
+        self, qpos: jax.Array, qvel: jax.Array, qacc: jax.Array, ctrl: jax.Array
+    ) -> Creatures:
+        def substep(_: int, now: Creatures) -> Creatures:
+            data = self.blank.replace(
+                qpos=now.qpos, qvel=now.qvel, qacc_warmstart=now.qacc, ctrl=ctrl
+            )
+            # GPUs and TPUs otherwise multiply with 11 bits or fewer, too few for the solver.
+            with jax.default_matmul_precision("highest"):
+                return self._read(mjx.step(self.model, data))
+
+        start = Creatures(qpos, qvel, qacc, jnp.zeros(len(self.owns) * len(self.layout.sensors)))
+        return jax.lax.fori_loop(0, SUBSTEPS, substep, start)
 
     def _read(self, data: mjx.Data) -> Creatures:
         sensors = data.sensordata.reshape(len(self.owns), -1)

@@ -25,6 +25,10 @@ def overflow_flags(data: Any) -> jax.Array:
     return data._impl.overflow
 
 
+def without_overflow(data: Any) -> Any:
+    return data.tree_replace({"_impl.overflow": 0 * data._impl.overflow})
+
+
 def quiet_and_traceable(model: Any) -> Any:
     """A Warp model that prints no overflow, and that JAX accepts with a contact sensor."""
     changes: dict[str, Any] = {"opt._impl.warn_overflow": 0}

@@ -29,6 +29,9 @@ _HANDLES = itertools.count()
 class MujocoBackend(NamedTuple):
     handle: Any
 
+    def with_buffers(self, worlds: int, copies: int) -> MujocoBackend:
+        return self
+
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), creatures)
         call = buffer_callback(_call_engine, shapes, vmap_method="broadcast_all")

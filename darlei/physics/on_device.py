@@ -1,4 +1,4 @@
-"""What the `mjx` and `warp` back ends share: MJX's step, between our padded arrays."""
+"""What the `mjx` and `warp` back ends share: the way between our padded arrays and MJX's."""
 
 import contextlib
 import io
@@ -9,36 +9,20 @@ import jax
 import jax.numpy as jnp
 
 from darlei.physics.interface import Creatures, Layout
-from darlei.physics.world import SUBSTEPS
 
 with contextlib.redirect_stdout(io.StringIO()):  # It announces that Warp is not installed.
-    from mujoco import mjx
+    from mujoco import mjx as mjx
 
 T = TypeVar("T")
 
 
-def step_worlds(
-    model: mjx.Model,
-    blank: mjx.Data,
-    layout: Layout,
-    read: Callable[[mjx.Data], Creatures],
-    creatures: Creatures,
-    actions: jax.Array,
+def step_unpadded(
+    step: Callable[..., Creatures], layout: Layout, creatures: Creatures, actions: jax.Array
 ) -> Creatures:
-    """One control step. `read` takes one world's state out of MJX's data, unpadded and flat.
+    """Calls `step(qpos, qvel, qacc, ctrl)`, whose arrays have MuJoCo's numbers for each world.
 
     A number whose column is beyond the padded array starts each step at 0.
     """
-
-    def step_world(qpos: jax.Array, qvel: jax.Array, qacc: jax.Array, ctrl: jax.Array) -> Creatures:
-        def substep(_: int, now: Creatures) -> Creatures:
-            data = blank.replace(qpos=now.qpos, qvel=now.qvel, qacc_warmstart=now.qacc, ctrl=ctrl)
-            # GPUs and TPUs otherwise multiply with 11 bits or fewer, too few for the solver.
-            with jax.default_matmul_precision("highest"):
-                return read(mjx.step(model, data))
-
-        start = Creatures(qpos, qvel, qacc, jnp.zeros(actions.shape[1] * len(layout.sensors)))
-        return jax.lax.fori_loop(0, SUBSTEPS, substep, start)
 
     def padded(flat: jax.Array, like: jax.Array, columns: jax.Array) -> jax.Array:
         by_creature = flat.reshape(*like.shape[:2], -1)
@@ -48,7 +32,7 @@ def step_worlds(
         return array.at[..., columns].get(mode="fill", fill_value=0).reshape(len(array), -1)
 
     flat = map(unpadded, (*creatures[:3], actions), layout.inputs)
-    return jax.tree.map(padded, jax.vmap(step_world)(*flat), creatures, layout.outputs)
+    return jax.tree.map(padded, step(*flat), creatures, layout.outputs)
 
 
 def unpinned(tree: T) -> T:

@@ -13,8 +13,8 @@ from mujoco.mjx.third_party.mujoco_warp import OverflowType
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.physics import mjx_internals
 from darlei.physics.interface import Creatures, Layout
-from darlei.physics.on_device import mjx, step_worlds, unpinned
-from darlei.physics.world import heads
+from darlei.physics.on_device import mjx, step_unpadded, unpinned
+from darlei.physics.world import SUBSTEPS, heads
 
 # Room for each creature. A contact has four rows of constraints, and a joint's limit one.
 _CONTACTS = 48
@@ -26,9 +26,12 @@ _HARMLESS = int(OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS | OverflowT
 
 
 class WarpBackend(NamedTuple):
+    """`buffers` refer to an `mjx.Data` of all worlds, which Warp overwrites at each step."""
+
     model: mjx.Model
     blank: mjx.Data
     layout: Layout
+    buffers: Any = None
 
     @classmethod
     def of(cls, world: mujoco.MjSpec, worlds: int) -> WarpBackend:
@@ -46,12 +49,31 @@ class WarpBackend(NamedTuple):
         on_device = mjx_internals.quiet_and_traceable(mjx.put_model(model, impl="warp"))
         return unpinned(cls(on_device.tree_replace(changes), blank, Layout.of(model)))
 
+    def with_buffers(self, worlds: int, copies: int) -> WarpBackend:
+        return self._replace(buffers=jax.tree.map(jax.new_ref, self._blanks(worlds)))
+
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         del awake
-        return step_worlds(self.model, self.blank, self.layout, _read, creatures, actions)
+        return step_unpadded(self._step_worlds, self.layout, creatures, actions)
 
+    def _step_worlds(
+        self, qpos: jax.Array, qvel: jax.Array, qacc: jax.Array, ctrl: jax.Array
+    ) -> Creatures:
+        if self.buffers is None:
+            data = self._blanks(len(qpos))
+        else:
+            data = jax.tree.map(lambda buffer: buffer[...], self.buffers)
+        data = data.replace(qpos=qpos, qvel=qvel, qacc_warmstart=qacc, ctrl=ctrl)
+        data = jax.lax.fori_loop(0, SUBSTEPS, lambda _, now: jax.vmap(self._substep)(now), data)
+        if self.buffers is not None:
+            jax.tree.map(lambda buffer, new: jax.ref.set(buffer, ..., new), self.buffers, data)
+        return Creatures(data.qpos, data.qvel, data.qacc_warmstart, data.sensordata)
 
-def _read(data: mjx.Data) -> Creatures:
-    # Contacts for which there was no room are dropped, so that step counts as a blow-up.
-    qpos = jnp.where(mjx_internals.overflow_flags(data) & ~_HARMLESS, jnp.nan, data.qpos)
-    return Creatures(qpos, data.qvel, data.qacc_warmstart, data.sensordata)
+    def _substep(self, data: mjx.Data) -> mjx.Data:
+        data = mjx.step(self.model, mjx_internals.without_overflow(data))
+        # Contacts for which there was no room are dropped, so that step counts as a blow-up.
+        has_overflowed = mjx_internals.overflow_flags(data) & ~_HARMLESS
+        return data.replace(qpos=jnp.where(has_overflowed, jnp.nan, data.qpos))
+
+    def _blanks(self, worlds: int) -> mjx.Data:
+        return jax.vmap(lambda: self.blank, axis_size=worlds)()

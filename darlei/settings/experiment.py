@@ -25,6 +25,7 @@ class Tournament(Settings):
         tournaments_per_generation: T. Each tournament makes one child.
         num_generations: The run has P + T × this many lifetimes. Raising it extends a finished run.
         size: The contestants in a tournament.
+        with_replacement: Whether one individual can be drawn twice for a tournament.
         mutations: The operators to choose from, by name or as functions `f(genotype, rng)`.
         selection: A strategy's name, or a function `f(population, tournament)`.
         niche_radius: For `speciation` and `sharing`, the distance within which bodies are alike.
@@ -37,6 +38,7 @@ class Tournament(Settings):
     tournaments_per_generation: Count = 50
     num_generations: Natural = 10
     size: Count = 4
+    with_replacement: bool = False
     mutations: tuple[MutationName | Part, ...] = get_args(MutationName)
     selection: StrategyName | Part = "ageing"
     niche_radius: Annotated[float, Range(above=0, at_most=1)] = 0.7
@@ -49,7 +51,7 @@ class Tournament(Settings):
             object.__setattr__(self, field, user_parts.comparable(getattr(self, field)))
         if not 0 < len(self.mutations) == len(set(map(user_parts.name_of, self.mutations))):
             self.refuse("mutations", "must list at least one mutation, and no name twice.")
-        if self.num_generations > 0 and self.size > self.population_size:
+        if self.num_generations and not self.with_replacement and self.size > self.population_size:
             self.refuse(
                 "population_size",
                 f"is {self.population_size}, too few for tournaments of {self.size} different "
@@ -67,9 +69,8 @@ class Tournament(Settings):
         }
         is_ours = isinstance(self.selection, str)
         unused = [name for name, ours in readers.items() if is_ours and self.selection not in ours]
-        return unused + ["size", "mutations", "tournaments_per_generation"] * (
-            not self.num_generations
-        )
+        of_breeding = ["size", "with_replacement", "mutations", "tournaments_per_generation"]
+        return unused + of_breeding * (not self.num_generations)
 
     @property
     def num_lifetimes(self) -> int:
@@ -99,11 +100,12 @@ class Workers(Executor):
     It also takes `executor`, `cpus`, `gpus` and `tries`, which `docs/clusters.md` explains.
 
     Attributes:
-        count: W, the lifetimes that run at once.
+        count: W, the lifetimes that run at once. `'auto'` is two for each GPU, or without one, one
+            for each core. On Ray it is as many as the nodes have room for when the run starts.
         timeout: The seconds without a sign of life after which a worker counts as hung.
     """
 
-    count: Annotated[Count, Range(at_most=1024)] = 10
+    count: Annotated[Count, Range(at_most=1024)] | Literal["auto"] = 10
     timeout: Annotated[float, Range(at_least=1)] = 600.0
 
 

@@ -93,7 +93,10 @@ class PPO(Settings):
         bound_coefficient: The weight of the loss on mean actions beyond ±1.1.
         learning_rate: Adam's at birth. Adaptation holds it between 1e-6 and 1e-2.
         target_kl: The KL divergence that the learning rate adapts to. None keeps the rate fixed.
-        max_gradient_norm: Gradients are clipped to this global norm.
+        adapt_every: The learning rate adapts after each `'epoch'`, or as in rl_games after each
+            `'minibatch'`, to the divergence since the last pass over its steps.
+        max_gradient_norm: Gradients are clipped to this global norm. None leaves them as they are.
+        max_normalised_value: If set, normalised values and their targets are clipped at ± this.
         discount: γ.
         gae_lambda: The λ of generalised advantage estimation.
         reward_scale: Multiplies the rewards that are learned from, but not those reported.
@@ -109,7 +112,9 @@ class PPO(Settings):
     bound_coefficient: NonNegative = 1e-4
     learning_rate: Positive = 3e-4
     target_kl: Positive | None = 0.008
-    max_gradient_norm: Positive = 1.0
+    adapt_every: Literal["epoch", "minibatch"] = "epoch"
+    max_gradient_norm: Positive | None = 1.0
+    max_normalised_value: Positive | None = None
     discount: Fraction = 0.99
     gae_lambda: Fraction = 0.95
     reward_scale: Positive = 0.01
@@ -126,6 +131,7 @@ class Task(Settings):
         rewards: Functions `f(body, before, after, action)`. Each adds a reward term under its own
             name, or replaces the term of that name.
         roughness: Scales the heights of `variable_terrain`'s course.
+        drop_height: If set, each episode starts with the head at least this many metres high.
     """
 
     name: Literal["flat", "variable_terrain", "push_box"] | Part = "flat"
@@ -134,6 +140,7 @@ class Task(Settings):
     seed: Natural = 0
     rewards: tuple[Part, ...] = ()
     roughness: Annotated[float, Range(at_least=0.01, at_most=1)] = 1.0
+    drop_height: Annotated[float, Range(above=0, at_most=10)] | None = None
 
     def check(self) -> None:
         for field in ("name", "rewards"):

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 
 import jax
 import mujoco
+import numpy as np
 
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.physics.backends import choose_backend, open_backend
-from darlei.physics.interface import Body
+from darlei.physics.broad_phase import BroadPhase, part_size, span_of
+from darlei.physics.interface import Backend, Body
 from darlei.physics.world import world_spec
 from darlei.settings import Arena, LifetimeConfig, Task
 from darlei.settings.user_parts import name_of
@@ -46,7 +48,21 @@ def open_task(
     """The task for one body. Fetch every result before leaving the block."""
     world, places = build_world(genotype, settings.task, settings.arena), homes(settings.arena)
     worlds = math.ceil(settings.lifetime.num_envs / len(places))
-    with open_backend(settings.physics.backend, world, worlds, threads) as backend:
+    name = choose_backend(settings.physics.backend)
+    with contextlib.ExitStack() as stack:
+
+        def opened(world: mujoco.MjSpec, worlds: int) -> Backend:
+            return stack.enter_context(open_backend(name, world, worlds, threads))
+
+        if name == "mujoco" or len(places) == 1:
+            backend = opened(world, worlds)
+        else:
+            lone = build_world(genotype, settings.task, Arena())
+            backend = BroadPhase(
+                opened(lone, worlds * len(places)),
+                opened(world, part_size(worlds)),
+                np.float32(span_of(lone.compile())),
+            )
         yield jax.device_put(Environment(backend, Body.of(world.compile()), places, settings.task))
 
 

@@ -5,6 +5,7 @@ Every array is shaped (world, creature, ...).
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from typing import Any, NamedTuple
 
@@ -86,6 +87,11 @@ class Environment:
     def rules(self) -> Rules:
         return rules_of(self.task)
 
+    def with_buffers(self, worlds: int) -> Environment:
+        """For a compiled function that takes many steps of that many `worlds`."""
+        backend = self.backend.with_buffers(worlds, len(self.homes))
+        return dataclasses.replace(self, backend=backend)
+
     def reset(self, key: jax.Array, worlds: int) -> Episodes:
         everyone = jnp.ones((worlds, len(self.homes)), bool)
         creatures = self._initial_state(key, everyone)
@@ -163,6 +169,8 @@ class Environment:
             qpos=rest.qpos.at[..., HEAD_POSITIONS:POSITIONS].set(joints),
             qvel=rest.qvel.at[..., HEAD_VELOCITIES:VELOCITIES].set(speeds),
         )
+        if self.task.drop_height is not None:
+            shaken = shaken._replace(qpos=shaken.qpos.at[..., 2].max(self.task.drop_height))
         if len(self.homes) > 1:
             positions = (others or rest).head_position[..., :2] + self.homes
             place = jax.vmap(spawn_positions, (None, 0, 0, None))

@@ -16,7 +16,7 @@ from darlei.records import stored_genotype
 from darlei.settings import Experiment
 from darlei.training.main_parts import pickled_main_parts
 from darlei.training.planning import plan_run
-from darlei.training.pool import LifetimePool, Shared, open_workers
+from darlei.training.pool import LifetimePool, Shared, count_workers, open_workers
 from darlei.training.recorder import Recorder, read_population, stored_events, stored_pool_size
 from darlei.training.schedule import Schedule
 from lerl.common import files, stopping
@@ -29,6 +29,8 @@ from lerl.common.workers.pool import check_executor
 from lerl.common.workers.processes import check_main_guard
 
 _POLL_SECONDS = 0.2
+# A run fails with this many lifetimes in a row, or with half of all its lifetimes if it is short.
+_FEWEST_FAILURES, _MOST_FAILURES = 4, 20
 
 
 def train(
@@ -52,7 +54,7 @@ def train(
     def prepare() -> Iterator[Train]:
         population, events = read_population(plan.folder), stored_events(plan.folder)
         left = experiment.tournament.num_lifetimes - len(population)
-        count = min(experiment.workers.count, left)
+        count = min(count_workers(experiment.workers, plan.device), left) if left else 0
 
         def evolve(run: RunDirectory, estimate: str) -> None:
             steps = experiment.steps_of(experiment.tournament.num_lifetimes)
@@ -102,6 +104,7 @@ class _Coordinator:
         finished = {one.id for one in self._population}
         self._waiting = collections.deque(id for id in range(self._total) if id not in finished)
         self._under_way: dict[int, Birth] = {}
+        self._failures_in_a_row = 0
 
     def begin(self, count: int, device: str, estimate: str) -> None:
         lifetime = self._experiment.lifetime
@@ -167,6 +170,11 @@ class _Coordinator:
         self._champion = champion(filter(None, (self._champion, self._population[-1])))
         self._progress.say(f"[{len(self._population)}/{self._total}] {_summary(birth, result)}")
         self._name_champion()
+        self._failures_in_a_row = 0 if result.status == OK else self._failures_in_a_row + 1
+        if self._failures_in_a_row >= np.clip(self._total // 2, _FEWEST_FAILURES, _MOST_FAILURES):
+            raise RunError(
+                f"{self._failures_in_a_row} lifetimes in a row failed. The last: {result.status}"
+            )
 
     def _name_champion(self) -> None:
         self._run.update(champion=self._champion and self._champion.id)

@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 from darlei.learning.job import Job, Result
 from darlei.settings import Workers
-from lerl.common.workers.pool import Pool, launcher
+from lerl.common import machine
+from lerl.common.workers.pool import Pool, launcher, room_on_ray
 from lerl.common.workers.processes import Failure
+
+_WORKERS_PER_GPU = 2  # One compiles for its body while the other trains.
 
 
 class Shared(NamedTuple):
@@ -51,6 +54,18 @@ class LifetimePool:
                 result = Result(result.reason, time.perf_counter() - submitted)
             ended.append((job, result))
         return ended
+
+
+def count_workers(settings: Workers, device: str) -> int:
+    """`Workers.count`, with `auto` resolved for lifetimes that run on this kind of `device`."""
+    if settings.count != "auto":
+        return settings.count
+    if settings.executor == "ray":
+        return room_on_ray(settings)
+    if device == "cpu":
+        return machine.available_cores()
+    # Other accelerators than NVIDIA's are not divided between processes.
+    return _WORKERS_PER_GPU * len(machine.visible_gpus()) or 1
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ import itertools
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.settings import Experiment
 from darlei.tasks.observations import OBSERVATION_SIZE
+from darlei.training.pool import count_workers
 from lerl.common.runs.resources import Requirement, Resource
 
 _PROCESS_BYTES = 350e6  # A worker with the smallest settings takes about 470 MB.
@@ -22,7 +23,8 @@ def estimate_resources(experiment: Experiment, device: str) -> list[Requirement]
     ]
     if experiment.workers.executor != "local":
         return needs
-    workers, steps = min(experiment.workers.count, lifetimes), experiment.lifetime.batch_size
+    workers = min(count_workers(experiment.workers, device), lifetimes)
+    steps = experiment.lifetime.batch_size
     held: Resource = "memory" if device == "cpu" else "accelerator memory"
     batch = 4 * steps * (OBSERVATION_SIZE + MAX_JOINTS)
     activations = 4 * min(ppo.minibatch_size, steps) * sum(ppo.hidden_sizes)

@@ -5,6 +5,7 @@ The pool imports this module only once the process has been given its cores and 
 
 import contextlib
 import pickle
+import re
 import sys
 import threading
 import time
@@ -20,7 +21,8 @@ from darlei.learning.job import Result
 from darlei.training.main_parts import install_main_parts
 from darlei.training.pool import Shared
 from lerl.common.config.gin_runs import config_in_force
-from lerl.common.workers.processes import WorkerContext
+from lerl.common.errors import in_one_line
+from lerl.common.workers.processes import DeviceError, WorkerContext
 
 _BEATS_PER_TIMEOUT = 10
 _MOST_SECONDS_BETWEEN_BEATS = 10
@@ -30,6 +32,8 @@ _WORKING = ("darlei.", "jax.", "mujoco.", "warp.", "importlib.")
 _COMPILING = ("jax._src.compiler", "warp._src.build")
 # So may this function, in which the device trains for a whole lifetime while the host only waits.
 _ON_THE_DEVICE = "train_on_device"
+# Warp, and JAX while it starts or allocates, raise these as Python's own kinds of error.
+_OF_THE_DEVICE = re.compile(r"(?i)\bcuda|RESOURCE_EXHAUSTED")
 
 
 def run_job(task: tuple[bytes, Shared], context: WorkerContext) -> Result:
@@ -44,14 +48,25 @@ def run_job(task: tuple[bytes, Shared], context: WorkerContext) -> Result:
         steps = int(taken)
         context.report(steps)
 
-    devices = jax.local_devices()
     interval = min(timeout / _BEATS_PER_TIMEOUT, _MOST_SECONDS_BETWEEN_BEATS)
     with (
+        _naming_device_errors(),
         heartbeat(lambda: context.report(steps), interval),
         config_in_force(config, VOCABULARY, keeps_parsed=True),
-        jax.default_device(devices[context.number % len(devices)]),
+        jax.default_device(jax.local_devices()[context.number % jax.local_device_count()]),
     ):
         return lifetime.train_lifetime(job, context.threads, report)
+
+
+@contextlib.contextmanager
+def _naming_device_errors() -> Iterator[None]:
+    """After one, CUDA refuses all further work in this process."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, jax.errors.JaxRuntimeError) or _OF_THE_DEVICE.search(str(error)):
+            raise DeviceError(in_one_line(error)) from error
+        raise
 
 
 @contextlib.contextmanager

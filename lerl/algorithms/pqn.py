@@ -13,6 +13,7 @@ import optax
 from lerl import cpu
 from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.algorithms.dopamine.imports import atari_lib
+from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.config.settings import Count, Fraction, Positive, unbind
 from lerl.common.errors import InputError
 from lerl.envs import Spec
@@ -112,6 +113,7 @@ class PQN(Algorithm):
         epsilon_train: The ε to which exploration falls from 1.
         epsilon_decay_period: The steps over which it falls.
         epsilon_eval: The ε in evaluation.
+        compute_dtype: `'bfloat16'` rounds the operands of the network's products, for a GPU's sake.
     """
 
     network: Callable[..., Any] | None = None
@@ -127,6 +129,7 @@ class PQN(Algorithm):
     epsilon_train: Fraction = 0.001
     epsilon_decay_period: Count = 5_000_000
     epsilon_eval: Fraction = 0.001
+    compute_dtype: ComputeDtype = "float32"
 
     hyperparameters: ClassVar[tuple[str, ...]] = ("learning_rate",)
 
@@ -250,7 +253,7 @@ class PQN(Algorithm):
     @functools.cached_property
     def _network(self) -> Any:
         assert self.network is not None
-        return cpu.fast_network(self.network(num_actions=self.num_actions))
+        return for_computing(self.network(num_actions=self.num_actions), self.compute_dtype)
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:

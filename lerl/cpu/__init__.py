@@ -16,7 +16,11 @@ from lerl.cpu.products import with_fast_products
 
 
 def is_enabled() -> bool:
-    return jax.default_backend() == "cpu" and os.environ.get("LERL_CPU_REWRITES") != "0"
+    return jax.default_backend() == "cpu" and _is_switched_on()
+
+
+def _is_switched_on() -> bool:
+    return os.environ.get("LERL_CPU_REWRITES") != "0"
 
 
 def training_options(large_batch: bool) -> dict[str, Any]:
@@ -43,8 +47,11 @@ def quick_compilation_options() -> dict[str, Any]:
 
 
 def fast_network(network: Any) -> Any:
-    """The Flax module, with its small convolutions as matrix products."""
-    return WithMatrixConvolutions(network) if is_enabled() else network
+    """The Flax module, with its small convolutions as matrix products.
+
+    This one applies on any device, since `vmap` over members would make them grouped convolutions.
+    """
+    return WithMatrixConvolutions(network) if _is_switched_on() else network
 
 
 def fast_products(function: Callable[..., Any], large_batch: bool = False) -> Callable[..., Any]:

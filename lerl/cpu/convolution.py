@@ -20,7 +20,7 @@ _LARGEST_PATCH = 128  # Gathering larger ones costs more than the product saves.
 class WithMatrixConvolutions:
     """Stands where Dopamine's functions expect a Flax module."""
 
-    network: nn.Module
+    network: Any
 
     def init(self, *arguments: Any, **options: Any) -> Any:
         return self.network.init(*arguments, **options)

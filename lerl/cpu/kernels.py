@@ -62,6 +62,8 @@ def _needs_no_library(equation: JaxprEqn) -> bool:
     if name in ("scatter", "scatter-add"):  # At one place only.
         return math.prod(operands[1].shape[:-1]) == 1
     if name == "dot_general":  # With a vector only.
+        if isinstance(equation.params["precision"], jax.lax.DotAlgorithmPreset):
+            return False
         return any(each.ndim == 1 for each in operands) and all(
             each.ndim <= 2 and each.dtype == "float32" for each in operands
         )

@@ -104,7 +104,8 @@ def _contract_plainly(
 def _is_plain(product: Any) -> bool:
     _, (batch_axes, _) = product.params["dimension_numbers"]
     types = {name.aval.dtype.name for name in product.invars + product.outvars}
-    return not batch_axes and types == {"float32"}
+    names_algorithm = isinstance(product.params["precision"], jax.lax.DotAlgorithmPreset)
+    return not batch_axes and types == {"float32"} and not names_algorithm
 
 
 def _contract(

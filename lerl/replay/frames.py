@@ -1,9 +1,10 @@
 """The two frame stores. Both are addressed by (member, slot), and drop a slot past the end."""
 
 import functools
+import math
 import mmap
 from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +13,7 @@ import zstandard
 from jax.typing import DTypeLike
 
 BLOCK_BYTES = 4 << 20
+_BYTES_PER_THREAD = 256 << 10  # Less is decompressed before a thread has started.
 _PAGE_BYTES = 32 << 20  # Part of the checkpoints' format.
 
 
@@ -54,7 +56,15 @@ class CompressedFrames:
     hour.
     """
 
-    def __init__(self, members: int, capacity: int, shape: tuple[int, ...], dtype: DTypeLike):
+    def __init__(
+        self,
+        members: int,
+        capacity: int,
+        shape: tuple[int, ...],
+        dtype: DTypeLike,
+        threads: int = 1,
+    ) -> None:
+        self._threads = threads
         self._capacity, self._shape, self._dtype = capacity, shape, np.dtype(dtype)
         self._compressor = zstandard.ZstdCompressor(level=1)
         self._decompressor = zstandard.ZstdDecompressor()
@@ -85,11 +95,15 @@ class CompressedFrames:
         # A state and its next state share most of their frames.
         distinct, position = np.unique(places, return_inverse=True)
         blocks, spans = self._blocks.ravel()[distinct], self._spans.reshape(-1, 2)[distinct]
-        raw = b"".join(
-            self._decompressor.decompress(block[start:end] or self._zeros)
+        packed = [
+            block[start:end] or self._zeros
             for block, (start, end) in zip(blocks, spans.tolist(), strict=True)
-        )
-        frames = np.frombuffer(raw, self._dtype).reshape(-1, *self._shape)
+        ]
+        # One call, which leaves the GIL to the other members' threads until it is done.
+        size = len(packed) * math.prod(self._shape) * self._dtype.itemsize
+        threads = min(self._threads, size // _BYTES_PER_THREAD)
+        raw: Any = self._decompressor.multi_decompress_to_buffer(packed, threads=threads)
+        frames = np.frombuffer(b"".join(raw), self._dtype).reshape(-1, *self._shape)
         return frames[position.reshape(places.shape)]
 
     def copy_out(self, member: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -123,7 +123,7 @@ class Trainer:
         if settings.crossover == "fitted":
             probe = self.probe(state, int(np.nanargmax(scores)), jax.random.fold_in(key, 4))
         inherit = self._setup.algorithm.inherit
-        population, record = _compiled_evolve()(
+        population, record = _compiled_evolve(**self._experiment.runner.compiler_options)(
             key, state.population, scores, settings, self._setup.perception, inherit, probe
         )
         nothing = np.zeros(self._size)
@@ -221,9 +221,9 @@ _finite = jax.jit(has_finite_weights)
 
 
 @functools.cache
-def _compiled_evolve() -> Callable[..., Any]:
+def _compiled_evolve(**options: Any) -> Callable[..., Any]:
     """An evolution is rare and short, so most of its cost is compilation."""
-    options = cpu.quick_compilation_options()
+    options |= cpu.quick_compilation_options()
     return jax.jit(evolve, static_argnums=(3, 4, 5), compiler_options=options)
 
 

@@ -1,8 +1,8 @@
-"""How a group of members is placed on the machine: alone on a core, or sharded over devices."""
+"""How a group of members is placed on the machine: one member alone, or all under `vmap`."""
 
 import abc
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -42,9 +42,9 @@ class Placement(abc.ABC):
         """The cores that one group's emulators may use, in a population of `members`."""
         return available_cores()
 
+    @abc.abstractmethod
     def share(self, array: np.ndarray) -> jax.Array:
         """Puts a copy on each device, to be a keyword argument of a compiled function."""
-        return jax.device_put(array)
 
     @abc.abstractmethod
     def jit(self, function: Function, donate: tuple[int, ...] = ()) -> Function:
@@ -67,16 +67,16 @@ class Placement(abc.ABC):
         return jax.lax.fori_loop(0, count, step, tree)
 
 
-class PerCore(Placement):
-    """One member on a CPU, without a member axis. So it can branch, and no mask copies weights."""
+class PerMember(Placement):
+    """One member, without a member axis. So it can branch, and no mask copies weights."""
 
-    def __init__(self, large_batch: bool) -> None:
-        self._options = cpu.training_options(large_batch)
+    def __init__(self, options: dict[str, Any], device: Any = None) -> None:
+        self._options, self._device = options, device
 
     def place(self, tree: Tree, padding: int = 0) -> Tree:
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
-            return _without_axis(tree)
-        return jax.device_put(take(tree, 0))
+            return _without_axis(self._moved(tree))
+        return jax.device_put(take(tree, 0), self._device)
 
     def fetch(self, tree: Tree, members: int) -> Tree:
         return take(jax.device_get(tree), None)
@@ -85,7 +85,10 @@ class PerCore(Placement):
         return _with_axis(tree)
 
     def place_frames(self, frames: DeviceFrames | None) -> DeviceFrames | None:
-        return frames
+        return self._moved(frames)
+
+    def share(self, array: np.ndarray) -> jax.Array:
+        return jax.device_put(array, self._device)
 
     def cores_per_group(self, members: int) -> int:
         return -(-available_cores() // members)
@@ -109,12 +112,16 @@ class PerCore(Placement):
             (jnp.where(done, count, 0), tree),
         )[1]
 
+    def _moved(self, tree: Tree) -> Tree:
+        return tree if self._device is None else jax.device_put(tree, self._device)
+
 
 class Sharded(Placement):
     """An equal share of the members on each device, under `vmap`. Devices exchange nothing."""
 
-    def __init__(self) -> None:
-        self._mesh = Mesh(np.array(jax.local_devices()), "members")
+    def __init__(self, options: dict[str, Any], devices: Sequence[Any] = ()) -> None:
+        self._options = options
+        self._mesh = Mesh(np.array(devices or jax.local_devices()), "members")
         self._by_member = NamedSharding(self._mesh, PartitionSpec("members"))
 
     def place(self, tree: Tree, padding: int = 0) -> Tree:
@@ -144,7 +151,12 @@ class Sharded(Placement):
                 check_vma=False,
             )(arguments, shared)
 
-        return jax.jit(on_each_device, donate_argnums=donate, out_shardings=self._by_member)
+        return jax.jit(
+            on_each_device,
+            donate_argnums=donate,
+            out_shardings=self._by_member,
+            compiler_options=self._options,
+        )
 
 
 _without_axis = jax.jit(lambda tree: take(tree, 0), donate_argnums=0)

@@ -16,7 +16,8 @@ from lerl.config.table import entry_of
 from lerl.training.resources import estimate_resources
 
 LENGTH = "Runner.num_iterations"
-PLAYOFF = "Runner.playoff_episodes"  # It may change, since training does not depend on it.
+# These may change, since training depends on them by rounding at most.
+_FREE = ("playoff_episodes", "member_mapping", "replay_frames", "deterministic")
 _LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
 
 
@@ -44,7 +45,7 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
         writes=records.ALL_FILES,
         needs=estimate_resources(setup),
         length=LENGTH,
-        free=(PLAYOFF,),
+        free=tuple(f"Runner.{name}" for name in _FREE),
         reread=reread,
         is_complete=lambda run: _is_complete(setup, run),
         newly_recorded=entry_of(type(experiment.agent))[1].names_of_a_subclass,

@@ -11,6 +11,7 @@ from lerl.common.runs.resources import Requirement, Resource
 from lerl.config.setup import Setup
 from lerl.envs import HostEnvironment
 from lerl.replay.frames import CompressedFrames
+from lerl.training.devices import mirrors_frames, raw_frame_bytes
 
 _PROGRAM_BYTES = 300e6  # The smallest runs take about 410 MB.
 _EMULATOR_BYTES = 300e3
@@ -58,6 +59,9 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
     buffer_state, store = jax.eval_shape(algorithm.init_replay)
     replay = _bytes(buffer_state) + (capacity * _SPAN_BYTES if on_host else _bytes(store))
     found.append(Requirement(device, size * replay, "the replays", _REPLAY))
+    if mirrors_frames(setup):
+        advice = f"{_REPLAY}, or set Runner.replay_frames = 'host'"
+        found.append(Requirement(device, size * raw_frame_bytes(setup), "raw frames", advice))
     if isinstance(setup.environment, HostEnvironment):
         each = size * _MARGIN * _smallest_frame(setup.environment)
         stored = runner.training_steps * (size if setup.evolution.shared_replay else 1)

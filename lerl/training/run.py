@@ -18,6 +18,7 @@ from lerl.common.stopping import raise_if_stopped
 from lerl.config.setup import Setup
 from lerl.evolution import Record, Role
 from lerl.training.checkpointing import Checkpointer, Stored, read_newest
+from lerl.training.devices import describe_devices
 from lerl.training.dopamine_logs import DopamineLogs
 from lerl.training.iteration import Iteration, Trainer, TrainingState, bad_observation
 from lerl.training.playoff import hold_playoff
@@ -47,7 +48,8 @@ def _train(
 ) -> None:
     runner, steps_per_iteration = setup.experiment.runner, setup.steps_per_iteration
     with Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress:
-        for sentence in (_introduction(setup), *notes, *setup.warnings, *_caveats(setup)):
+        opening = _introduction(setup), *describe_devices(setup), *notes
+        for sentence in (*opening, *setup.warnings, *_caveats(setup)):
             progress.say(sentence)
         checkpointer = Checkpointer(setup, trainer, run, progress.say)
         state, entries = checkpointer.resume(take_stored())

@@ -13,9 +13,10 @@ from lerl.config.setup import Setup
 from lerl.population import MemberState, take
 from lerl.replay import BufferState, ReplayBuffer, Steps
 from lerl.replay.sharing import place_of, share
+from lerl.training.devices import choose_placements
 from lerl.training.loops import Group, Loop, Metrics, evaluation_loop, training_loop
 from lerl.training.loops.base import Pause
-from lerl.training.placement import PerCore, Sharded
+from lerl.training.placement import PerMember
 from lerl.training.scheduler import round_robin
 
 # Told the steps that each member has taken so far. It stops the phase by raising.
@@ -25,28 +26,26 @@ Watcher = Callable[[np.ndarray], None]
 class PopulationRunner:
     """Runs phases, and keeps the replays and the environments between them.
 
-    Accelerators, or several devices of any kind, take all members at once under `vmap`. On a CPU
-    each member runs alone, and the members take turns on the cores. Each has its own random
-    streams, so the grouping changes nothing but rounding.
+    Either all members form one group under `vmap`, or each runs alone, and they take turns on the
+    cores. Each has its own random streams, so the grouping changes nothing but rounding.
     """
 
-    def __init__(self, setup: Setup, group_size: int | None = None) -> None:
+    def __init__(self, setup: Setup) -> None:
         self._setup = setup
-        on_cpu = jax.default_backend() == "cpu"
-        self._group_size = group_size or (1 if on_cpu and jax.local_device_count() == 1 else None)
-        per_core = PerCore(large_batch=not isinstance(setup.algorithm, Agent))
-        self._placement = per_core if on_cpu and self._group_size == 1 else Sharded()
-        self._training = training_loop(setup, self._placement)
-        self._evaluation = evaluation_loop(setup, self._placement)
+        placements = choose_placements(setup)
+        self._is_separate, self._fetch = isinstance(placements[0], PerMember), placements[0].fetch
+        self._training = [training_loop(setup, placement) for placement in placements]
+        self._evaluation = [evaluation_loop(setup, placement) for placement in placements]
         # `Group.replay` and `Group.envs`, by each group's first member. A checkpoint may set them.
         self.replays: dict[int, Any] = {}
         self.envs: dict[int, Any] = {}
 
     def empty_replays(self, members: int) -> dict[int, Any]:
-        return {at.start: self._training.empty_replay(_size(at)) for at in self._groups(members)}
+        groups = self._groups(members)
+        return {at.start: _loop_of(at, self._training).empty_replay(_size(at)) for at in groups}
 
     def blank_envs(self, members: int) -> dict[int, Any]:
-        return {at.start: self._training.blank_envs(_size(at)) for at in self._groups(members)}
+        return {at.start: self._training[0].blank_envs(_size(at)) for at in self._groups(members)}
 
     def train(
         self, members: MemberState, seeds: np.ndarray, num_steps: int, watch: Watcher | None = None
@@ -112,12 +111,12 @@ class PopulationRunner:
         return take(jax.device_get(buffer_state), row), frames_at
 
     def _groups(self, members: int) -> list[slice]:
-        size = self._group_size or members
-        return [slice(first, min(first + size, members)) for first in range(0, members, size)]
+        size = 1 if self._is_separate else members
+        return [slice(first, first + size) for first in range(0, members, size)]
 
     def _run(
         self,
-        loop: Loop,
+        loops: Sequence[Loop],
         members: MemberState,
         replays: Mapping[int, Any],
         envs: Mapping[int, Any],
@@ -132,16 +131,18 @@ class PopulationRunner:
 
         def phase(rows: slice) -> Iterator[Pause]:
             group = Group(take(members, rows), replays.get(rows.start), envs.get(rows.start))
-            return loop.run(group, seeds[rows], num_steps)
+            return _loop_of(rows, loops).run(group, seeds[rows], num_steps)
 
         def note(group: int, pause: Pause) -> None:
             rows, measured = groups[group], (pause.metrics.steps, pause.metrics.bad_reward_step)
-            so_far, faults = self._placement.fetch(measured, _size(rows))
+            so_far, faults = (
+                (pause.steps, np.zeros(0)) if pause.steps else self._fetch(measured, _size(rows))
+            )
             if faults.any():
                 member, step = rows.start + faults.argmax(), faults.max()
                 place = (
                     f"member {member}'s training step {members.steps[member] + step:,}"
-                    if loop is self._training
+                    if loops is self._training
                     else f"step {step:,} of an evaluation"
                 )
                 raise RunError(
@@ -158,11 +159,15 @@ class PopulationRunner:
 
     def _joined(self, trees: Sequence[Any], members: int) -> Any:
         """The groups' trees as one, on the host."""
-        parts = map(self._placement.fetch, trees, map(_size, self._groups(members)))
+        parts = map(self._fetch, trees, map(_size, self._groups(members)))
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
 _sample_batch = jax.jit(ReplayBuffer.sample, static_argnums=(0, 4))
+
+
+def _loop_of(rows: slice, loops: Sequence[Loop]) -> Loop:
+    return loops[rows.start % len(loops)]
 
 
 def _size(rows: slice) -> int:

@@ -18,10 +18,11 @@ import optax
 from lerl import cpu
 from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.algorithms.dopamine.imports import dqn_agent
+from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.config.settings import Count, Fraction, Natural, Positive, Range, Settings
 from lerl.common.errors import InputError
 from lerl.envs import Spec
-from lerl.population import MemberState, Params, where
+from lerl.population import MemberState, Params, take, where
 from lerl.replay import Batch, BufferState, ReplayBuffer, ReplayState, Sample, Segment
 from lerl.replay.frames import DeviceFrames
 
@@ -58,6 +59,7 @@ class Agent(Algorithm):
         epsilon_eval: The ε in evaluation.
         epsilon_decay_period: The steps over which ε falls.
         optimizer: `'adam'`, `'rmsprop'` or `'sgd'`.
+        compute_dtype: `'bfloat16'` rounds the operands of the network's products, for a GPU's sake.
     """
 
     network: Callable[..., Any] | None = None
@@ -72,6 +74,7 @@ class Agent(Algorithm):
     epsilon_eval: Fraction = 0.001
     epsilon_decay_period: Count = 250_000
     optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
+    compute_dtype: ComputeDtype = "float32"
 
     # By the kind of observation: 'atari', 'minatar' or 'vector'.
     default_networks: ClassVar[Mapping[str, Callable[..., Any]]]
@@ -112,13 +115,27 @@ class Agent(Algorithm):
         ):
             frames = frames.at[places].set(new.reshape(*places.shape, -1), mode="drop")
         is_warm = self.is_warm(buffer_state)
+        state, buffer_state, loss = self.learn_rollout(
+            state, buffer_state, frames.__getitem__, is_warm
+        )
+        replay = ReplayState(buffer_state, DeviceFrames(frames))
+        return state._replace(replay=replay), jnp.where(is_warm, loss, jnp.nan)
+
+    def learn_rollout(
+        self,
+        state: MemberState,
+        buffer_state: BufferState,
+        frames_at: Callable[[jax.Array], jax.Array],
+        is_warm: Any,
+    ) -> tuple[MemberState, BufferState, jax.Array]:
+        """The updates that follow a rollout which has been stored, and their mean loss."""
 
         def period(carry: tuple[MemberState, BufferState], steps: jax.Array) -> Any:
             (state, buffer_state), losses = carry, []
             for _ in range(self.updates_per_period):
                 sample = self.sample(state, buffer_state, jnp.int32(0))
                 state, buffer_state, loss = self.learn(
-                    state, buffer_state, sample, frames[sample.frame_slots], is_warm
+                    state, buffer_state, sample, frames_at(sample.frame_slots), is_warm
                 )
                 losses.append(loss)
             state = jax.lax.cond(
@@ -129,8 +146,7 @@ class Agent(Algorithm):
         (state, buffer_state), losses = jax.lax.scan(
             period, (state._replace(replay=None), buffer_state), self.period_starts(state.steps)
         )
-        replay = ReplayState(buffer_state, DeviceFrames(frames))
-        return state._replace(replay=replay), jnp.where(is_warm, losses.mean(), jnp.nan)
+        return state, buffer_state, losses.mean()
 
     @staticmethod
     def inherit(replaced: MemberState, child: MemberState) -> MemberState:
@@ -140,6 +156,10 @@ class Agent(Algorithm):
     def rollout_steps(self) -> int:
         """The fewest that make a whole number of update periods."""
         return self.update_period // math.gcd(self.update_period, self.num_envs)
+
+    @property
+    def periods_per_rollout(self) -> int:
+        return self.rollout_steps * self.num_envs // self.update_period
 
     def period_starts(self, steps: Any) -> Any:
         """The step counts at which update periods start, in a rollout that ended at `steps`."""
@@ -164,6 +184,18 @@ class Agent(Algorithm):
         """The batch of the member's next update. `row` is its place in the frame store."""
         size = self.context.replay.batch_size * self.batches_per_update
         return self.buffer.sample(buffer_state, jax.random.split(state.key, 3)[1], row, size)
+
+    def sample_ahead(
+        self, state: MemberState, buffer_state: BufferState, count: int
+    ) -> list[Sample]:
+        """The batches of the next `count` updates, as long as those leave the buffer as it is."""
+
+        def draw(key: jax.Array, _: None) -> tuple[jax.Array, Sample]:
+            sample = self.sample(state._replace(key=key), buffer_state, jnp.int32(0))
+            return jax.random.split(key, 3)[0], sample
+
+        samples = jax.lax.scan(draw, state.key, length=count)[1]
+        return [take(samples, index) for index in range(count)]
 
     def learn(
         self,
@@ -301,7 +333,9 @@ class Agent(Algorithm):
     def build_network(self) -> Network:
         assert self.network is not None
         given = {name: getattr(self, name) for name in self.network_fields}
-        return cpu.fast_network(self.network(num_actions=self.num_actions, **given))
+        return for_computing(
+            self.network(num_actions=self.num_actions, **given), self.compute_dtype
+        )
 
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state)

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lerl import cpu
 from lerl.algorithms.dopamine.agent import Model, Network, Update
 from lerl.algorithms.dopamine.dqn import DQN
 from lerl.algorithms.dopamine.imports import networks
 from lerl.algorithms.dopamine.perceptions import InverseDynamics, Reconstruction
+from lerl.algorithms.precision import for_computing
 from lerl.common.config.settings import Natural
 from lerl.common.errors import InputError
 from lerl.common.user_files import absolute_path
@@ -96,7 +96,8 @@ class Gapls(DQN):
 
     def build_network(self) -> Network:
         modules = (create(num_actions=self.num_actions) for create in self.perceptions)
-        return GaplsNetwork(tuple(map(cpu.fast_network, modules)), super().build_network())
+        perceptions = tuple(for_computing(module, self.compute_dtype) for module in modules)
+        return GaplsNetwork(perceptions, super().build_network())
 
     def init_optimizer(self, params: Params) -> Any:
         """One state for each part, so that no momentum moves a part while it is frozen."""

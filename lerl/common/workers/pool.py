@@ -1,4 +1,4 @@
-"""Runs tasks on workers. A worker that dies or hangs is replaced, and its task is run again.
+"""Runs tasks on workers. One that dies, hangs or loses its device is replaced, and its task rerun.
 
 `ProcessPoolExecutor` cannot report a task's progress or end one that is running, and neither it
 nor Ray notices a hang.
@@ -18,7 +18,14 @@ from lerl.common import stopping
 from lerl.common.errors import RunError
 from lerl.common.terminal import say
 from lerl.common.workers.executor import Executor
-from lerl.common.workers.processes import Failure, Success, Worker, WorkerLost, local_processes
+from lerl.common.workers.processes import (
+    DeviceFailure,
+    Failure,
+    Success,
+    Worker,
+    WorkerLost,
+    local_processes,
+)
 
 # A worker that is still importing its libraries sends no heartbeat.
 _SECONDS_TO_START = 120
@@ -44,6 +51,7 @@ class _Slot:
     timeout: float | None = None  # How long it may be silent, while a message is due.
     silence: float = 0.0
     has_hung: bool = False
+    device_errors: int = 0  # Since a task last succeeded here.
 
 
 def check_executor(executor: Executor) -> None:
@@ -53,6 +61,14 @@ def check_executor(executor: Executor) -> None:
         from lerl.common.workers.ray_cluster import check_request
 
         check_request(executor)
+
+
+def room_on_ray(executor: Executor) -> int:
+    """The workers that Ray's nodes can hold."""
+    executor.check_installed()
+    from lerl.common.workers.ray_cluster import room_for_workers
+
+    return room_for_workers(executor)
 
 
 @contextlib.contextmanager
@@ -205,7 +221,7 @@ class Pool:
             worker.stop()
 
     def _attempt(self, slot: _Slot, worker: Worker, attempt: _Attempt) -> bool:
-        """Whether the worker survived. One that died before it took the task costs it no try."""
+        """Whether the worker can go on. One that died before it took the task costs it no try."""
         try:
             with _expecting_heartbeat(slot, self._timeout):
                 worker.send(attempt.task)
@@ -216,8 +232,22 @@ class Pool:
         except WorkerLost as lost:
             self._retry(attempt, lost)
             return False
-        self._ended.put((attempt.name, message.value if isinstance(message, Success) else message))
-        return not slot.has_hung
+        if isinstance(message, Success):
+            slot.device_errors = 0
+            self._ended.put((attempt.name, message.value))
+            return not slot.has_hung
+        if not isinstance(message, DeviceFailure):
+            self._ended.put((attempt.name, message))
+            return False  # Whatever went wrong may have spoiled the process.
+        slot.device_errors += 1
+        # More than one task's tries, or this device would go on to fail every task that is left.
+        if slot.device_errors > self._tries + 1:
+            raise RunError(
+                f"The device of worker {slot.number} has failed {slot.device_errors} times in a "
+                f"row, each time in a new process. The last: {message.reason}"
+            )
+        self._retry(attempt, WorkerLost(f"had a device error ({message.reason})"))
+        return False
 
     def _retry(self, attempt: _Attempt, lost: WorkerLost) -> None:
         attempt.progress = 0

@@ -38,6 +38,10 @@ class WorkerLost(Exception):
     """The worker has ended. The text says how, as in `was killed by SIGKILL`."""
 
 
+class DeviceError(Exception):
+    """Raised by a task whose device has failed. It is tried again, in a new process."""
+
+
 class WorkerContext(NamedTuple):
     """What a task knows of its worker. `report` takes its progress, and counts as a heartbeat."""
 
@@ -58,6 +62,11 @@ class Failure:
     @classmethod
     def of(cls, error: BaseException) -> "Failure":
         return cls(in_one_line(error))
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceFailure(Failure):
+    """What a worker sends for a `DeviceError`."""
 
 
 class Worker(Protocol):
@@ -196,9 +205,10 @@ def _serve(pipe: Connection, work: str, number: int, pin: Callable[[], int]) -> 
             send(0)
             try:
                 send(Success(do(pickle.loads(task), context)))
-            except Exception as error:  # One task's mistake must not cost the worker.
+            except Exception as error:  # A task is anyone's code, and may raise anything.
                 say(traceback.format_exc().rstrip())
-                send(Failure.of(error))
+                is_devices = isinstance(error, DeviceError)
+                send(DeviceFailure(str(error)) if is_devices else Failure.of(error))
 
 
 def _exit_after_parent() -> None:

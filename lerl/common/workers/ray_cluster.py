@@ -35,7 +35,7 @@ def connected(executor: Executor) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         if not ray.is_initialized():
             stack.enter_context(_joined(address) if (address := _address()) else _started())
-        _check_request(executor, [each["Resources"] for each in ray.nodes() if each["Alive"]])
+        _check_request(executor, _nodes())
         yield
 
 
@@ -45,6 +45,21 @@ def check_request(executor: Executor) -> None:
         with connected(executor):
             return
     _check_request(executor, [_this_machine()])
+
+
+def room_for_workers(executor: Executor) -> int:
+    """How many fit on the nodes that are there, or on the Ray that this machine would start."""
+    nodes: Sequence[Mapping[str, float]] = [_this_machine()]
+    if ray.is_initialized() or _address():
+        with connected(executor):
+            nodes = _nodes()
+    asked = {"CPU": executor.cpus, "GPU": executor.gpus}
+    room = (min(each.get(kind, 0) / n for kind, n in asked.items() if n) for each in nodes)
+    return max(sum(map(int, room)), 1)
+
+
+def _nodes() -> list[Mapping[str, float]]:
+    return [each["Resources"] for each in ray.nodes() if each["Alive"]]
 
 
 def _address() -> str | None:

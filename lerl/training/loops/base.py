@@ -3,7 +3,7 @@
 import abc
 import time
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from lerl.envs import TimeStep
 from lerl.population import MemberState
 from lerl.replay import ReplayState
 from lerl.replay.frames import CompressedFrames
+from lerl.training.devices import mirrors_frames
+from lerl.training.loops.mirrored_frames import MirroredFrames
 from lerl.training.placement import Placement
 
 # A loop pauses about this often, for progress, signals and other groups' time slices. Results do
@@ -63,9 +65,10 @@ class Metrics(NamedTuple):
             lengths=self.lengths + jnp.sum(jnp.where(ended, lengths, 0)),
         )
 
-    def with_loss(self, loss: jax.Array, is_update: Any) -> "Metrics":
-        losses = self.losses + jnp.where(is_update, loss, 0)
-        return self._replace(updates=self.updates + is_update, losses=losses)
+    def with_loss(self, loss: jax.Array, updates: Any) -> "Metrics":
+        """`updates` is a flag or a count, and `loss` their sum."""
+        losses = self.losses + jnp.where(updates, loss, 0)
+        return self._replace(updates=self.updates + updates, losses=losses)
 
 
 class Group(NamedTuple):
@@ -84,6 +87,7 @@ class Pause(NamedTuple):
 
     metrics: Metrics  # As the placement holds them, like the result's members.
     result: Group | None = None
+    steps: int | None = None  # Each member's so far, if the host knows them without a transfer.
 
 
 class Loop(abc.ABC):
@@ -117,12 +121,22 @@ class TimeSlice:
         self.rounds = max(1, int(rounds * min(growth, 4)))
 
 
+def rows_like(by_member: jax.Array) -> jax.Array:
+    """In a compiled function, each member's row in its device's frame store."""
+    return jnp.arange(by_member.size).reshape(by_member.shape)
+
+
 def stacked(create: Callable[[], Any], size: int) -> Any:
     """A copy of the tree that `create` makes, for each of `size` members."""
     return jax.jit(jax.vmap(create, axis_size=size))()
 
 
-def compressed_replay(agent: Agent, size: int) -> ReplayState:
-    spec = agent.context.spec
-    store = CompressedFrames(size, agent.buffer.num_frames, spec.frame_shape, spec.frame_dtype)
-    return ReplayState(stacked(agent.buffer.empty, size), store)
+def compressed_replay(setup: Setup, placement: Placement, size: int) -> ReplayState:
+    """The empty replays of `size` members whose environments run on the host."""
+    buffer, spec = cast(Agent, setup.algorithm).buffer, setup.spec
+    threads = placement.cores_per_group(setup.evolution.population_size)
+    layout = size, buffer.num_frames, spec.frame_shape, spec.frame_dtype, threads
+    store = (
+        MirroredFrames(placement, *layout) if mirrors_frames(setup) else CompressedFrames(*layout)
+    )
+    return ReplayState(stacked(buffer.empty, size), store)

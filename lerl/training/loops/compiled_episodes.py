@@ -14,7 +14,7 @@ from lerl.envs.compiled import EnvState
 from lerl.population import MemberState, where
 from lerl.replay import BufferState
 from lerl.replay.frames import DeviceFrames
-from lerl.training.loops.base import Group, Pause, TimeSlice
+from lerl.training.loops.base import Group, Pause, TimeSlice, rows_like
 from lerl.training.loops.episodes import (
     Decision,
     EpisodeLoop,
@@ -70,8 +70,7 @@ class CompiledEpisodeLoop(EpisodeLoop):
         def period(loop: tuple[jax.Array, _Carry]) -> tuple[jax.Array, _Carry]:
             count, carry = loop
             if carry.frames is not None:
-                rows = jnp.arange(periods.size).reshape(periods.shape)
-                states = self.learn_on_device(carry.states, carry.frames, rows)
+                states = self.learn_on_device(carry.states, carry.frames, rows_like(periods))
                 carry = carry._replace(states=states)
             done = carry.states.done
             return count + 1, self.placement.repeat(self.period, self._substep, carry, done)

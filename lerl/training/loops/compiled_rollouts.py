@@ -20,7 +20,10 @@ from lerl.training.placement import Placement
 
 
 class CompiledRolloutLoop(RolloutLoop):
-    """Acting, the environments and training are one compiled loop."""
+    """Acting, the environments and training are one compiled loop.
+
+    Between a phase's start and its end nothing is transferred, to the device or from it.
+    """
 
     def __init__(self, setup: Setup, placement: Placement) -> None:
         super().__init__(setup, placement)
@@ -36,16 +39,18 @@ class CompiledRolloutLoop(RolloutLoop):
         place = self.placement.place
         episodes, env_states = place(group.envs) if group.envs else self._start(place(seeds))
         members = place(group.members)._replace(replay=place(group.replay))
-        carry, left = self._begin(members, episodes), self.setup.rollouts_in(num_steps)
-        while left:
-            started, count = time.monotonic(), min(self._slice.rounds, left)
-            carry, env_states = self._run(
-                (carry, env_states), place(np.full(len(seeds), count, np.int32))
-            )
+        carry, total = self._begin(members, episodes), self.setup.rollouts_in(num_steps)
+        # A slice is a power of two of rollouts, so that every count can be placed beforehand.
+        counts = place([np.full(len(seeds), 2**n, np.int32) for n in range(total.bit_length())])
+        done, rollout_size = 0, self._algorithm.rollout_steps * self._runner.num_envs
+        while done < total:
+            started = time.monotonic()
+            power = min(self._slice.rounds, total - done).bit_length() - 1
+            carry, env_states = self._run((carry, env_states), counts[power])
             jax.block_until_ready(carry.metrics)
-            if left := left - count:
-                self._slice.update(count, started)
-                yield Pause(carry.metrics)
+            self._slice.update(2**power, started)
+            if (done := done + 2**power) < total:
+                yield Pause(carry.metrics, steps=done * rollout_size)
         yield self._finished(carry, self.placement.release(env_states))
 
     def _start_envs(self, seed: jax.Array) -> Envs:

@@ -1,6 +1,7 @@
 """Whole episodes in environments that Python steps, such as Atari.
 
-A step sends the whole group's timesteps to the devices as one array. An update sends its batches.
+A step sends the whole group's timesteps to the devices as one array. An update sends its batches,
+unless the frames are mirrored there.
 """
 
 import queue
@@ -15,8 +16,8 @@ import numpy as np
 from lerl.config.setup import Setup
 from lerl.envs import HostEnvironment, TimeStep, open_environment
 from lerl.replay import ReplayState, Sample
-from lerl.replay.frames import CompressedFrames
-from lerl.training.loops.base import SECONDS_PER_SLICE, Group, Pause, compressed_replay
+from lerl.replay.frames import CompressedFrames, DeviceFrames
+from lerl.training.loops.base import SECONDS_PER_SLICE, Group, Pause, compressed_replay, rows_like
 from lerl.training.loops.episodes import (
     Decision,
     EpisodeLoop,
@@ -24,6 +25,7 @@ from lerl.training.loops.episodes import (
     ends_episode,
     truncates_episode,
 )
+from lerl.training.loops.mirrored_frames import MirroredFrames
 from lerl.training.placement import Placement
 
 
@@ -38,10 +40,11 @@ class HostEpisodeLoop(EpisodeLoop):
         self._learn = placement.jit(each(self._learn_one), donate=(0,))
         self._sync_target = placement.jit(each(self._sync_one), donate=(0,))
         self._act = placement.jit(each(self.act), donate=(0,))
+        self._learn_mirrored = placement.jit(self._learn_from_mirror, donate=(0,))
         self._observe = placement.jit(each(self._observe_one), donate=(0,))
 
     def empty_replay(self, size: int) -> ReplayState:
-        return compressed_replay(self.agent, size)
+        return compressed_replay(self.setup, self.placement, size)
 
     def run(self, group: Group, seeds: np.ndarray, num_steps: int) -> Iterator[Pause]:
         size, place, fetch = len(seeds), self.placement.place, self.placement.fetch
@@ -56,7 +59,9 @@ class HostEpisodeLoop(EpisodeLoop):
             if time.monotonic() - slice_began > SECONDS_PER_SLICE:
                 yield Pause(states.metrics)
                 slice_began = time.monotonic()
-            if frames is not None:
+            if isinstance(frames, MirroredFrames):
+                states = self._learn_mirrored(states, frames.on_device)
+            elif frames is not None:
                 states = self._update(states, frames, rows, size)
             for substep in substeps:
                 states, decisions = self._act(states, substep)
@@ -113,6 +118,9 @@ class HostEpisodeLoop(EpisodeLoop):
         for row in np.flatnonzero(ends_episode(decisions, columns)).tolist():
             columns.frame[row] = environments[row].reset()
         return records
+
+    def _learn_from_mirror(self, states: EpisodeState, frames: DeviceFrames) -> EpisodeState:
+        return self.learn_on_device(states, frames, rows_like(states.done))
 
     def _sample_one(
         self, state: EpisodeState, row: jax.Array

@@ -1,5 +1,6 @@
 """Rollouts in environments that Python steps, such as Atari."""
 
+import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
@@ -14,16 +15,20 @@ from lerl.config.setup import Setup
 from lerl.envs import HostEnvironment
 from lerl.envs.host_batch import HostBatch, open_vector
 from lerl.replay import ReplayState, Sample
-from lerl.replay.frames import CompressedFrames
+from lerl.replay.frames import CompressedFrames, DeviceFrames
 from lerl.training.loops.base import (
     SECONDS_PER_SLICE,
     Group,
     Metrics,
     Pause,
     compressed_replay,
+    rows_like,
 )
+from lerl.training.loops.mirrored_frames import MirroredFrames
 from lerl.training.loops.rollouts import Carry, Envs, RolloutLoop
 from lerl.training.placement import Placement
+
+_MOST_AHEAD = 8
 
 
 class HostRolloutLoop(RolloutLoop):
@@ -66,7 +71,7 @@ class HostRolloutLoop(RolloutLoop):
                 carry, transition = self._jit_observe(carry, actions, extras, *seen)
                 steps.append(transition)
             carry = self._learn(carry, steps, store, size)
-        metrics, result = self._finished(carry, batch)
+        metrics, result, _ = self._finished(carry, batch)
         assert result is not None
         if store is not None:
             result = result._replace(replay=result.replay._replace(store=store))
@@ -92,7 +97,7 @@ class HostRolloutLoop(RolloutLoop):
 
 
 class HostReplayLoop(HostRolloutLoop):
-    """Dopamine's `Agent.train`, taken apart so that the frames can lie compressed on the host."""
+    """Dopamine's `Agent.train`, taken apart so that the host can keep the frames compressed."""
 
     def __init__(self, setup: Setup, placement: Placement) -> None:
         super().__init__(setup, placement)
@@ -101,9 +106,15 @@ class HostReplayLoop(HostRolloutLoop):
         self._jit_sample = jit(each(self._sample))
         self._jit_update = jit(each(self._update), donate=(0,))
         self._jit_sync = jit(each(self._sync), donate=(0,))
+        self._learn_mirrored = jit(self._learn_from_mirror, donate=(0,))
+        # The host decompresses one batch while the device learns from the one before. That needs
+        # batches that can be drawn ahead, and a prioritised one depends on the last update.
+        agent = self._agent
+        self._updates = agent.periods_per_rollout * agent.updates_per_period
+        self._ahead = 1 if agent.is_prioritised else math.gcd(self._updates, _MOST_AHEAD)
 
     def empty_replay(self, size: int) -> ReplayState:
-        return compressed_replay(self._agent, size)
+        return compressed_replay(self.setup, self.placement, size)
 
     def _split(self, replay: ReplayState) -> tuple[ReplayState, CompressedFrames]:
         return replay._replace(store=None), replay.store
@@ -113,13 +124,21 @@ class HostReplayLoop(HostRolloutLoop):
         carry, *stored = self._jit_store(carry, steps)
         slots, (frames, next_frames), is_warm, is_sync_due = fetch(stored, size)
         store.put(slots[:, 0], frames).put_apart(slots[:, 1], next_frames)
+        if not is_warm.any():
+            return carry
+        if isinstance(store, MirroredFrames):
+            return self._learn_mirrored(carry, store.on_device)
+        rows = np.arange(size).reshape(size, 1, 1, 1)
+        drawn: list[tuple[Sample, np.ndarray]] = []
         # All members have taken the same steps, so they share one schedule.
-        for syncs in is_sync_due[0] if is_warm.any() else ():
+        for syncs in is_sync_due[0]:
             for _ in range(self._agent.updates_per_period):
-                samples = self._jit_sample(carry)
-                rows = np.arange(size).reshape(size, 1, 1, 1)
-                drawn = store.get(rows, fetch(samples.frame_slots, size))
-                carry = self._jit_update(carry, samples, place(drawn))
+                if not drawn:
+                    samples = self._jit_sample(carry)
+                    places = fetch([sample.frame_slots for sample in samples], size)
+                    drawn = list(zip(samples, places, strict=True))
+                sample, frame_slots = drawn.pop(0)
+                carry = self._jit_update(carry, sample, place(store.get(rows, frame_slots)))
             if syncs:
                 carry = self._jit_sync(carry)
         return carry
@@ -132,8 +151,21 @@ class HostReplayLoop(HostRolloutLoop):
         frames = rollout.observations[..., -1], rollout.next_frames
         return carry, slots, frames, agent.is_warm(buffer_state), is_sync_due
 
-    def _sample(self, carry: Carry) -> Sample:
-        return self._agent.sample(carry.member, carry.member.replay.buffer, jnp.int32(0))
+    def _learn_from_mirror(self, carry: Carry, frames: DeviceFrames) -> Carry:
+        def learn(carry: Carry, row: jax.Array) -> Carry:
+            buffer_state = carry.member.replay.buffer
+            is_warm = self.placement.knowing_any(self._agent.is_warm(buffer_state))
+            member, buffer_state, loss = self._agent.learn_rollout(
+                carry.member, buffer_state, lambda slots: frames.get(row, slots), is_warm
+            )
+            member = member._replace(replay=ReplayState(buffer_state, None))
+            metrics = carry.metrics.with_loss(self._updates * loss, self._updates * is_warm)
+            return Carry(member, carry.episodes, metrics)
+
+        return self.placement.each(learn)(carry, rows_like(carry.member.steps))
+
+    def _sample(self, carry: Carry) -> list[Sample]:
+        return self._agent.sample_ahead(carry.member, carry.member.replay.buffer, self._ahead)
 
     def _update(self, carry: Carry, sample: Sample, frames: jax.Array) -> Carry:
         buffer_state = carry.member.replay.buffer

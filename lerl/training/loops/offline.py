@@ -75,7 +75,7 @@ class HeldOutLoss:
             batch = sample.with_frames(frames[sample.frame_slots])
             return agent.td_loss(agent.model, member, batch, loss_key)
 
-        self._loss = jax.jit(loss)
+        self._loss = jax.jit(loss, compiler_options=setup.experiment.runner.compiler_options)
 
     def __call__(self, members: MemberState) -> np.ndarray:
         each = (take(members, place) for place in range(len(members.steps)))

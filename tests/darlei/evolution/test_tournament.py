@@ -68,3 +68,11 @@ def test_lineage():
     parents = {0: None, 1: None, 2: 0, 4: 2, 3: 0}
     assert ancestry(4, parents) == [0, 2, 4]
     assert children_of(parents) == {None: [0, 1], 0: [2, 3], 1: [], 2: [4], 3: [], 4: []}
+
+
+def test_with_replacement_the_weaker_of_two_wins_when_it_alone_is_drawn(population):
+    settings = Tournament(population_size=2, size=3, with_replacement=True)
+    rng, pair = np.random.default_rng(0), population(1.0, 2.0)
+    children = [breed(pair, 7, settings, rng) for _ in range(400)]
+    assert {len(child.contestants) for child in children} == {3}
+    assert sum(child.parent == 100 for child in children) == pytest.approx(50, abs=20)

@@ -2,6 +2,7 @@ import dataclasses
 import itertools
 import json
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -179,6 +180,34 @@ def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(
     median = np.argsort(played.total_reward[:32])[15]
     assert played.walk.shape == (lengths[median], 27)
     np.testing.assert_array_equal(played.walk[0], start.creatures.qpos[median, 0])
+
+
+class WithoutSkipping(NamedTuple):
+    """MuJoCo, which passes for a back end on a device."""
+
+    inner: Any
+
+    def with_buffers(self, worlds, copies):
+        return self
+
+    def step(self, creatures, actions, awake):
+        return self.inner.step(creatures, actions, awake | True)
+
+
+def test_on_a_device_fitness_steps_only_the_worlds_that_it_needs(pogo, small):
+    key, results, worlds = jax.random.key(0), [], []
+    with open_environment(pogo, small) as on_host:
+        agent = training_loop.init(on_host, key, small).learner.agent
+        for environment in (on_host, on_host.replace(backend=WithoutSkipping(on_host.backend))):
+            real = fitness.policy_rollout(agent, environment, small)
+
+            def play(episodes, *others, real=real):
+                worlds.append(len(episodes.length))
+                return real(episodes, *others)
+
+            results.append(fitness.play_episodes(play, environment, key, 3, 32).total_reward)
+    assert (worlds[0], worlds[-1]) == (32, 3)
+    np.testing.assert_allclose(*results, rtol=0.01)
 
 
 def test_collisions_count_only_within_each_creatures_first_episode(pogo, small):

@@ -10,12 +10,13 @@ from scipy import stats
 
 from darlei.config import from_gin
 from darlei.learning import brax_parts, ppo
-from darlei.learning.agent import Gaussian
+from darlei.learning.agent import ActorCritic, Gaussian
 from darlei.learning.rollout import Trajectory
 from darlei.settings import Experiment
 from darlei.tasks.environment import TimeStep
 
 PAPER = from_gin(["gin_configs/darlei/paper.gin"])
+AUTHORS = from_gin(["gin_configs/darlei/paper.gin", "gin_configs/darlei/authors_code.gin"])
 TWO_JOINTS = np.arange(20) < 2
 STEPS, WORLDS, OBSERVATION_SIZE = 6, 4, 5
 
@@ -153,6 +154,37 @@ def test_step_size_adapts_after_each_epoch(learner, trajectory):
     assert metrics["kl"] < 0.001
     # The first epoch's one minibatch meets the policy unchanged, which says nothing of the step.
     assert 3e-4 * 1.5**3 * 0.99 < metrics["learning_rate"] < 3e-4 * 1.5**4 * 1.01
+
+
+def test_as_in_rl_games_the_step_size_adapts_to_each_minibatchs_own_divergence(trajectory):
+    first = ppo.init(jax.random.key(0), OBSERVATION_SIZE, AUTHORS.ppo)
+    features = first.agent.features(trajectory.observation)
+
+    def learned(**changes):
+        settings = dataclasses.replace(AUTHORS.ppo, **changes)
+        arguments = trajectory, trajectory.observation[0], TWO_JOINTS, jax.random.key(1), settings
+        learner, metrics = jax.jit(ppo.update, static_argnums=5)(first, *arguments)
+        return ActorCritic(settings).apply(learner.agent.params, features)[0], metrics
+
+    # Four minibatches, of which the first meets the policy unchanged.
+    rate = learned(minibatch_size=6, epochs=1, target_kl=1e3)[1]["learning_rate"]
+    assert 3e-4 * 1.5**3 * 0.99 < rate < 3e-4 * 1.5**4 * 1.01
+
+    # With one minibatch, the third pass is measured from the second and not from the rollout.
+    (one, _), (two, early), (_, late) = (learned(epochs=n, target_kl=None) for n in (1, 2, 3))
+    expected = one.kl_to(two, TWO_JOINTS).mean()
+    assert 3 * late["kl"] - 2 * early["kl"] == pytest.approx(float(expected), rel=0.02)
+
+
+def test_as_in_rl_games_normalised_values_can_be_clipped(learner, trajectory):
+    settings = dataclasses.replace(PAPER.ppo, max_normalised_value=0.01)
+    arguments = trajectory, trajectory.observation[0], TWO_JOINTS, settings
+    samples, _ = jax.jit(ppo.prepare, static_argnums=4)(learner.agent, *arguments)
+    _, predicted = jax.jit(learner.agent.predict, static_argnums=1)(
+        trajectory.observation, settings
+    )
+    for values in (samples.value, samples.target, predicted):
+        assert np.abs(values).max() == pytest.approx(0.01)
 
 
 def test_returns_match_a_slow_gae_and_are_normalised(learner, trajectory):

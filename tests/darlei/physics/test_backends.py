@@ -1,3 +1,4 @@
+import dataclasses
 import sys
 
 import jax
@@ -6,6 +7,8 @@ import mujoco
 import numpy as np
 import pytest
 
+from darlei.learning.job import Job
+from darlei.learning.lifetime import train_lifetime
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
 from darlei.morphology.mutations import OPERATORS, attempt
 from darlei.physics import backends
@@ -14,7 +17,7 @@ from darlei.physics.interface import Body, Creatures
 from darlei.physics.mjx_backend import MjxBackend
 from darlei.physics.mjx_shapes import compile_by_tree
 from darlei.physics.world import heads, world_spec
-from darlei.settings import Experiment, Workers
+from darlei.settings import Arena, Experiment, Lifetime, Physics, Task, Workers
 from darlei.tasks.environment import is_plausible
 from darlei.tasks.push_box import PushBox
 from darlei.tasks.variable_terrain import START, VariableTerrain
@@ -24,6 +27,13 @@ from lerl.common.errors import InputError
 step = jax.jit(
     lambda backend, *arguments: backend.step(*arguments),
     compiler_options={"xla_backend_optimization_level": 0},  # Compiling takes most of the time.
+)
+
+
+# The limbs' roots overlap, so this body also tests how each back end excludes a contact.
+JOINTS = (Joint("y", (-45, 45), 150),)
+TWO_LIMBS = Genotype(
+    800, 800, tuple(Limb("head", 0.2, Direction(0, p), JOINTS) for p in (180, 135))
 )
 
 
@@ -81,10 +91,7 @@ def test_mujoco_matches_a_plain_loop_over_mj_step(quadruped):
 
 @pytest.mark.usefixtures("quick_warp")
 def test_all_back_ends_agree_on_a_landing_and_a_collision_in_an_arena():
-    # The two limbs' roots overlap, so this also tests how each back end excludes a contact.
-    joints = (Joint("y", (-45, 45), 150),)
-    limbs = tuple(Limb("head", 0.2, Direction(0, polar), joints) for polar in (180, 135))
-    world = world_spec(Genotype(800, 800, limbs), homes=[(0, 0), (0, 0.4)])
+    world = world_spec(TWO_LIMBS, homes=[(0, 0), (0, 0.4)])
     start = at_rest(world.compile(), 3)
     start = start._replace(qvel=start.qvel.at[0, 0, 1].set(2.0))
     states = on_all_three(world, random_actions(22, 3, copies=2, strength=0.1), start)
@@ -120,6 +127,46 @@ def test_all_back_ends_agree_on_landing_on_terrain_and_on_striking_a_box(pogo):
         untouched, struck = states.prop_positions[-1, :, 0, 0]
         assert untouched == pytest.approx(0.4, abs=1e-3)
         assert struck > 0.41
+
+
+@pytest.mark.usefixtures("quick_warp")
+def test_a_whole_lifetime_on_warp_in_an_arena_is_the_one_on_mujoco(small):
+    """Warp keeps its buffers through resets, and plays fitness episodes in one world of four."""
+    settings = dataclasses.replace(
+        small,
+        lifetime=Lifetime(num_steps=256, num_envs=8, horizon=16, fitness_episodes=2),
+        task=Task(episode_steps=14),
+        arena=Arena(radius=0.25, copies=2),
+    )
+    ours, reference = (
+        train_lifetime(Job(0, 0, TWO_LIMBS, dataclasses.replace(settings, physics=Physics(name))))
+        for name in ("warp", "mujoco")
+    )
+    assert (ours.status, ours.steps, ours.blow_ups) == ("ok", 256, 0)
+    for row, expected in zip(ours.curve, reference.curve, strict=True):
+        assert row["episodes"] == expected["episodes"] >= 8
+        assert row["step_reward"] == pytest.approx(expected["step_reward"], abs=0.01)
+    np.testing.assert_allclose(ours.walk, reference.walk, atol=0.01)
+    assert ours.measures.fitness == pytest.approx(reference.measures.fitness, rel=0.01)
+
+
+@pytest.mark.usefixtures("quick_warp")
+def test_a_blow_up_leaves_nothing_behind_in_warps_buffers():
+    world, action, awake = world_spec(TWO_LIMBS), random_actions(1, 2)[0], np.ones(2, bool)
+    rest = at_rest(world.compile(), 2)
+    rest = rest._replace(qpos=rest.qpos.at[..., 2].add(-0.21))  # On the floor.
+
+    @jax.jit
+    def step_from_each(backend, starts):
+        backend = backend.with_buffers(2, 1)
+        return jax.lax.map(lambda start: backend.step(start, jnp.array(action), awake), starts)
+
+    broken = rest._replace(qvel=rest.qvel.at[0].set(np.nan))
+    with open_backend("warp", world, 2) as backend:
+        after = step_from_each(backend, jax.tree.map(lambda *x: jnp.stack(x), rest, broken, rest))
+    assert np.isfinite(after.qpos).all(axis=(2, 3)).tolist() == [[1, 1], [0, 1], [1, 1]]
+    assert np.abs(after.foot_wrenches[0]).max() > 1
+    jax.tree.map(lambda field: np.testing.assert_array_equal(field[2], field[0]), after)
 
 
 def test_on_mjx_a_mutation_that_keeps_the_tree_costs_no_new_trace():

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from darlei.settings import Task
 from tests.darlei.tasks.written_down import creature, environment, padded, step
 
 
@@ -122,3 +123,10 @@ def test_a_reset_moves_real_joints_a_little_and_within_their_ranges():
     ):
         np.testing.assert_allclose(np.min(values, axis=(0, 1)), padded(low), atol=0.005)
         np.testing.assert_allclose(np.max(values, axis=(0, 1)), padded(high), atol=0.005)
+
+
+@pytest.mark.parametrize(("drop_height", "expected"), [(2.0, 2.0), (0.5, 0.8)])
+def test_a_body_can_be_dropped_but_never_starts_in_the_ground(drop_height, expected):
+    task = environment(task=Task(drop_height=drop_height))
+    creatures = jax.jit(task.reset, static_argnums=1)(jax.random.key(0), 1).creatures
+    assert creatures.head_position.item(2) == pytest.approx(expected)

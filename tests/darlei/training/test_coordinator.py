@@ -167,3 +167,14 @@ def test_a_founders_file_that_has_changed_is_refused(train, tmp_path, pogo, quad
     path.write_text(model_xml(quadruped, experiment.lifetime_config))
     with pytest.raises(InputError, match=r"founder\.xml holds another body"):
         train(experiment)
+
+
+def test_a_run_whose_lifetimes_keep_failing_fails_with_the_cause_and_can_go_on(train, tmp_path):
+    experiment = Experiment(
+        tournament=Tournament(population_size=4, tournaments_per_generation=8, num_generations=1),
+        workers=Workers(count=1),
+    )
+    with pytest.raises(RunError, match=r"6 lifetimes in a row failed\. The last: out of luck"):
+        train(experiment, failing=(1, 2, *range(4, 12)))
+    assert files.read_json(tmp_path / "run/run.json")["status"] == "failed"
+    assert [line["status"] == "ok" for line in train(experiment)[4:]] == [False] * 6 + [True] * 2

@@ -171,10 +171,10 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
         *("Physics.backend='mjx'", "Workers.count=1", "Task.episode_steps=30"),
         *("Tournament.population_size=1", "Tournament.size=1", "Tournament.num_generations=1"),
         *("Tournament.tournaments_per_generation=1", "Lifetime.num_steps=128"),
-        *("Lifetime.num_envs=4", "Lifetime.fitness_episodes=4", "Arena.copies=2"),
+        *("Lifetime.num_envs=4", "Lifetime.fitness_episodes=4"),
     )
     # This seed's founder is small and its child has the same shape, which keeps the test short.
-    paper = "--gin_files=gin_configs/darlei/paper.gin"
+    paper = "--gin_files=gin_configs/darlei/paper_gpu.gin"
     run = train(paper, "--seed=20", bindings=shortened, JAX_LOG_COMPILES="1")
     founder, child = lines_of(run)
     assert (child["parent"], child["mutation"]) == (0, "limb_params")

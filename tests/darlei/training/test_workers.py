@@ -1,16 +1,20 @@
 """Real workers: on several devices, and on a Ray cluster that loses a node."""
 
 import json
+import pickle
 import subprocess
 import sys
+from unittest import mock
 
 import jax
 import pytest
 
 from darlei.learning import lifetime
 from darlei.settings import Workers
-from darlei.training.pool import open_workers
+from darlei.training.pool import Shared, count_workers, open_workers
+from darlei.training.worker import run_job
 from lerl.common.errors import InputError
+from lerl.common.workers.processes import DeviceError, WorkerContext
 from tests.processes import kill_family, no_cluster, ray_node, running, wait_until
 
 TINY = (
@@ -65,6 +69,39 @@ def test_workers_take_the_devices_in_turn_and_an_error_is_a_failed_lifetime(tmp_
         wait_until(lambda: ended.extend(workers.collect(0.1)) or len(ended) == 2)
         assert workers.steps_under_way == 0
     assert {result.status for _, result in ended} == {"LookupError: 0 of 2", "LookupError: 1 of 2"}
+
+
+@pytest.mark.parametrize(
+    ("error", "raised"),
+    [
+        (jax.errors.JaxRuntimeError("INTERNAL: an illegal memory access"), DeviceError),
+        (RuntimeError("Warp CUDA error 700"), DeviceError),
+        (ValueError("RESOURCE_EXHAUSTED: Out of memory"), DeviceError),
+        (ValueError("a barracuda has no legs"), ValueError),
+    ],
+)
+def test_a_worker_tells_its_devices_errors_from_a_lifetimes(error, raised, monkeypatch):
+    monkeypatch.setattr(lifetime, "train_lifetime", mock.Mock(side_effect=error))
+    with pytest.raises(raised, match=str(error)):
+        run_job((pickle.dumps(None), Shared(600)), WorkerContext(0, 1, print))
+
+
+@pytest.mark.parametrize(
+    ("device", "gpus", "settings", "expected"),
+    [
+        ("NVIDIA H100", "0,1,2", {}, 6),
+        ("TPU v5", "", {}, 1),
+        ("cpu", "0,1,2", {}, 5),
+        ("cpu", "0", {"count": 7}, 7),
+        ("Ray's GPUs", "0,1", {"executor": "ray", "gpus": 0.5}, 4),
+        ("Ray's GPUs", "0,1", {"executor": "ray", "gpus": 0.5, "cpus": 2}, 2),
+    ],
+)
+def test_the_count_of_workers_follows_the_devices(device, gpus, settings, expected, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
+    monkeypatch.setattr("lerl.common.machine.available_cores", lambda: 5)
+    monkeypatch.setattr("lerl.common.workers.ray_cluster._address", lambda: None)
+    assert count_workers(Workers(**{"count": "auto"} | settings), device) == expected
 
 
 def test_without_ray_the_install_command_is_given(monkeypatch):

@@ -16,7 +16,7 @@ from lerl.common import machine, stopping
 from lerl.common.exit_status import exit_status
 from lerl.common.workers import pool
 from lerl.common.workers.executor import Executor
-from lerl.common.workers.processes import Failure
+from lerl.common.workers.processes import DeviceError, Failure
 
 WORK = "tests.lerl.common.chores:do"
 AT_IMPORT = {"cores": machine.allowed_cores()} | {
@@ -45,6 +45,8 @@ def do(task, post):
         time.sleep(10_000)
     if chore == "hold_the_gil":
         ctypes.PyDLL(None).sleep(10_000)
+    if chore.startswith("spoil") and len(tries(folder, chore)) <= party_size(chore):
+        raise DeviceError("an illegal memory access")
     if chore == "raise":
         raise MemoryError("no room\nand many more lines")
     while chore.startswith("meet") and len(list(folder.glob("meet*"))) < party_size(chore):
@@ -54,7 +56,7 @@ def do(task, post):
 
 
 def party_size(chore):
-    """`meet_1_of_3` waits until three such chores have begun."""
+    """`meet_1_of_3` waits until three such have begun, and `spoil_3` fails in three processes."""
     return int(chore.rpartition("_")[2])
 
 

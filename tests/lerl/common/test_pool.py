@@ -111,6 +111,21 @@ def test_workers_that_cannot_start_fail_no_task():
             wait_until(lambda: pool.collect(0.1))
 
 
+def test_after_a_device_error_a_new_process_tries_and_a_dead_device_ends_the_run(tmp_path):
+    def outcome(chore):
+        pool.submit(chore, (tmp_path, chore))
+        while not (ended := pool.collect(0.1)):
+            pass
+        return ended[chore]
+
+    with Pool(local_processes(WORK, 1), 1, tries=2) as pool:
+        assert "cores" in outcome("spoil_1")
+        reason = "its worker had a device error (an illegal memory access), on try 2 of 2"
+        assert outcome("spoil_2").reason == reason
+        with pytest.raises(RunError, match=r"failed 4 times in a row.*illegal memory access"):
+            outcome("spoil_3")
+
+
 def test_local_workers_divide_the_cores_and_the_visible_gpus(alone, tmp_path):
     chores = [f"meet_{number}_of_3" for number in range(3)]
     with coordinator(

@@ -57,7 +57,7 @@ def counting(kind):
         jax.monitoring.unregister_event_duration_listener(note)
 
 
-def small_setup(create_environment, kind):
+def small_setup(create_environment, kind, **placing):
     agent = kind(
         network=functools.partial(NETWORKS[kind], hidden_units=8),
         stack_size=2,
@@ -67,7 +67,9 @@ def small_setup(create_environment, kind):
         target_update_period=7,
         epsilon_decay_period=50,
     )
-    runner = lerl.Runner(schedule="continuous_train", training_steps=40, max_steps_per_episode=17)
+    runner = lerl.Runner(
+        schedule="continuous_train", training_steps=40, max_steps_per_episode=17, **placing
+    )
     optimizer, replay = (
         lerl.Optimizer(learning_rate=1e-3),
         lerl.Replay(max_capacity=64, batch_size=4),
@@ -83,12 +85,12 @@ def found(setup, size):
     return jax.jit(jax.vmap(setup.algorithm.init))(jax.random.split(jax.random.PRNGKey(0), size))
 
 
-def play_twice(create_environment):
+def play_twice(create_environment, **placing):
     """Two phases and an evaluation, in which any transfer that was not asked for is an error.
 
     Then the members share their replays, and learn from that.
     """
-    setup = small_setup(create_environment, lerl.Rainbow)
+    setup = small_setup(create_environment, lerl.Rainbow, **placing)
     runner, members, seeds = PopulationRunner(setup), found(setup, 7), np.arange(7, dtype=np.int32)
     runner.replays = runner.empty_replays(7)
     # Not the context manager, which would miss the threads that play.
@@ -105,7 +107,9 @@ def play_twice(create_environment):
     finally:
         jax.config.update("jax_transfer_guard", None)
     costs = types.SimpleNamespace(
-        devices=len(runner.replays[0][0].actions.devices()),
+        devices=len(
+            set().union(*(one.buffer.actions.devices() for one in runner.replays.values()))
+        ),
         compilations=[len(at_first), len(again)],
         transfers=put.call_count,
     )
@@ -114,9 +118,17 @@ def play_twice(create_environment):
     return (jax.device_get(members), first, second, evaluation), costs
 
 
+ON_DEVICES = {
+    "emulators": (2, SteppedCartPole, {}),
+    "mirrored": (4, SteppedCartPole, {"replay_frames": "device"}),
+    "as on GPUs": (2, SteppedCartPole, {"replay_frames": "device", "member_mapping": "separate"}),
+    "compiled": (4, CARTPOLE, {}),
+    "more than members": (8, CARTPOLE, {}),
+}
+
 if __name__ == "__main__":
     results = {}
-    for count, create in {2: SteppedCartPole, 4: CARTPOLE, 8: CARTPOLE}.items():
+    for name, (count, create, placing) in ON_DEVICES.items():
         with mock.patch.object(jax, "local_devices", return_value=jax.devices()[:count]):
-            results[count] = play_twice(create)
+            results[name] = play_twice(create, **placing)
     Path(sys.argv[1]).write_bytes(pickle.dumps(results))

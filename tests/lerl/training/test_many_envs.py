@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 from typing import NamedTuple
+from unittest import mock
 
 import gymnasium
 import jax
@@ -18,7 +19,7 @@ from lerl.__main__ import main
 from lerl.analysis.loading import load_inputs
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.config.setup import set_up
-from lerl.records import Run
+from lerl.records import Run, load_weights
 from lerl.replay import Steps
 from lerl.training.loops.rollouts import Episodes
 from lerl.training.runner import PopulationRunner
@@ -84,6 +85,13 @@ AGENTS = {
         epsilon_train=0.5,
         epsilon_decay_period=50,
     ),
+    "dqn": lerl.DQN(
+        network=functools.partial(lerl.networks.ClassicControlDQNNetwork, hidden_units=8),
+        min_replay_history=30,
+        update_period=4,
+        target_update_period=20,
+        epsilon_decay_period=50,
+    ),
 }
 
 
@@ -109,28 +117,66 @@ def experiment_of(name, create, iterations=2, **evolution):
     )
 
 
+def with_runner(experiment, **changes):
+    return dataclasses.replace(experiment, runner=dataclasses.replace(experiment.runner, **changes))
+
+
 @functools.cache
-def trained(name, create, group_size):
-    setup = set_up(experiment_of(name, create))
-    runner, members = PopulationRunner(setup, group_size), found(setup, 2)
+def trained(name, create, mapping, frames="auto"):
+    experiment = with_runner(
+        experiment_of(name, create), member_mapping=mapping, replay_frames=frames
+    )
+    setup = set_up(experiment)
+    runner, members = PopulationRunner(setup), found(setup, 2)
     for _ in range(2):
         members, metrics = runner.train(members, np.arange(2, dtype=np.int32), 48)
     return jax.device_get(members), metrics, runner.ongoing_scores(2)
 
 
-@pytest.mark.parametrize("name", AGENTS)
+@pytest.mark.parametrize("name", ["pqn", "rainbow"])
 def test_the_host_and_vmap_give_what_one_compiled_member_gets(name):
-    expected = trained(name, CompiledStairs, 1)
+    expected = trained(name, CompiledStairs, "separate")
     assert expected[1].episodes.min() >= 5
     assert expected[1].returns.min() > 3 * expected[1].episodes.max(), "returns are not clipped"
     same = functools.partial(assert_allclose, atol=1e-4)
-    jax.tree.map(same, trained(name, HostStairs, 2)[0], expected[0])
-    jax.tree.map(same, trained(name, HostStairs, 2)[1][:4], expected[1][:4])
-    jax.tree.map(same, trained(name, CompiledStairs, 2), expected)
+    jax.tree.map(same, trained(name, HostStairs, "vmap")[0], expected[0])
+    jax.tree.map(same, trained(name, HostStairs, "vmap")[1][:4], expected[1][:4])
+    jax.tree.map(same, trained(name, CompiledStairs, "vmap"), expected)
+
+
+@pytest.mark.parametrize(
+    ("name", "mapping", "frames"), [("rainbow", "vmap", "device"), ("dqn", "separate", "host")]
+)
+def test_frames_on_the_device_and_batches_drawn_ahead_change_nothing(name, mapping, frames):
+    members, metrics, _ = trained(name, HostStairs, mapping, frames)
+    expected = trained(name, CompiledStairs, "separate")
+    jax.tree.map(functools.partial(assert_allclose, atol=1e-4), members, expected[0])
+    assert metrics.updates.tolist() == [48 // 4] * 2
+    assert_allclose(metrics.losses / 12, expected[1].losses / expected[1].updates, rtol=1e-3)
+
+
+def test_pqn_on_a_compiled_environment_makes_no_transfer_within_an_iteration(monkeypatch):
+    monkeypatch.setattr("lerl.training.loops.base.SECONDS_PER_SLICE", 0)
+    setup = set_up(with_runner(experiment_of("pqn", CompiledStairs), member_mapping="vmap"))
+    runner, members, seen = PopulationRunner(setup), found(setup, 2), []
+    with (
+        mock.patch.object(jax, "device_put", wraps=jax.device_put) as put,
+        mock.patch.object(jax, "device_get", wraps=jax.device_get) as get,
+    ):
+        runner.train(
+            members,
+            np.arange(2, dtype=np.int32),
+            60,
+            lambda steps: seen.append((steps[0], put.call_count, get.call_count)),
+        )
+    steps, *transfers = zip(*seen[:-1], strict=True)
+    assert steps == (12, 24, 36, 48)
+    assert [len(set(counts)) for counts in transfers] == [1, 1]
+    assert seen[-1][2] > seen[0][2], "the count must see a transfer for this test to mean anything"
 
 
 def test_dopamines_agents_keep_their_ratio_of_updates_to_steps():
-    members, metrics, _ = trained("rainbow", CompiledStairs, 1)
+    members, metrics, _ = trained("rainbow", CompiledStairs, "separate")
     assert metrics.steps.tolist() == [48, 48]
     assert members.steps.tolist() == [96, 96]
     # Rollouts have 12 steps. The third warms the replay, and from it on every fourth step updates.
@@ -143,9 +189,13 @@ def test_dopamines_agents_keep_their_ratio_of_updates_to_steps():
 def test_a_shared_replay_is_extended_exactly_and_exported(create, tmp_path):
     for folder, iterations in (("long", 3), ("extended", 2), ("extended", 3)):
         experiment = experiment_of("rainbow", create, iterations, shared_replay=True)
-        runner = dataclasses.replace(experiment.runner, export_replay=True)
-        lerl.run_experiment(dataclasses.replace(experiment, runner=runner), tmp_path / folder)
+        experiment = with_runner(experiment, export_replay=True, replay_frames="device")
+        lerl.run_experiment(experiment, tmp_path / folder)
     assert records_of(tmp_path / "extended") == records_of(tmp_path / "long")
+    if create is HostStairs:
+        lerl.run_experiment(with_runner(experiment, replay_frames="host"), tmp_path / "host")
+        weights = (load_weights(tmp_path / name) for name in ("host", "long"))
+        jax.tree.map(functools.partial(assert_allclose, atol=1e-5), *weights)
     steps = Steps.read(tmp_path / "long/replay.npz")
     goes_on = ~(steps.terminals | steps.cuts)[:-1]
     heights = steps.observations[:, 0]

@@ -226,12 +226,17 @@ def test_an_edit_of_the_stored_config_is_a_change_too(copied, capsys):
     assert "Evolution.cycle was 2, and is now 4" in capsys.readouterr().err
 
 
-def test_a_checkpoint_does_not_depend_on_how_members_are_grouped(tmp_path, monkeypatch):
+def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(tmp_path, monkeypatch):
     monkeypatch.setattr("lerl.replay.frames._PAGE_BYTES", 50_000)
     monkeypatch.setattr("lerl.common.runs.checkpoints.PART_BYTES", 300_000)
-    setup = set_up(load_gin(["gin_configs/lerl/dqn_atari.gin"], ATARI).experiment)
+    monkeypatch.setattr("lerl.training.loops.mirrored_frames._FRAMES_PER_UPLOAD", 8)
+
+    def setup_with(binding):
+        return set_up(load_gin(["gin_configs/lerl/dqn_atari.gin"], [*ATARI, binding]).experiment)
+
+    setup = setup_with("Runner.member_mapping='vmap'")
     trainer, chance = Trainer(setup), np.random.default_rng(0)
-    ((index, store),) = PopulationRunner(setup, group_size=3).empty_replays(3).values()
+    ((index, store),) = trainer.runner.empty_replays(3).values()
     index = jax.tree.map(lambda leaf: chance.integers(9, size=leaf.shape).astype(leaf.dtype), index)
     frames = chance.integers(256, size=(20, 3, 84, 84), dtype=np.uint8)
     for slot, each in enumerate(frames):
@@ -240,15 +245,16 @@ def test_a_checkpoint_does_not_depend_on_how_members_are_grouped(tmp_path, monke
     snapshot = Snapshot(trainer.found(), {0: ReplayState(index, store)}, {}, Records(None, {}, []))
     checkpoints.save(1, to_arrays(snapshot, setup))
 
-    trainer.runner = PopulationRunner(setup, group_size=2)
+    trainer.runner = PopulationRunner(setup_with("Runner.replay_frames='device'"))
     replays = from_arrays(checkpoints.open(1), trainer, setup).replays
-    assert list(replays) == [0, 2]
+    assert list(replays) == [0, 1, 2]
     for member in range(3):
-        (own_index, own_store), row = replays[member // 2 * 2], member % 2
+        own_index, own_store = replays[member]
         for own, saved in zip(*map(jax.tree.leaves, (own_index, index)), strict=True):
-            np.testing.assert_array_equal(own[row], saved[member])
-        found = own_store.get(np.array(row), np.arange(21))
+            np.testing.assert_array_equal(own[0], saved[member])
+        found = own_store.get(np.array(0), np.arange(21))
         np.testing.assert_array_equal(found, [*frames[:, member], np.zeros((84, 84))])
+        np.testing.assert_array_equal(own_store.on_device.frames[0, :21], found.reshape(21, -1))
 
 
 @pytest.mark.usefixtures("no_reports")

@@ -24,6 +24,7 @@ from lerl.training.runner import PopulationRunner
 from tests.lerl.reference import Step, transition
 from tests.lerl.training.small_population import (
     CARTPOLE,
+    ON_DEVICES,
     TRACE,
     SteppedCartPole,
     counting,
@@ -69,17 +70,20 @@ def on_devices(tmp_path_factory):
     return pickle.loads(found.read_bytes())
 
 
-@pytest.mark.parametrize("devices", [2, 4, 8])
-def test_seven_members_on_several_devices_play_as_on_one(one_by_one, on_devices, devices):
-    played, costs = on_devices[devices]
+@pytest.mark.parametrize("name", ON_DEVICES)
+def test_seven_members_on_several_devices_play_as_on_one(one_by_one, on_devices, name):
+    played, costs = on_devices[name]
     assert_same_play(played, one_by_one)
-    assert costs.devices == devices
-    # Each of the driver's functions once for all devices, and none in the second phase.
-    assert costs.compilations == [6 if devices == 2 else 2, 0]
+    assert costs.devices == ON_DEVICES[name][0]
+    assert costs.compilations[1] == 0
+
+
+def test_under_vmap_each_function_is_compiled_once_for_all_devices(on_devices):
+    assert [on_devices[name][1].compilations[0] for name in ("emulators", "compiled")] == [6, 2]
 
 
 def test_a_step_of_the_whole_population_is_one_transfer(on_devices):
-    (_, _, second, _), costs = on_devices[2]
+    (_, _, second, _), costs = on_devices["emulators"]
     # The slowest member sets the pace. It may idle at first, and the last period is played out.
     periods = second.steps.max() // 3 + 2
     to_begin = 6

@@ -1,0 +1,70 @@
+"""Has XLA compile for an H100 that is only described, and reads the optimised program."""
+
+import math
+import re
+from typing import Any, NamedTuple
+
+import jax
+from jax.experimental import topologies
+
+# JAX takes three quarters of the card's 80 GiB.
+USABLE_BYTES = 0.75 * 80 * 2**30
+_DESCRIPTION = f"""
+platform_name: "CUDA"
+device_description_str: "NVIDIA H100 80GB HBM3"
+dnn_version_info {{ major: 9 minor: 12 }}
+gpu_device_info {{
+  cuda_compute_capability {{ major: 9 minor: 0 }}
+  core_count: 132  fpus_per_core: 128  clock_rate_ghz: 1.98
+  device_memory_size: {80 * 2**30}  memory_bandwidth: 3350000000000  l2_cache_size: {50 * 2**20}
+  threads_per_warp: 32  threads_per_block_limit: 1024  threads_per_core_limit: 2048
+  registers_per_core_limit: 65536  registers_per_block_limit: 65536
+  shared_memory_per_block: {48 * 1024}  shared_memory_per_block_optin: {227 * 1024}
+  shared_memory_per_core: {228 * 1024}
+  block_dim_limit_x: {2**31 - 1}  block_dim_limit_y: 65535  block_dim_limit_z: 65535
+}}
+"""
+_INSTRUCTION = re.compile(r"= \w+\[([\d,]+)\]\S* (?:copy|transpose|select|pad|concatenate)\(")
+
+
+class Reading(NamedTuple):
+    held_bytes: int  # Arguments and results.
+    scratch_bytes: int
+    replay_copies: int
+    host_callbacks: int
+    grouped_convolutions: int
+    bfloat16_operations: int
+
+
+def device() -> Any:
+    described = {"target_config": _DESCRIPTION, "topology": "1x1x1"}
+    return topologies.get_topology_desc("h100", "cuda", **described).devices[0]
+
+
+def read(compiled: Any, replay: jax.ShapeDtypeStruct | None = None) -> Reading:
+    """`replay` is the array of frames, which the program may only read and change in place."""
+    text, memory = compiled.as_text(), compiled.memory_analysis()
+    sizes = [math.prod(map(int, shape.split(","))) for shape in _INSTRUCTION.findall(text)]
+    results = memory.output_size_in_bytes - memory.alias_size_in_bytes
+    copies = 0 if replay is None else sizes.count(replay.size)
+    return Reading(
+        held_bytes=memory.argument_size_in_bytes + results,
+        scratch_bytes=memory.temp_size_in_bytes,
+        replay_copies=copies,
+        host_callbacks=len(
+            re.findall(r'custom_call_target="[^"]*callback|\b(?:in|out)feed\(', text)
+        ),
+        grouped_convolutions=len(re.findall(r"(?:feature|batch)_group_count=", text)),
+        bfloat16_operations=len(
+            re.findall(r"(?m)^.*bf16.* (?:dot|custom-call)\(|algorithm=dot_bf16|ALG_DOT_BF16", text)
+        ),
+    )
+
+
+def faults(reading: Reading, peak_bytes: float) -> list[str]:
+    found = {
+        "it copies the replay": reading.replay_copies,
+        "it calls back to the host": reading.host_callbacks,
+        "it needs more memory than the card has": peak_bytes > USABLE_BYTES,
+    }
+    return [fault for fault, is_there in found.items() if is_there]
