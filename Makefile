@@ -18,7 +18,7 @@ QUICK_TESTS := tests/test_docs.py tests/test_studies.py tests/test_public_names.
 	tests/darlei/evolution tests/darlei/morphology tests/darlei/tasks/test_flat.py \
 	tests/darlei/learning/test_ppo.py tests/fixtures/test_released_names.py
 
-.PHONY: demo test check lint install
+.PHONY: demo test check lint install gpu-check
 
 demo: install
 	$(BIN)/python -m lerl.train --base_dir="$(DEMO_DIR)/lerl" --gin_files=gin_configs/lerl/dqn_cartpole.gin
@@ -30,6 +30,10 @@ test: lint
 
 check: lint
 	$(PYTEST) $(QUICK_TESTS)
+
+# It installs nothing, so it needs no network. Without .venv it uses the packages of $(PYTHON).
+gpu-check:
+	$(if $(wildcard $(BIN)/python),$(BIN)/python,$(PYTHON)) -m benchmarks.gpu $(PARTS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -33,9 +33,7 @@ COMPARISONS = [
     *lerl_cost.COMPARISONS,
     *darlei_rates.COMPARISONS,
     *darlei_cost.COMPARISONS,
-    *darlei_rates.FOR_A_GPU,
 ]
-ANYWHERE = ("lerl", "darlei")
 
 
 def main() -> int:
@@ -46,9 +44,7 @@ def main() -> int:
         epilog="\n".join(f"{each.name:26}{each.title}" for each in COMPARISONS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "names", nargs="*", help="how the names to run begin; by default all but gpu_"
-    )
+    parser.add_argument("names", nargs="*", help="how the names to run begin; by default all")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--cores", type=int, default=len(allowed))
     parser.add_argument("--out", type=Path, default=ROOT / "benchmarks/results")
@@ -59,7 +55,7 @@ def main() -> int:
         if not any(each.name.startswith(name) for each in COMPARISONS):
             parser.error(f"No benchmark's name begins with {name!r}. --help lists them.")
 
-    chosen = [each for each in COMPARISONS if each.name.startswith(tuple(flags.names) or ANYWHERE)]
+    chosen = [each for each in COMPARISONS if each.name.startswith(tuple(flags.names) or "")]
     status = 0
     for comparison in chosen:
         print(f"\n{comparison.name}: {comparison.title} (cores: {flags.cores})", flush=True)
@@ -112,9 +108,10 @@ def _rows(comparison: Comparison, repeats: Sequence[dict[str, Figures]]) -> list
     }
     for ratio in comparison.ratios:
         values = [ratio.of(each) for each in repeats]
-        side = f"{ratio.side} / {ratio.over}" if ratio.over else ratio.side
         verdict = ratio.verdict(statistics.median(values))
-        rows[side, ratio.figure] = _row(side, ratio.figure, values) | {"target": verdict}
+        rows[ratio.label, ratio.figure] = _row(ratio.label, ratio.figure, values) | {
+            "target": verdict
+        }
     return list(rows.values())
 
 

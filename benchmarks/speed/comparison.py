@@ -28,6 +28,8 @@ class Side:
     # A peer that needs an environment of its own, and the command that makes it.
     python: str = sys.executable
     install: str = ""
+    # Modules without which `benchmarks.gpu` skips it.
+    needs: Sequence[str] = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,16 +42,22 @@ class Ratio:
     at_least: float | None = None
     at_most: float | None = None
 
+    @property
+    def label(self) -> str:
+        return f"{self.side} / {self.over}" if self.over else self.side
+
     def of(self, measured: Mapping[str, Figures]) -> float:
         divisor = measured[self.over][self.figure] if self.over else 1
         return measured[self.side][self.figure] / divisor
 
     def verdict(self, value: float) -> str:
+        bounds = {}
         if self.at_least is not None:
-            return f"at least {self.at_least:g}: {'met' if value >= self.at_least else 'missed'}"
+            bounds[f"at least {self.at_least:g}"] = value >= self.at_least
         if self.at_most is not None:
-            return f"at most {self.at_most:g}: {'met' if value <= self.at_most else 'missed'}"
-        return ""
+            bounds[f"at most {self.at_most:g}"] = value <= self.at_most
+        outcome = "met" if all(bounds.values()) else "missed"
+        return f"{' and '.join(bounds)}: {outcome}" if bounds else ""
 
 
 @dataclasses.dataclass(frozen=True)

@@ -167,18 +167,3 @@ COMPARISONS = [
         [Ratio(RATE, "two", "one", at_least=1.8)],
     ),
 ]
-
-# Too slow for a CPU, so these run only when they are named. The paper made 1.46M steps a second
-# with ten workers on two A6000s.
-FOR_A_GPU = [
-    Comparison(
-        f"gpu_darlei_{backend}",
-        f"One lifetime of paper.gin on {backend}, in its arena and alone",
-        {
-            name: Side(partial(ours, "paper.gin", f"Physics.backend='{backend}'", *bindings))
-            for name, bindings in {"arena": (), "alone": ("Arena.radius=None",)}.items()
-        },
-        [Ratio(RATE, "arena", "alone")],
-    )
-    for backend in ("warp", "mjx")
-]

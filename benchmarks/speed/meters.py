@@ -1,6 +1,8 @@
 """What a measurement reads off its own process."""
 
 import resource
+import subprocess
+import sys
 from collections.abc import Callable
 
 _COMPILING = (
@@ -25,3 +27,9 @@ def compilation_clock() -> Callable[[], float]:
 
 def peak_megabytes() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
+def device_kind() -> str:
+    """Asked in another process, so that this one holds none of a GPU's memory."""
+    asking = "import jax; print(jax.devices()[0].device_kind)"
+    return subprocess.check_output([sys.executable, "-c", asking], text=True).splitlines()[-1]

@@ -16,14 +16,14 @@ SHORT_ATARI = [
 ]
 
 
-def _members(count: int) -> list[str]:
+def members(count: int) -> list[str]:
     others = [f"Evolution.num_{role} = 0" for role in ("general", "mutants", "crossovers")]
     return [f"Evolution.num_elite = {count}", *others]
 
 
 def population(count: int) -> Figures:
     short = ["Runner.training_steps = 16_384", "Runner.num_iterations = 2"]
-    figures = ours(MINATAR, [*short, *_members(count)])
+    figures = ours(MINATAR, [*short, *members(count)])
     return figures | {EACH: figures[RATE] / count}
 
 
@@ -91,7 +91,7 @@ COMPARISONS = [
         "lerl_pqn_atari",
         "2 PQN agents with Nature's network on Asterix, beside their floor",
         {
-            "lerl": Side(partial(ours, ATARI, [*SHORT_ATARI, *_members(2)])),
+            "lerl": Side(partial(ours, ATARI, [*SHORT_ATARI, *members(2)])),
             "floor": Side(partial(floor, SHORT_ATARI), copies=2, once=True),
         },
         [Ratio(RATE, "lerl", "floor", at_least=0.7)],

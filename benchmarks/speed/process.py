@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import json
+import math
 import os
 import pickle
 import statistics
@@ -15,7 +16,7 @@ from benchmarks.speed.comparison import Figures, Side
 
 ROOT = Path(__file__).parents[2]
 ENVIRONMENT = {
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
     # Each measurement pays for its own compilation, and copies can share a GPU.
     "JAX_ENABLE_COMPILATION_CACHE": "false",
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
@@ -26,30 +27,43 @@ class MeasurementError(Exception):
     pass
 
 
-def measured(side: Side, cores: Sequence[int]) -> Figures:
+class OutOfTime(MeasurementError):
+    pass
+
+
+def measured(side: Side, cores: Sequence[int], seconds: float = math.inf) -> Figures:
+    if seconds <= 0:
+        raise OutOfTime
     copies = min(side.copies, len(cores))
     with concurrent.futures.ThreadPoolExecutor(copies) as pool:
-        found = list(pool.map(lambda copy: _in_process(side, cores[copy::copies]), range(copies)))
+        found = list(
+            pool.map(lambda copy: _in_process(side, cores[copy::copies], seconds), range(copies))
+        )
     return {
         name: (sum if name.endswith("a second") else statistics.mean)(each[name] for each in found)
         for name in found[0]
     }
 
 
-def _in_process(side: Side, cores: Sequence[int]) -> Figures:
+def _in_process(side: Side, cores: Sequence[int], seconds: float) -> Figures:
     with tempfile.TemporaryDirectory() as folder:
         answer, workplace = Path(folder, "figures.json"), Path(folder, "work")
         workplace.mkdir()
-        finished = subprocess.run(
-            [side.python, "-m", __name__, answer, *map(str, cores)],
-            input=pickle.dumps(side.measure),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            cwd=workplace,
-            env={**os.environ, **ENVIRONMENT, **side.environment},
-        )
+        try:
+            finished = subprocess.run(
+                [side.python, "-m", __name__, answer, *map(str, cores)],
+                input=pickle.dumps(side.measure),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                cwd=workplace,
+                env={**os.environ, **ENVIRONMENT, **side.environment},
+                timeout=None if seconds == math.inf else seconds,
+            )
+        except subprocess.TimeoutExpired:
+            raise OutOfTime from None
         if finished.returncode:
-            raise MeasurementError(finished.stdout.decode(errors="replace")[-3000:])
+            output = finished.stdout.decode(errors="replace")[-3000:].strip()
+            raise MeasurementError(output or f"It ended with the status {finished.returncode}.")
         return json.loads(answer.read_text())
 
 

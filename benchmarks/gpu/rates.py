@@ -1,0 +1,138 @@
+"""Steps a second on a GPU, at the shipped files' sizes, and then with each other choice."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+
+from benchmarks.gpu.checks import CHAMPION, lifetime_bindings, needs_of
+from benchmarks.speed import lerl_rates
+from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
+from benchmarks.speed.lerl_rates import RATE
+from benchmarks.speed.pqn_rates import EACH, members
+
+PAPERS_RATE = 1.5e6  # On two A6000s.
+_LERL = ("ale_py", "dopamine", "gymnax")
+_VMAP, _SEPARATE = (f"Runner.member_mapping = '{name}'" for name in ("vmap", "separate"))
+_BFLOAT16 = "PQNAgent.compute_dtype = 'bfloat16'"
+# As in a user's run, where JAX takes its share of the card at once.
+_WHOLE_CARD = {"XLA_PYTHON_CLIENT_PREALLOCATE": "true"}
+
+
+def population(gin_file: str, bindings: Sequence[str], size: int) -> Figures:
+    """The first of two iterations compiles, and is left out."""
+    bindings = [*bindings, *members(size), "Runner.num_iterations = 2"]
+    figures = lerl_rates.ours(f"gin_configs/lerl/{gin_file}.gin", bindings)
+    return figures | {EACH: figures[RATE] / size}
+
+
+def emulators(count: int) -> Figures:
+    """Asterix with random actions on all cores, in one batch."""
+    import numpy as np
+
+    from lerl import create_atari_environment
+    from lerl.common.machine import available_cores
+    from lerl.envs.atari import VectorAtari
+
+    spec = create_atari_environment("Asterix").spec
+    batch, all_of_them = VectorAtari(spec, count, available_cores()), np.ones(count, bool)
+    actions = np.random.default_rng(0).integers(spec.num_actions, size=(100, count))
+    started = time.monotonic()
+    for row in actions:
+        batch.step(row, all_of_them)
+    return {RATE: actions.size / (time.monotonic() - started)}
+
+
+def lifetime(bindings: Sequence[str]) -> Figures:
+    """Learning alone, without the compilation that a first call takes."""
+    import jax
+
+    import darlei
+    from darlei.learning import training_loop
+    from darlei.tasks.building import open_environment
+
+    settings = darlei.from_gin("gin_configs/darlei/paper_gpu.gin", bindings).lifetime_config
+    with open_environment(darlei.read_body(CHAMPION), settings) as environment:
+        state, seconds = training_loop.init(environment, jax.random.key(0), settings), []
+        for threshold in (float("inf"), -float("inf")):  # The first stops early.
+            started = time.monotonic()
+            training_loop.train_on_device(state, environment, settings, threshold)
+            seconds.append(time.monotonic() - started)
+    return {RATE: settings.lifetime.steps_taken / seconds[1], "seconds to start": seconds[0]}
+
+
+def _lerl(gin_file: str, *bindings: str, size: int = 7, **environment: str) -> Side:
+    measure = partial(population, gin_file, bindings, size)
+    return Side(measure, environment=_WHOLE_CARD | environment, needs=_LERL)
+
+
+def _lifetime(backend: str, is_small: bool, *bindings: str) -> Side:
+    measure = partial(lifetime, [*lifetime_bindings(backend, is_small), *bindings])
+    return Side(measure, needs=needs_of(backend))
+
+
+def rates(is_small: bool) -> list[Comparison]:
+    """In order of worth."""
+    envs, steps, warm_up = (4, 32, 20) if is_small else (128, 4_096, 1_000)
+    seven = 2 if is_small else 7
+    pqn = [f"Runner.num_envs = {envs}"]
+    pqn += ["PQNAgent.num_steps = 8", "PQNAgent.num_minibatches = 2"] * is_small
+    minatar = partial(_lerl, "pqn_minatar", *pqn, f"Runner.training_steps = {128 * steps}")
+    atari = partial(_lerl, "pqn_atari", *pqn, f"Runner.training_steps = {8 * steps}", size=seven)
+    # Episodes are cut short, or each iteration would last until its longest had ended.
+    rainbow = [
+        *(f"Runner.training_steps = {steps // 2}", f"Runner.max_steps_per_episode = {steps // 8}"),
+        f"JaxRainbowAgent.min_replay_history = {warm_up}",
+        "JaxRainbowAgent.epsilon_decay_period = 1",
+    ]
+    stock = [*rainbow, "create_agent.agent_name = 'jax_rainbow'"]
+    our_rainbow = partial(_lerl, "rainbow_atari", *rainbow, size=seven)
+    many = f"Runner.num_envs = {envs // 4}"
+    return [
+        Comparison(
+            "rate_pqn_minatar",
+            "Seven PQN members on MinAtar, beside one alone",
+            {"seven": minatar(size=seven), "one": minatar(size=1)},
+            [Ratio(EACH, "seven", "one", at_least=0.8)],
+        ),
+        Comparison(
+            "rate_pqn_atari",
+            "Seven PQN members on Asterix, beside the emulators alone",
+            {"seven": atari(), "emulators": Side(partial(emulators, 2 * envs), needs=_LERL)},
+            [Ratio(RATE, "seven", "emulators", at_least=0.7)],
+        ),
+        Comparison(
+            "rate_rainbow_atari",
+            "Seven Rainbow members on Asterix, beside one run of stock Dopamine",
+            {
+                "seven": our_rainbow(),
+                "Dopamine": Side(
+                    partial(lerl_rates.stock, lerl_rates.GIN / "asterix.gin", stock),
+                    needs=("dopamine", "tensorflow", "cv2"),
+                ),
+            },
+            [Ratio(RATE, "seven", "Dopamine", at_least=5)],
+        ),
+        Comparison(
+            "rate_darlei",
+            "One body's learning, with paper_gpu.gin",
+            {backend: _lifetime(backend, is_small) for backend in ("warp", "mjx")},
+            [Ratio(RATE, "warp", at_least=PAPERS_RATE)],
+        ),
+        Comparison(
+            "other_choices",
+            "The same work, with each choice that the files do not make",
+            {
+                "rainbow_atari, many environments": our_rainbow(many),
+                "pqn_minatar, XLA's convolutions": minatar(size=seven, LERL_CPU_REWRITES="0"),
+                "pqn_minatar, separate": minatar(_SEPARATE, size=seven),
+                "pqn_atari, bfloat16": atari(_BFLOAT16),
+                "pqn_atari, vmap": atari(_VMAP),
+                "rainbow_atari, vmap": our_rainbow(_VMAP),
+                "rainbow_atari, frames on the host": our_rainbow("Runner.replay_frames = 'host'"),
+                "darlei on warp, in paper.gin's arena": _lifetime(
+                    "warp", is_small, "Arena.radius=5"
+                ),
+            },
+            [],
+        ),
+    ]
