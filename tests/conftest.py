@@ -36,6 +36,13 @@ def pytest_configure(config):
         machine.pin_to_share(int(worker["workerid"].removeprefix("gw")), worker["workercount"])
 
 
+@pytest.fixture(scope="session", autouse=True)
+def quick_children():
+    """Not before the tests begin, or xdist's own workers would take it too."""
+    tests = Path(__file__).parent
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [tests / "children", tests.parent]))
+
+
 @pytest.fixture(scope="module")
 def all_cores():
     """For the tests of how cores are divided."""

@@ -61,7 +61,6 @@ def no_cluster():
     """Variables under which no Ray is found. A socket's path must be shorter than pytest's are."""
     with tempfile.TemporaryDirectory(prefix="ray", ignore_cleanup_errors=True) as folder:
         yield os.environ | {
-            "PYTHONPATH": str(REPOSITORY),
             "RAY_ADDRESS": "",
             "RAY_AUTH_TOKEN": secrets.token_hex(),  # Or Ray writes one in the home folder.
             "RAY_TMPDIR": folder,

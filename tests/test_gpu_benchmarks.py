@@ -51,7 +51,8 @@ def giving(loss, **options):
         ("rate", giving(1.0), "at least 0.9 and at most 1.1: missed", False),
         ("rate", Side(functools.partial(math.sqrt, "a")), "failed: TypeError", True),
         ("check", giving(2, needs=["absent.part"]), "skipped: absent.part is not installed", False),
-        ("check", Side(functools.partial(time.sleep, 600)), "skipped: out of time", False),
+        ("check", Side(functools.partial(time.sleep, 600)), "skipped: out of time", True),
+        ("rate", Side(functools.partial(time.sleep, 600)), "skipped: out of time", False),
     ],
 )
 def test_a_part_is_judged_or_skipped_by_name(name, side, verdict, fails, tmp_path):

@@ -1,7 +1,6 @@
 """Each tutorial runs from top to bottom, in a real kernel."""
 
 import json
-import os
 from pathlib import Path
 
 import nbclient
@@ -16,7 +15,7 @@ def read(system):
 
 def pictures_after_running(notebook, folder):
     client = nbclient.NotebookClient(notebook, resources={"metadata": {"path": folder}})
-    client.execute(env=os.environ | {"PYTHONPATH": str(ROOT)})
+    client.execute()
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     return sum("image/png" in output.get("data", {}) for output in outputs)
 

@@ -45,7 +45,7 @@ def job(tmp_path):
 
     def submit(nodes="a"):
         variables = {"SLURM_JOB_ID": "42", "SLURM_JOB_NODELIST": nodes, "RAY_START_SECONDS": "0"}
-        variables |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "PYTHONPATH": str(REPOSITORY)}
+        variables |= {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         script = REPOSITORY / "examples/slurm/requeue.sbatch"
         command = ["bash", script, sys.executable, "-c", COMMAND, *AWKWARD]
         return running(command, cwd=tmp_path, env=variables)

@@ -2,7 +2,7 @@
 
 Each result is written as it comes, in order of worth, and what the time does not reach is named.
 Without a GPU the same parts run at a small size, and their rates are held to no target. It fails
-if a check does, or if a part cannot run. A rate below its target is only recorded.
+if a check does or does not end, or if a part cannot run. A rate below its target is only recorded.
 """
 
 import argparse
@@ -10,6 +10,7 @@ import concurrent.futures
 import dataclasses
 import importlib.util
 import math
+import os
 import sys
 import tempfile
 import time
@@ -26,6 +27,8 @@ from lerl.common import files, machine
 
 Row = dict[str, str]
 _SHARE_FOR_CHECKS = 0.6  # Of the time. One that hangs must not cost all the rates.
+_SHARE_FOR_A_RATE = 0.2
+_OUT_OF_TIME = "skipped: out of time"
 
 
 @dataclasses.dataclass
@@ -34,6 +37,7 @@ class Bench:
     table: Path
     deadline: float
     cache: str  # Parts share what they compile.
+    seconds_for_each: float = math.inf
     has_failed: bool = False
 
     def measure(self, side: Side) -> Figures | str:
@@ -42,10 +46,11 @@ class Bench:
             return f"skipped: {missing[0]} is not installed"
         cached = {"JAX_ENABLE_COMPILATION_CACHE": "true", "JAX_COMPILATION_CACHE_DIR": self.cache}
         side = dataclasses.replace(side, environment={**cached, **side.environment})
+        seconds = min(self.deadline - time.monotonic(), self.seconds_for_each)
         try:
-            return measured(side, machine.allowed_cores(), self.deadline - time.monotonic())
+            return measured(side, machine.allowed_cores(), seconds)
         except OutOfTime:
-            return "skipped: out of time"
+            return _OUT_OF_TIME
         except MeasurementError as error:
             print(error, file=sys.stderr, flush=True)
             return f"failed: {str(error).strip().splitlines()[-1]}"
@@ -63,7 +68,7 @@ class Bench:
         for row in rows:
             name = ": ".join(filter(None, (row["side"], row["figure"])))
             print(f"  {name:68}{row['value']:>10}  {row['verdict']}".rstrip(), flush=True)
-            is_missed = is_check and row["verdict"].endswith("missed")
+            is_missed = is_check and row["verdict"].endswith(("missed", _OUT_OF_TIME))
             self.has_failed |= is_missed or row["verdict"].startswith("failed")
 
     def run(self, parts: Sequence[Comparison], at_once: int) -> None:
@@ -120,6 +125,11 @@ def main() -> int:
     flags = parser.parse_args()
     device = device_kind()
     is_small = device == "cpu"
+    if is_small and machine.visible_gpus() and os.environ.get("JAX_PLATFORMS") != "cpu":
+        parser.error(
+            f"This machine has a GPU, but the JAX of {sys.executable} does not find it. Install "
+            "the cuda or cuda13 extra there, or run this with another Python."
+        )
     stages = [
         [part for part in parts if part.name.startswith(tuple(flags.names) or "")]
         for parts in (checks(is_small), rates(is_small))
@@ -137,6 +147,7 @@ def main() -> int:
         bench = Bench(device, table, started + 60 * minutes * _SHARE_FOR_CHECKS, cache)
         bench.run(stages[0], at_once=min(machine.available_cores(), 16))
         bench.deadline = started + 60 * minutes
+        bench.seconds_for_each = 60 * minutes * _SHARE_FOR_A_RATE
         bench.run(stages[1], at_once=1)
     outcome = "something failed" if bench.has_failed else "nothing failed"
     print(f"\n{where}: {outcome}, in {time.monotonic() - started:.0f} s.")

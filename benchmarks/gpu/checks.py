@@ -13,6 +13,8 @@ from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
 CHAMPION = Path(__file__).parents[1] / "results/laptop_champion.xml"
 LOSS, RETURN, RESUMES = "first loss", "best mean return", "difference after resuming"
 POSE, GAIN, CHILD = "difference in pose from MuJoCo", "gain in reward a step", "children resumed"
+WRONG = "bytes that differ"
+LERL = ("ale_py", "dopamine", "gymnax")
 # So that a difference is a fault, and not a GPU's habit of rounding products to 11 bits.
 _EXACT = {"JAX_DEFAULT_MATMUL_PRECISION": "highest"}
 _MIN_GAIN = 0.3  # Half of what this lifetime gains on the `mujoco` back end.
@@ -54,14 +56,13 @@ def _lerl(name: str, gin_file: str, iterations: int, *bindings: str) -> Comparis
     # What a GPU would choose, so that a CPU takes the same way through the code.
     as_on_a_gpu = "replay_frames = 'device'" if "atari" in gin_file else "member_mapping = 'vmap'"
     on_device = partial(lerl_on_device, gin_file, [*bindings, f"Runner.{as_on_a_gpu}"], iterations)
-    needs = ("ale_py", "dopamine", "gymnax")
     on_cpu = partial(lerl_on_cpu, gin_file, bindings)
     return Comparison(
         f"check_{name}",
         f"{name} on {gin_file}.gin",
         {
-            "device": Side(on_device, environment=_EXACT, needs=needs),
-            "cpu": Side(on_cpu, environment={"JAX_PLATFORMS": "cpu"}, needs=needs),
+            "device": Side(on_device, environment=_EXACT, needs=LERL),
+            "cpu": Side(on_cpu, environment={"JAX_PLATFORMS": "cpu"}, needs=LERL),
         },
         [
             Ratio(LOSS, "device", "cpu", at_least=0.9, at_most=1.1),
@@ -69,6 +70,22 @@ def _lerl(name: str, gin_file: str, iterations: int, *bindings: str) -> Comparis
             *[Ratio(RETURN, "device", at_least=80)] * (iterations > 3),
         ],
     )
+
+
+def far_frames(capacity: int) -> Figures:
+    """Writes and reads the two ends of a replay. At full size its bytes outnumber 32 bits."""
+    import jax
+    import numpy as np
+
+    from lerl.training.loops.mirrored_frames import MirroredFrames
+    from lerl.training.placement import PerMember
+
+    store = MirroredFrames(PerMember({}), 1, capacity, (84, 84), np.uint8)
+    slots = np.array([[0, capacity // 2, capacity - 1]])
+    frames = np.random.default_rng(0).integers(256, size=(1, 3, 84, 84), dtype=np.uint8)
+    store.put(slots, frames)
+    found = jax.jit(type(store.on_device).get)(store.on_device, np.zeros_like(slots), slots)
+    return {WRONG: np.sum(np.asarray(found) != frames.reshape(1, 3, -1))}
 
 
 def _with_network(agent_name: str, selector: str, network: str, *own: str) -> list[str]:
@@ -189,5 +206,11 @@ def checks(is_small: bool) -> list[Comparison]:
         _lerl("atari_pqn_bfloat16", "pqn_atari", 3, *pqn, "PQNAgent.compute_dtype = 'bfloat16'"),
         _lerl("atari_rainbow", "rainbow_atari", 3, *rainbow),
         _lerl("atari_dqn_many_envs", "dqn_atari", 3, *dqn),
+        Comparison(
+            "check_frames",
+            "An Atari replay on the device",
+            {"device": Side(partial(far_frames, 1_000 if is_small else 1_000_000), needs=LERL)},
+            [Ratio(WRONG, "device", at_most=0)],
+        ),
         _darlei("mujoco", is_small=True),  # It keeps to the CPU, also beside a GPU.
     ]

@@ -96,10 +96,11 @@ def _call_of(loop: Any, seeds: jax.ShapeDtypeStruct) -> tuple[Any, tuple[Any, ..
     return loop._learn_mirrored, (state, store), store.frames
 
 
-def darlei(gin_file: str, backend: str, device: Any) -> Program:
-    """A whole lifetime of an evolved body."""
+def darlei(gin_file: str, backend: str, device: Any, fitness: bool = False) -> Program:
+    """All of an evolved body's learning, or with `fitness` a rollout of its fitness episodes."""
     from darlei import from_gin, read_body
     from darlei.learning import training_loop
+    from darlei.learning.rollout import rollout
     from darlei.tasks.building import open_task
 
     experiment = from_gin(f"gin_configs/darlei/{gin_file}.gin", f"Physics.backend = '{backend}'")
@@ -108,7 +109,13 @@ def darlei(gin_file: str, backend: str, device: Any) -> Program:
         init = partial(training_loop.init, settings=settings)
         state = jax.eval_shape(init, environment, jax.random.key(0))
         arguments = _on(device, (state, environment, np.True_, np.float32(0)))
-        lowered = training_loop._run.lower(*arguments, settings)
+        if fitness:
+            worlds = settings.lifetime.fitness_episodes
+            few = jax.eval_shape(lambda key: environment.reset(key, worlds), state.key)
+            given = state.learner.agent, environment, few, state.key, False, np.ones(worlds, bool)
+            lowered = jax.jit(rollout, static_argnums=6).lower(*_on(device, given), settings)
+        else:
+            lowered = training_loop._run.lower(*arguments, settings)
     return Program(lowered, copies=2 if count == "auto" else count)
 
 
@@ -140,6 +147,8 @@ PROGRAMS: dict[str, Callable[[Any], Program]] = {
     "rainbow_atari, under vmap": partial(lerl, "rainbow_atari", [_VMAP]),
     "paper_gpu, on warp": partial(darlei, "paper_gpu", "warp"),
     "paper_gpu, on mjx": partial(darlei, "paper_gpu", "mjx"),
+    "paper_gpu, fitness on warp": partial(darlei, "paper_gpu", "warp", fitness=True),
+    "paper_gpu, fitness on mjx": partial(darlei, "paper_gpu", "mjx", fitness=True),
     "paper, on warp": partial(darlei, "paper", "warp"),
     "paper, on mjx": partial(darlei, "paper", "mjx"),
 }

@@ -4,14 +4,13 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from benchmarks.gpu.checks import CHAMPION, lifetime_bindings, needs_of
+from benchmarks.gpu.checks import CHAMPION, LERL, lifetime_bindings, needs_of
 from benchmarks.speed import lerl_rates
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
 from benchmarks.speed.lerl_rates import RATE
 from benchmarks.speed.pqn_rates import EACH, members
 
 PAPERS_RATE = 1.5e6  # On two A6000s.
-_LERL = ("ale_py", "dopamine", "gymnax")
 _VMAP, _SEPARATE = (f"Runner.member_mapping = '{name}'" for name in ("vmap", "separate"))
 _BFLOAT16 = "PQNAgent.compute_dtype = 'bfloat16'"
 # As in a user's run, where JAX takes its share of the card at once.
@@ -62,7 +61,7 @@ def lifetime(bindings: Sequence[str]) -> Figures:
 
 def _lerl(gin_file: str, *bindings: str, size: int = 7, **environment: str) -> Side:
     measure = partial(population, gin_file, bindings, size)
-    return Side(measure, environment=_WHOLE_CARD | environment, needs=_LERL)
+    return Side(measure, environment=_WHOLE_CARD | environment, needs=LERL)
 
 
 def _lifetime(backend: str, is_small: bool, *bindings: str) -> Side:
@@ -95,9 +94,15 @@ def rates(is_small: bool) -> list[Comparison]:
             [Ratio(EACH, "seven", "one", at_least=0.8)],
         ),
         Comparison(
+            "rate_darlei",
+            "One body's learning, with paper_gpu.gin",
+            {backend: _lifetime(backend, is_small) for backend in ("warp", "mjx")},
+            [Ratio(RATE, "warp", at_least=PAPERS_RATE)],
+        ),
+        Comparison(
             "rate_pqn_atari",
             "Seven PQN members on Asterix, beside the emulators alone",
-            {"seven": atari(), "emulators": Side(partial(emulators, 2 * envs), needs=_LERL)},
+            {"seven": atari(), "emulators": Side(partial(emulators, 2 * envs), needs=LERL)},
             [Ratio(RATE, "seven", "emulators", at_least=0.7)],
         ),
         Comparison(
@@ -111,12 +116,6 @@ def rates(is_small: bool) -> list[Comparison]:
                 ),
             },
             [Ratio(RATE, "seven", "Dopamine", at_least=5)],
-        ),
-        Comparison(
-            "rate_darlei",
-            "One body's learning, with paper_gpu.gin",
-            {backend: _lifetime(backend, is_small) for backend in ("warp", "mjx")},
-            [Ratio(RATE, "warp", at_least=PAPERS_RATE)],
         ),
         Comparison(
             "other_choices",

@@ -43,7 +43,8 @@ def train(
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
     experiment, plan = plan_run(experiment, Path(base_dir).expanduser())
-    shared = Shared(experiment.workers.timeout, plan.config, pickled_main_parts(experiment))
+    parts = pickled_main_parts(experiment)
+    shared = Shared(experiment.workers.timeout, plan.config, parts, plan.device != "cpu")
     if plan.check():
         check_executor(experiment.workers)
         if experiment.workers.executor == "local":

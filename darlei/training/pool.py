@@ -21,6 +21,7 @@ class Shared(NamedTuple):
     timeout: float  # The seconds that may pass without a heartbeat.
     config: str = ""
     main_parts: bytes = pickle.dumps({})
+    on_accelerators: bool = False
 
 
 class LifetimePool:
@@ -73,8 +74,15 @@ def open_workers(
     settings: Workers, count: int, shared: Shared | None = None
 ) -> Iterator[LifetimePool]:
     """Leaving the block ends every worker, and so does the death of this process."""
+    shared = shared or Shared(settings.timeout)
     with (
         launcher(settings, "darlei.training.worker:run_job", count) as launch,
-        Pool(launch, count, settings.tries, timeout=settings.timeout) as pool,
+        Pool(
+            launch,
+            count,
+            settings.tries,
+            timeout=settings.timeout,
+            on_accelerators=shared.on_accelerators,
+        ) as pool,
     ):
-        yield LifetimePool(pool, count, shared or Shared(settings.timeout))
+        yield LifetimePool(pool, count, shared)

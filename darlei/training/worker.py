@@ -12,6 +12,7 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from types import FrameType
+from typing import Any
 
 import jax
 
@@ -22,7 +23,7 @@ from darlei.training.main_parts import install_main_parts
 from darlei.training.pool import Shared
 from lerl.common.config.gin_runs import config_in_force
 from lerl.common.errors import in_one_line
-from lerl.common.workers.processes import DeviceError, WorkerContext
+from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerContext
 
 _BEATS_PER_TIMEOUT = 10
 _MOST_SECONDS_BETWEEN_BEATS = 10
@@ -38,7 +39,7 @@ _OF_THE_DEVICE = re.compile(r"(?i)\bcuda|RESOURCE_EXHAUSTED")
 
 def run_job(task: tuple[bytes, Shared], context: WorkerContext) -> Result:
     """Trains one body. `task` is its pickled job, and what all jobs share."""
-    pickled, (timeout, config, main_parts) = task
+    pickled, (timeout, config, main_parts, on_accelerators) = task
     install_main_parts(main_parts)
     job = pickle.loads(pickled)
     steps = 0
@@ -53,9 +54,21 @@ def run_job(task: tuple[bytes, Shared], context: WorkerContext) -> Result:
         _naming_device_errors(),
         heartbeat(lambda: context.report(steps), interval),
         config_in_force(config, VOCABULARY, keeps_parsed=True),
-        jax.default_device(jax.local_devices()[context.number % jax.local_device_count()]),
+        jax.default_device(_working_device(context.number, on_accelerators)),
     ):
         return lifetime.train_lifetime(job, context.threads, report)
+
+
+def _working_device(number: int, must_accelerate: bool) -> Any:
+    """JAX only warns if CUDA does not start, and a lifetime would then take days on the CPU."""
+    try:
+        device = jax.local_devices()[number % jax.local_device_count()]
+        jax.device_put(0, device).block_until_ready()
+    except RuntimeError as error:
+        raise DeviceUnusable(in_one_line(error)) from error
+    if must_accelerate and device.platform == "cpu":
+        raise DeviceUnusable("JAX finds no accelerator in this worker")
+    return device
 
 
 @contextlib.contextmanager
@@ -63,6 +76,8 @@ def _naming_device_errors() -> Iterator[None]:
     """After one, CUDA refuses all further work in this process."""
     try:
         yield
+    except DeviceError:
+        raise
     except Exception as error:
         if isinstance(error, jax.errors.JaxRuntimeError) or _OF_THE_DEVICE.search(str(error)):
             raise DeviceError(in_one_line(error)) from error

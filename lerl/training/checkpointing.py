@@ -1,5 +1,6 @@
 """When a run is saved, and how it resumes from its newest valid checkpoint."""
 
+import gc
 import itertools
 import shutil
 import time
@@ -39,6 +40,7 @@ def read_newest(setup: Setup, trainer: Trainer, folder: Path) -> Stored:
                 return Stored(from_arrays(stored, trainer, setup), damage)
         except CorruptCheckpointError as error:
             damage[number] = str(error)
+        gc.collect()  # The error's frames hold the replays so far, which may fill a device.
     # The first iteration is always saved.
     if not damage and (found := _recorded_iterations(setup, folder)) > 1:
         raise RunError(

@@ -1,3 +1,4 @@
+import os
 import re
 import subprocess
 import sys
@@ -128,5 +129,9 @@ for name in darlei.__all__:
 darlei.brax_env("benchmarks/results/laptop_champion.xml", physics=darlei.Physics("mjx"))
 """
     command = [sys.executable, "-c", program]
-    done = subprocess.run(command, cwd=REPOSITORY, capture_output=True, text=True, check=True)
-    assert "warp" not in (done.stdout + done.stderr).lower()
+    for path in (os.environ["PYTHONPATH"], ""):  # Without Warp, and with it.
+        variables = os.environ | {"PYTHONPATH": path}
+        done = subprocess.run(
+            command, cwd=REPOSITORY, env=variables, capture_output=True, check=True
+        )
+        assert b"warp" not in (done.stdout + done.stderr).lower()

@@ -52,7 +52,10 @@ def distinct_names(paths: Collection[Path]) -> dict[Path, str]:
 
 def significant_settings(settings: Mapping[str, str]) -> dict[str, str]:
     """Less the seed, macros and where the run ran. The number of workers does shape evolution."""
-    incidental = re.compile(r"(\w*Agent|Run)\.seed$|Workers\.(?!count$)")
+    incidental = re.compile(
+        r"(\w*Agent|Run)\.seed$|Workers\.(?!count$)"
+        r"|Runner\.(member_mapping|replay_frames|deterministic)$"
+    )
     return {k: v for k, v in settings.items() if not (incidental.match(k) or is_macro(k))}
 
 

@@ -89,6 +89,7 @@ class Pool:
 
     A worker has hung once a task has reported nothing for `timeout` seconds. Without `reuse`, each
     task has a new worker. `grace` is the time that a worker has to stop when the block ends.
+    `on_accelerators`, a crash counts as an error of the device, since CUDA aborts on some.
     """
 
     def __init__(
@@ -100,9 +101,10 @@ class Pool:
         timeout: float | None = None,
         reuse: bool = True,
         grace: float = 0,
+        on_accelerators: bool = False,
     ) -> None:
         self._launch, self._tries, self._timeout = launch, tries, timeout
-        self._reuse, self._grace = reuse, grace
+        self._reuse, self._grace, self._on_accelerators = reuse, grace, on_accelerators
         self._slots = [_Slot(number) for number in range(count)]
         self._threads = [
             threading.Thread(target=self._supervise, args=[slot], daemon=True)
@@ -230,6 +232,8 @@ class Pool:
                 while isinstance(message := pickle.loads(worker.receive()), int):
                     attempt.progress, slot.silence = message, 0
         except WorkerLost as lost:
+            if self._on_accelerators:
+                self._note_device_error(slot, f"it {lost}")
             self._retry(attempt, lost)
             return False
         if isinstance(message, Success):
@@ -239,15 +243,19 @@ class Pool:
         if not isinstance(message, DeviceFailure):
             self._ended.put((attempt.name, message))
             return False  # Whatever went wrong may have spoiled the process.
-        slot.device_errors += 1
-        # More than one task's tries, or this device would go on to fail every task that is left.
-        if slot.device_errors > self._tries + 1:
-            raise RunError(
-                f"The device of worker {slot.number} has failed {slot.device_errors} times in a "
-                f"row, each time in a new process. The last: {message.reason}"
-            )
+        attempt.tries -= not message.had_begun
+        self._note_device_error(slot, message.reason)
         self._retry(attempt, WorkerLost(f"had a device error ({message.reason})"))
         return False
+
+    def _note_device_error(self, slot: _Slot, reason: str) -> None:
+        """A dead device fails quickly, and would so take and fail every task that is left."""
+        slot.device_errors += 1
+        if slot.device_errors > self._tries + 1:  # One task's tries prove nothing.
+            raise RunError(
+                f"Worker {slot.number} has failed on its device {slot.device_errors} times in a "
+                f"row, each time in a new process. The last: {reason}"
+            )
 
     def _retry(self, attempt: _Attempt, lost: WorkerLost) -> None:
         attempt.progress = 0

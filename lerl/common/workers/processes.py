@@ -42,6 +42,10 @@ class DeviceError(Exception):
     """Raised by a task whose device has failed. It is tried again, in a new process."""
 
 
+class DeviceUnusable(DeviceError):
+    """Raised before a task has begun its work, so that the try does not count."""
+
+
 class WorkerContext(NamedTuple):
     """What a task knows of its worker. `report` takes its progress, and counts as a heartbeat."""
 
@@ -67,6 +71,8 @@ class Failure:
 @dataclasses.dataclass(frozen=True)
 class DeviceFailure(Failure):
     """What a worker sends for a `DeviceError`."""
+
+    had_begun: bool = True
 
 
 class Worker(Protocol):
@@ -205,10 +211,12 @@ def _serve(pipe: Connection, work: str, number: int, pin: Callable[[], int]) -> 
             send(0)
             try:
                 send(Success(do(pickle.loads(task), context)))
+            except DeviceError as error:
+                say(traceback.format_exc().rstrip())
+                send(DeviceFailure(str(error), had_begun=not isinstance(error, DeviceUnusable)))
             except Exception as error:  # A task is anyone's code, and may raise anything.
                 say(traceback.format_exc().rstrip())
-                is_devices = isinstance(error, DeviceError)
-                send(DeviceFailure(str(error)) if is_devices else Failure.of(error))
+                send(Failure.of(error))
 
 
 def _exit_after_parent() -> None:

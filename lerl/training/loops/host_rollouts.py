@@ -1,6 +1,5 @@
 """Rollouts in environments that Python steps, such as Atari."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any, cast
@@ -111,7 +110,8 @@ class HostReplayLoop(HostRolloutLoop):
         # batches that can be drawn ahead, and a prioritised one depends on the last update.
         agent = self._agent
         self._updates = agent.periods_per_rollout * agent.updates_per_period
-        self._ahead = 1 if agent.is_prioritised else math.gcd(self._updates, _MOST_AHEAD)
+        most = 1 if agent.is_prioritised else _MOST_AHEAD
+        self._ahead = max(count for count in range(1, most + 1) if self._updates % count == 0)
 
     def empty_replay(self, size: int) -> ReplayState:
         return compressed_replay(self.setup, self.placement, size)

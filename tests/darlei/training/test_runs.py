@@ -6,7 +6,6 @@ import os
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import mujoco
 import numpy as np
@@ -36,7 +35,7 @@ def start(quick_compilation):
     def start_command(run, *flags, bindings=(), **variables):
         command = [sys.executable, "-m", "darlei.train", "--base_dir", str(run), *flags]
         command += [f"--gin_bindings={binding}" for binding in bindings]
-        variables = {"PYTHONPATH": str(Path(__file__).parents[3])} | quick_compilation | variables
+        variables = quick_compilation | variables
         with run.with_suffix(".stderr").open("w") as errors:
             process = subprocess.Popen(
                 command, cwd=run.parent, env=os.environ | variables, stderr=errors, process_group=0

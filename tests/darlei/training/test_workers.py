@@ -14,7 +14,7 @@ from darlei.settings import Workers
 from darlei.training.pool import Shared, count_workers, open_workers
 from darlei.training.worker import run_job
 from lerl.common.errors import InputError
-from lerl.common.workers.processes import DeviceError, WorkerContext
+from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerContext
 from tests.processes import kill_family, no_cluster, ray_node, running, wait_until
 
 TINY = (
@@ -25,6 +25,7 @@ TINY = (
 # As `sitecustomize`, it holds each job until the doomed node has one, and that one for ever.
 GATE = """
 import os, pathlib, sys, time
+import tests.children.sitecustomize
 
 def hold(event, arguments):
     if event == "pickle.find_class" and arguments == ("darlei.learning.job", "Job"):
@@ -86,6 +87,11 @@ def test_a_worker_tells_its_devices_errors_from_a_lifetimes(error, raised, monke
         run_job((pickle.dumps(None), Shared(600)), WorkerContext(0, 1, print))
 
 
+def test_a_worker_that_finds_no_gpu_does_not_train_on_the_cpu_instead():
+    with pytest.raises(DeviceUnusable, match="no accelerator"):
+        run_job((pickle.dumps(None), Shared(600, on_accelerators=True)), WorkerContext(0, 1, print))
+
+
 @pytest.mark.parametrize(
     ("device", "gpus", "settings", "expected"),
     [
@@ -116,7 +122,7 @@ def test_a_run_on_two_nodes_survives_the_loss_of_one(tmp_path, quick_compilation
     command = [sys.executable, "-m", "darlei.train", f"--base_dir={tmp_path / 'run'}"]
     command += ["--gin_files=gin_configs/darlei/demo.gin", *(f"--gin_bindings={b}" for b in TINY)]
     with no_cluster() as alone:
-        gated = {"PYTHONPATH": f"{alone['PYTHONPATH']}:{tmp_path}"}
+        gated = {"PYTHONPATH": f"{tmp_path}:{alone['PYTHONPATH']}"}
         with (
             ray_node(alone | gated, "--num-cpus=1") as (_, joined),
             ray_node(joined | {"DOOMED": "1"}, "--num-cpus=1") as (doomed, _),

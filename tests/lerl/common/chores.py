@@ -16,7 +16,7 @@ from lerl.common import machine, stopping
 from lerl.common.exit_status import exit_status
 from lerl.common.workers import pool
 from lerl.common.workers.executor import Executor
-from lerl.common.workers.processes import DeviceError, Failure
+from lerl.common.workers.processes import DeviceError, DeviceUnusable, Failure
 
 WORK = "tests.lerl.common.chores:do"
 AT_IMPORT = {"cores": machine.allowed_cores()} | {
@@ -47,6 +47,8 @@ def do(task, post):
         ctypes.PyDLL(None).sleep(10_000)
     if chore.startswith("spoil") and len(tries(folder, chore)) <= party_size(chore):
         raise DeviceError("an illegal memory access")
+    if chore == "no_device":
+        raise DeviceUnusable("it has fallen off the bus")
     if chore == "raise":
         raise MemoryError("no room\nand many more lines")
     while chore.startswith("meet") and len(list(folder.glob("meet*"))) < party_size(chore):

@@ -111,19 +111,33 @@ def test_workers_that_cannot_start_fail_no_task():
             wait_until(lambda: pool.collect(0.1))
 
 
-def test_after_a_device_error_a_new_process_tries_and_a_dead_device_ends_the_run(tmp_path):
-    def outcome(chore):
-        pool.submit(chore, (tmp_path, chore))
-        while not (ended := pool.collect(0.1)):
-            pass
-        return ended[chore]
+def outcome(pool, folder, chore):
+    pool.submit(chore, (folder, chore))
+    return wait_until(lambda: pool.collect(0.1))[chore]
 
+
+def test_after_a_device_error_a_new_process_tries_and_a_dead_device_ends_the_run(tmp_path):
     with Pool(local_processes(WORK, 1), 1, tries=2) as pool:
-        assert "cores" in outcome("spoil_1")
+        assert "cores" in outcome(pool, tmp_path, "spoil_1")
         reason = "its worker had a device error (an illegal memory access), on try 2 of 2"
-        assert outcome("spoil_2").reason == reason
-        with pytest.raises(RunError, match=r"failed 4 times in a row.*illegal memory access"):
-            outcome("spoil_3")
+        assert outcome(pool, tmp_path, "spoil_2").reason == reason
+        with pytest.raises(RunError, match=r"4 times in a row.*illegal memory access"):
+            outcome(pool, tmp_path, "spoil_3")
+
+
+def test_a_device_that_cannot_be_used_ends_the_run_and_fails_no_task(tmp_path):
+    with (
+        Pool(local_processes(WORK, 1), 1, tries=1) as pool,
+        pytest.raises(RunError, match=r"3 times in a row.*fallen off the bus"),
+    ):
+        outcome(pool, tmp_path, "no_device")
+
+
+def test_on_accelerators_a_worker_that_keeps_crashing_ends_the_run(tmp_path):
+    with Pool(local_processes(WORK, 1), 1, tries=2, on_accelerators=True) as pool:
+        assert "SIGKILL" in outcome(pool, tmp_path, "always_die").reason
+        with pytest.raises(RunError, match=r"4 times in a row.*it was killed by SIGKILL"):
+            outcome(pool, tmp_path, "always_die")
 
 
 def test_local_workers_divide_the_cores_and_the_visible_gpus(alone, tmp_path):
