@@ -50,9 +50,17 @@ def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.
         baselines=flags.baselines,
         baseline_set=flags.baseline_set,
         game=game,
+        last=flags.last,
+        auc=flags.auc,
         verbose=True,
     )
     show(f"Report: {report}")
+
+
+def _check_window(flags: argparse.Namespace) -> None:
+    from lerl.analysis.window import Window
+
+    Window.checked(flags.last, flags.auc)
 
 
 def _system() -> "System":
@@ -61,7 +69,7 @@ def _system() -> "System":
     return SYSTEM
 
 
-def _add_baseline_flags(parser: argparse.ArgumentParser) -> None:
+def _add_comparison_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--baselines",
         type=cli.existing_folder,
@@ -72,6 +80,15 @@ def _add_baseline_flags(parser: argparse.ArgumentParser) -> None:
         "--baseline-set",
         choices=("jax", "tf", "none"),
         help="today's JAX agents (the default beside a run), or the paper's TensorFlow ones",
+    )
+    parser.add_argument(
+        "--last",
+        type=cli.whole_number(1),
+        metavar="K",
+        help="tables hold the mean return of the last K iterations",
+    )
+    parser.add_argument(
+        "--auc", action="store_true", help="tables hold the area under the curve, per step"
     )
 
 
@@ -87,10 +104,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
     compare.add_argument(
         "--game", metavar="NAME", help="only this game; with no run, its published curves alone"
     )
-    _add_baseline_flags(compare)
-    _add_baseline_flags(
+    _add_comparison_flags(compare)
+    _add_comparison_flags(
         commands.add_sweep(
-            _system, lambda cells, flags: _compare(cells, flags.base_dir, None, flags)
+            _system,
+            lambda cells, flags: _compare(cells, flags.base_dir, None, flags),
+            _check_window,
         )
     )
     return cli.run(commands.parser, arguments)

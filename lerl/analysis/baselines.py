@@ -153,6 +153,7 @@ def _condition(
         agent=_EARLY_JAX.get(agent, agent),
         is_unlinked=baseline_set == "jax",
         caveat=caveat if len(table) < len(values) else None,
+        is_atari=True,
     )
 
 

@@ -8,23 +8,24 @@ from pathlib import Path
 
 import numpy as np
 
-from lerl.analysis import paper_figures, summaries
+from lerl.analysis import aggregate_outputs, paper_figures, summaries
+from lerl.analysis.aggregation import aggregate
 from lerl.analysis.curves import Condition
+from lerl.analysis.factors import Factors
 from lerl.analysis.loading import BaselineChoice, load_inputs
 from lerl.analysis.paper_figures import Panels
+from lerl.analysis.window import Window
 from lerl.common import files
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.reporting import report
 from lerl.common.reporting.figures import FigureSpec, save_figures
 from lerl.common.reporting.statistics import too_few_seeds
-from lerl.common.reporting.tables import flat_rows, latex_table, shown_table, text_table
+from lerl.common.reporting.tables import flat_rows, shown_table, text_table, write_for_papers
 from lerl.common.runs.directory import check_output_folder
 from lerl.common.terminal import printable, show
 from lerl.common.user_files import user_path
 
 _CONDITION_COLUMNS = {
-    "task": "Task",
-    "condition": "Condition",
     "seeds": "Seeds",
     "members": "Members",
     "frames_per_agent": "Frames per agent",
@@ -53,9 +54,13 @@ def compare(
     baselines: str | Path | None = None,
     baseline_set: BaselineChoice | None = None,
     game: str | None = None,
+    last: int | None = None,
+    auc: bool = False,
     verbose: bool = False,
 ) -> Path:
     """Writes tables, figures and a report that compare runs. Returns the report's path.
+
+    Runs on several games also get normalised aggregates and performance profiles.
 
     Args:
         runs: Run directories, ours or Dopamine's, or folders of them.
@@ -63,9 +68,12 @@ def compare(
         baselines: A folder of Dopamine's published JSON files, in place of the download.
         baseline_set: `'jax'`, `'tf'` or `'none'`. By default the one that matches each run.
         game: Keeps only this game's runs. Without runs, it draws the published curves alone.
-        verbose: Whether to print the main table and the notes.
+        last: Tables hold the mean return of this many last iterations, and not of one.
+        auc: Tables hold the area under the learning curve, divided by its steps.
+        verbose: Whether to print the main tables and the notes.
     """
     checked_argument("baseline_set", baseline_set, BaselineChoice | None)
+    window = Window.checked(last, auc)
     runs, out = as_list(runs), user_path(out)
     check_output_folder(out)
     inputs = load_inputs(runs, game, user_path(baselines) if baselines else None, baseline_set)
@@ -74,26 +82,42 @@ def compare(
         outcome
         for condition in conditions
         for reference in summaries.references(condition, conditions)
-        for outcome in summaries.improvements(condition, reference)
+        for outcome in summaries.improvements(condition, reference, window)
     ]
     improvements = [outcome._asdict() for outcome in outcomes if not isinstance(outcome, str)]
     notes = [*inputs.notes, *(o for o in outcomes if isinstance(o, str)), *_cautions(conditions)]
-    by_condition = list(map(summaries.condition_row, conditions))
+    notes += _window_notes(conditions, window)
+    factors = Factors(conditions)
+    by_run = [r | factors.values(c) for c in conditions for r in summaries.run_rows(c, window)]
+    by_condition = [summaries.condition_row(c, window) | factors.values(c) for c in conditions]
+    over_games = aggregate(conditions, factors, window)
+    if isinstance(over_games, str):
+        notes.append(over_games)
+        over_games = None
 
-    files.write_csv(out / "summary.csv", [r for c in conditions for r in summaries.run_rows(c)])
+    files.write_csv(out / "summary.csv", by_run)
     files.write_csv(out / "conditions.csv", flat_rows(by_condition))
     files.write_csv(out / "improvement.csv", flat_rows(improvements))
-    header, rows = shown_table(by_condition, _CONDITION_COLUMNS)
-    files.write_text(out / "table.tex", latex_table(header, rows, text_columns=2))
+    header, rows, text_columns = factors.table(
+        [row | factors.shown(c) for c, row in zip(conditions, by_condition, strict=True)],
+        _CONDITION_COLUMNS,
+    )
+    meaning = [f"Training and evaluation returns are taken {window}."] * window.is_chosen
+    write_for_papers(out / "table", header, rows, text_columns, meaning)
     if verbose:
-        show("\n".join(map(printable, [text_table(header, rows), *notes])))
+        show("\n".join(map(printable, [text_table(header, rows), *meaning, *notes])))
 
     sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
+    if over_games:
+        sections += aggregate_outputs.write(over_games, factors, out, verbose)
+    else:
+        aggregate_outputs.remove(out)
     sections.append(
         report.Section(
-            "At the last iteration",
-            "Returns are means over the members. The score is the champion's mean return on fresh "
-            "episodes. IQM is the interquartile mean over seeds, with a 95% bootstrap interval.",
+            "Area under the curve" if window.auc else str(window).capitalize(),
+            f"Returns are means over the members, {window}. The score is the champion's mean "
+            "return on fresh episodes. IQM is the interquartile mean over seeds, with a 95% "
+            "bootstrap interval.",
             report.table(header, rows),
         )
     )
@@ -140,6 +164,21 @@ def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
             )
         if condition.source == "lerl" and summaries.scores(condition) is None:
             yield f"{condition.name} has no score until `lerl evaluate` has played each run."
+
+
+def _window_notes(conditions: Sequence[Condition], window: Window) -> Iterator[str]:
+    for condition in conditions:
+        if condition.num_iterations < (window.last or 1):
+            yield (
+                f"{condition.name} has only {condition.num_iterations} of the {window.last} "
+                "iterations that were asked for, so its returns are the mean of them all."
+            )
+    if window.is_wide and any(condition.is_unlinked for condition in conditions):
+        yield (
+            "Dopamine's JAX files do not say which run a value is from. Over several iterations "
+            "the mean of their runs counts as one run, with no interval or probability of "
+            "improvement."
+        )
 
 
 def _by_task(conditions: Sequence[Condition]) -> Panels:

@@ -2,12 +2,13 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
+from lerl.analysis.window import Window
 from lerl.records import Run
 
 Basis = Literal["per agent", "in total"]
@@ -75,6 +76,9 @@ class Condition:
     baseline: str | None = None  # The name of the published condition that matches.
     settings: frozenset[tuple[str, str]] = frozenset()  # Gin names and values, but for the seed.
     caveat: str | None = None
+    is_atari: bool = False
+    # Its value on each axis of a sweep's grid, by Gin name. None where it ignores the axis.
+    factors: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
 
     @property
     def num_iterations(self) -> int:
@@ -101,6 +105,16 @@ class Condition:
     def outcomes(self, basis: Basis) -> np.ndarray:
         """[iteration, run]."""
         return np.stack([run.outcome(basis)[: self.num_iterations] for run in self.runs], axis=1)
+
+    def by_run(self, curves: np.ndarray, window: Window, end: int | None = None) -> np.ndarray:
+        """A number for each run, from `curves` as [iteration, run] up to the iteration `end`.
+
+        Unlinked runs give one number for a wide window, since only their mean is a curve.
+        """
+        if self.is_unlinked and window.is_wide:
+            curves = curves.mean(axis=1, keepdims=True)
+        count = len(curves) if end is None else end + 1
+        return window.mean(curves[:count], self.steps_so_far("per agent")[:count])
 
     def best(self) -> np.ndarray:
         """The paper's best curve: a population's best member, or the best of the lone agents."""

@@ -78,9 +78,19 @@ def _add_our_runs(inputs: Inputs, given: Sequence[Run], game: str | None) -> lis
             agent=description["agent"],
             cycle=description["cycle"],
             settings=frozenset(values.items()),
+            is_atari=description["sticky_actions"] is not None,
+            factors=next(filter(None, map(_factors, seeds)), {}),
         )
         inputs.conditions.append(condition)
     return firsts
+
+
+def _factors(run: Run) -> dict[str, str | None]:
+    found = run.description.get("factors", {})
+    if not (isinstance(found, dict) and all(isinstance(v, str | None) for v in found.values())):
+        path = run.directory.path / "run.json"
+        raise InputError(f"{path} is damaged: factors must map Gin names to text.")
+    return found
 
 
 def _reread(config: Path) -> str:

@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from lerl.analysis.curves import Basis, Condition, Curves, over_known
+from lerl.analysis.window import Window
 from lerl.common.reporting import statistics
 from lerl.common.reporting.statistics import Estimate
 
 # An iteration plays its last episode to the end, so equal budgets differ by a little.
 SLACK = 0.1
 BASES: tuple[Basis, ...] = ("per agent", "in total")
+_LAST = Window()
 
 
 class Improvement(NamedTuple):
@@ -25,15 +27,16 @@ class Improvement(NamedTuple):
     reference_steps: float
     value: Estimate
     reference_value: Estimate
-    probability_of_improvement: Estimate
+    probability_of_improvement: Estimate | None
 
 
-def run_rows(condition: Condition) -> list[dict[str, Any]]:
-    """Rows of `summary.csv`, at each run's last iteration. Published runs make one row."""
+def run_rows(condition: Condition, window: Window = _LAST) -> list[dict[str, Any]]:
+    """Rows of `summary.csv`, up to each run's last iteration. Published runs make one row."""
 
     def row(run: Curves, **changes: Any) -> dict[str, Any]:
         total, per_agent = (round(run.steps_so_far(basis)[-1]) for basis in reversed(BASES))
         total += run.playoff_steps
+        steps = run.steps_so_far("per agent")
         return {
             "task": condition.task,
             "condition": condition.name,
@@ -41,9 +44,9 @@ def run_rows(condition: Condition) -> list[dict[str, Any]]:
             "steps": total,
             "score": run.score,
             "score_episodes": run.score_episodes,
-            "train_return": run.outcome("per agent")[-1],
-            "best_train_return": run.outcome("in total")[-1],
-            "eval_return": over_known(np.nanmean, run.eval_return[-1]),
+            "train_return": float(window.mean(run.outcome("per agent"), steps)),
+            "best_train_return": float(window.mean(run.outcome("in total"), steps)),
+            "eval_return": float(window.mean(over_known(np.nanmean, run.eval_return, 1), steps)),
             "frames": total * condition.frames_per_step,
             "steps_per_agent": per_agent,
             "frames_per_agent": per_agent * condition.frames_per_step,
@@ -59,10 +62,11 @@ def run_rows(condition: Condition) -> list[dict[str, Any]]:
 
     if condition.source != "published":
         return [row(run) for run in condition.runs]
-    last = condition.returns()[-1]
-    return [
-        row(condition.runs[0], train_return=last.mean(), best_train_return=None, runs=len(last))
-    ]
+    mean, count = (
+        condition.by_run(condition.outcomes("per agent"), window).mean(),
+        len(condition.runs),
+    )
+    return [row(condition.runs[0], train_return=mean, best_train_return=None, runs=count)]
 
 
 def scores(condition: Condition) -> list[float] | None:
@@ -71,14 +75,15 @@ def scores(condition: Condition) -> list[float] | None:
     return found if len(found) == len(condition.runs) else None
 
 
-def condition_row(condition: Condition) -> dict[str, Any]:
-    """At the last iteration that all of the condition's runs have finished."""
+def condition_row(condition: Condition, window: Window = _LAST) -> dict[str, Any]:
+    """Up to the last iteration that all of the condition's runs have finished."""
 
     def over_seeds(values: Sequence[float] | np.ndarray | None) -> Estimate | None:
         is_known = values is not None and np.isfinite(values).all()
         return statistics.interquartile_mean(np.asarray(values)) if is_known else None
 
-    training = condition.outcomes("per agent")[-1]
+    training = condition.by_run(condition.outcomes("per agent"), window)
+    evaluation = over_known(np.nanmean, condition.returns("eval_return"), 2)
     return {
         "task": condition.task,
         "condition": condition.name,
@@ -88,7 +93,7 @@ def condition_row(condition: Condition) -> dict[str, Any]:
         "frames": round(condition.frames_so_far("in total")[-1]),
         "mean_train_return": training.mean(),
         "train_return": over_seeds(training),
-        "eval_return": over_seeds(over_known(np.nanmean, condition.returns("eval_return")[-1], 1)),
+        "eval_return": over_seeds(condition.by_run(evaluation, window)),
         "score": over_seeds(scores(condition)),
     }
 
@@ -118,10 +123,13 @@ def references(condition: Condition, conditions: Sequence[Condition]) -> list[Co
     return found if first is condition else [*found, first]
 
 
-def improvements(condition: Condition, reference: Condition) -> Iterator[Improvement | str]:
+def improvements(
+    condition: Condition, reference: Condition, window: Window = _LAST
+) -> Iterator[Improvement | str]:
     """Each measure on which the two can be compared, or a note on why they cannot."""
 
     def improvement(measure: str, steps: Sequence[float], ours: Any, theirs: Any) -> Improvement:
+        has_runs = len(theirs) == len(reference.runs)  # Or else only their mean is known.
         return Improvement(
             condition.task,
             condition.name,
@@ -131,7 +139,7 @@ def improvements(condition: Condition, reference: Condition) -> Iterator[Improve
             round(steps[1]),
             statistics.interquartile_mean(ours),
             statistics.interquartile_mean(theirs),
-            statistics.probability_of_improvement(ours, theirs),
+            statistics.probability_of_improvement(ours, theirs) if has_runs else None,
         )
 
     sides = condition, reference
@@ -152,7 +160,10 @@ def improvements(condition: Condition, reference: Condition) -> Iterator[Improve
                 f"compared {basis}."
             )
             continue
-        ours, theirs = (side.outcomes(basis)[i] for side, i in zip(sides, points, strict=True))
+        ours, theirs = (
+            side.by_run(side.outcomes(basis), window, i)
+            for side, i in zip(sides, points, strict=True)
+        )
         if np.isfinite(ours).all() and np.isfinite(theirs).all():
             steps = [grid[point] for grid, point in zip(grids, points, strict=True)]
             measure = "mean" if basis == "per agent" else "best"

@@ -116,13 +116,18 @@ class Commands:
         self,
         system: Callable[[], "System"],
         compare: Callable[[list[Path], argparse.Namespace], None],
+        check: Callable[[argparse.Namespace], object] = lambda _: None,
     ) -> argparse.ArgumentParser:
-        """`compare` gets the cells' folders and the flags, once all cells have finished."""
+        """`compare` gets the cells' folders and the flags, once all cells have finished.
+
+        `check` refuses flags that `compare` would, before any cell has trained.
+        """
 
         def sweep(flags: argparse.Namespace) -> None:
             from lerl.common.sweep.conditions import read_sweep
             from lerl.common.sweep.runner import run_sweep
 
+            check(flags)
             settings = read_sweep(
                 flags.file,
                 flags.gin_files,

@@ -1,6 +1,7 @@
-"""Summaries over episodes and over seeds, after Agarwal and others (2021)."""
+"""Summaries over episodes, seeds and games, after Agarwal and others (2021)."""
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ CONFIDENCE = 0.95
 RESAMPLES = 5000
 FEWEST_FOR_AN_INTERVAL = 3
 FEWEST_TO_TRUST = 5
+ByGame = Sequence[Sequence[float] | np.ndarray]  # For each game, a score for each seed.
 
 
 class Estimate(NamedTuple):
@@ -54,6 +56,34 @@ def probability_of_improvement(
     return _bootstrapped(wins, values, reference)
 
 
+def aggregates(by_game: ByGame) -> dict[str, Estimate]:
+    """Of normalised scores, with intervals from drawing each game's seeds apart from the others'.
+
+    Each game counts equally, however many seeds it has.
+    """
+
+    def means(games: Iterable[np.ndarray]) -> np.ndarray:
+        return np.stack([game.mean(axis=-1) for game in games])
+
+    metrics: dict[str, Callable[..., np.ndarray]] = {
+        "iqm": _pooled_interquartile_mean,
+        "median": lambda *games: np.median(means(games), axis=0),
+        "mean": lambda *games: means(games).mean(axis=0),
+        "optimality_gap": lambda *games: 1 - means(np.minimum(g, 1) for g in games).mean(axis=0),
+    }
+    return {name: _bootstrapped(metric, *by_game) for name, metric in metrics.items()}
+
+
+def performance_profile(by_game: ByGame, thresholds: np.ndarray) -> list[Estimate]:
+    """The fraction of runs above each threshold, with games and intervals as in `aggregates`."""
+
+    def above(*games: np.ndarray) -> np.ndarray:
+        fractions = ((game[..., None] > thresholds).mean(axis=-2) for game in games)
+        return functools.reduce(np.add, fractions) / len(games)
+
+    return [Estimate(*point) for point in _with_interval(above, *by_game).T.tolist()]
+
+
 def too_few_seeds(name: str, count: int) -> str | None:
     """What to tell the reader about a condition with `count` seeds, if anything."""
     if count >= FEWEST_TO_TRUST:
@@ -66,15 +96,33 @@ def too_few_seeds(name: str, count: int) -> str | None:
     return f"{name} has {count} seed{'s' * (count != 1)}, {effect}. Use {FEWEST_TO_TRUST} or more."
 
 
+def _pooled_interquartile_mean(*games: np.ndarray) -> np.ndarray:
+    """With as many seeds in each game, this is SciPy's `trim_mean`, which takes no weights."""
+    pooled = np.concatenate(games, axis=-1)
+    counts = np.array([game.shape[-1] for game in games])
+    order = pooled.argsort(axis=-1)
+    weights = np.repeat(1 / (len(games) * counts), counts)[order]
+    cut, ends = counts.sum() // 4 / counts.sum(), weights.cumsum(axis=-1)
+    kept = ends.clip(cut, 1 - cut) - (ends - weights).clip(cut, 1 - cut)
+    return np.average(np.take_along_axis(pooled, order, axis=-1), axis=-1, weights=kept)
+
+
 def _bootstrapped(
     statistic: Callable[..., np.ndarray], *samples: Sequence[float] | np.ndarray
 ) -> Estimate:
+    return Estimate(*_with_interval(statistic, *samples).tolist())
+
+
+def _with_interval(
+    statistic: Callable[..., np.ndarray], *samples: Sequence[float] | np.ndarray
+) -> np.ndarray:
+    """The statistic, stacked on the ends of its interval if there are seeds enough."""
     # Sorted and seeded, so that the same runs give the same interval in any order.
     arrays = [np.sort(np.asarray(sample, float)) for sample in samples]
-    value = float(statistic(*arrays))
+    value = statistic(*arrays)
     if min(map(len, arrays)) < FEWEST_FOR_AN_INTERVAL:
-        return Estimate(value)
+        return np.array([value])
     random = np.random.default_rng(0)
     resampled = statistic(*(random.choice(array, (RESAMPLES, len(array))) for array in arrays))
-    low, high = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
-    return Estimate(value, float(low), float(high))
+    ends = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
+    return np.array([value, *ends])

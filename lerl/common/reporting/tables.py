@@ -1,7 +1,8 @@
-"""Tables for CSV files, terminals and LaTeX, in which users' text stays text."""
+"""Tables for CSV files, terminals, Markdown and LaTeX, in which users' text stays text."""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from rich.cells import cell_len, set_cell_size
@@ -45,6 +46,39 @@ def _escaped(text: str) -> str:
     """Also parts the pairs that TeX would join into a dash or a quotation mark."""
     joined = re.split(r"(?<=([-',]))(?=\1)", text)[::2]
     return "{}".join(piece.translate(_ESCAPES) for piece in joined)
+
+
+def markdown_table(
+    header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1
+) -> str:
+    """The same in GitHub's Markdown."""
+
+    def line(cells: Iterable[str]) -> str:
+        return f"| {' | '.join(cells)} |\n"
+
+    rule = ["---"] * text_columns + ["---:"] * (len(header) - text_columns)
+    head, *body = (line(map(_markdown_text, cells)) for cells in (header, *rows))
+    return "".join([head, line(rule), *body])
+
+
+def _markdown_text(value: Any) -> str:
+    """A bracket makes a link only before a parenthesis, so intervals stay easy to read."""
+    return re.sub(r"[\\`*_<>&|~$]|(?<=\])\(", r"\\\g<0>", one_line(value))
+
+
+def write_for_papers(
+    stem: Path,
+    header: Sequence[str],
+    rows: Sequence[Sequence[Any]],
+    text_columns: int,
+    notes: Sequence[str] = (),
+) -> None:
+    """Writes `stem.tex` and `stem.md`. The `notes` are what a caption would need to say."""
+    comments = "".join(f"% {one_line(note)}\n" for note in notes)
+    files.write_text(stem.with_suffix(".tex"), latex_table(header, rows, text_columns) + comments)
+    paragraphs = "".join(f"\n{_markdown_text(note)}\n" for note in notes)
+    markdown = markdown_table(header, rows, text_columns)
+    files.write_text(stem.with_suffix(".md"), markdown + paragraphs)
 
 
 def flat_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:

@@ -87,7 +87,7 @@ def run(cell: Cell, _context: WorkerContext) -> int:
                 cell.system.train(
                     cell.path, condition.gin_files, condition.gin_bindings, seed=cell.seed
                 )
-        RunDirectory(cell.path).update(condition=condition.name)
+        RunDirectory(cell.path).update(**condition.description)
         cell.system.evaluate(cell.path)
 
     status = exit_status(work)

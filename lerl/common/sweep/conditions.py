@@ -21,12 +21,27 @@ _EXECUTOR_NAMES = gin_names(Executor, "Workers")
 
 @dataclasses.dataclass(frozen=True)
 class Condition:
-    """`labels` are the words of its full name: its own, then one for each axis of the grid."""
+    """`labels` are the words of its full name: its own, then one for each axis of the grid.
+
+    `factors` has its value on each axis by Gin name, or None where it ignores the axis.
+    """
 
     name: str
     gin_files: tuple[str, ...]
     gin_bindings: tuple[str, ...]
     labels: tuple[str, ...] = dataclasses.field(default=(), compare=False)
+    factors: Mapping[str, str | None] = dataclasses.field(default_factory=dict, compare=False)
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What its cells record in `run.json`."""
+        return {"condition": self.name} | ({"factors": dict(self.factors)} if self.factors else {})
+
+    def relabelled(self, labels: Sequence[str]) -> "Condition":
+        """Without the axes whose labels are now empty. It keeps its folder."""
+        axes = zip(self.factors.items(), labels[1:], strict=True)
+        factors = {name: value if label else None for (name, value), label in axes}
+        return dataclasses.replace(self, name=name_from(labels), factors=factors)
 
     @property
     def folder_name(self) -> str:
@@ -89,6 +104,7 @@ class Sweep(Settings):
                 (*self.gin_files, *files),
                 (*self.gin_bindings, *bindings),
                 (name, *labels),
+                {str(key): f"{value}" for key, value in point.items()},
             )
             other = found.setdefault(condition.folder_name.casefold(), condition)
             if other is not condition:

@@ -55,10 +55,9 @@ def run_sweep(
     waiting = []
     for cell in filter(is_wanted, cells):
         if cell.is_done:
-            run = RunDirectory(cell.path)
             # A grid may have named the condition otherwise when the cell ran.
-            if not dry_run and run.describe().get("condition") != cell.condition.name:
-                run.update(condition=cell.condition.name)
+            if not dry_run:
+                RunDirectory(cell.path).update(**cell.condition.description)
             when_done(cell)
         else:
             waiting.append(cell)
@@ -137,7 +136,7 @@ def _without_repeats(plans: dict[Condition, CellPlan]) -> dict[Condition, CellPl
             kept = {
                 condition: labels for condition, labels in kept.items() if condition not in others
             }
-    return {dataclasses.replace(c, name=name_from(labels)): plans[c] for c, labels in kept.items()}
+    return {c.relabelled(labels): plans[c] for c, labels in kept.items()}
 
 
 def _plan(system: System, condition: Condition) -> tuple[Condition, CellPlan, Executor]:

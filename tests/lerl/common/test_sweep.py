@@ -1,6 +1,7 @@
 """Sweeps over a toy system in real processes, and one over LERL."""
 
 import csv
+import dataclasses
 import math
 import os
 import sys
@@ -44,6 +45,17 @@ def test_conditions_are_crossed_with_the_grid(tmp_path):
     )
     assert conditions[3].gin_bindings[-1] == "A.game = None"
     assert [len(Path(c.folder_name).parts) for c in conditions] == [1] * 4
+
+
+def test_cells_record_their_factors_but_not_one_that_they_ignore(tmp_path):
+    def plan(gin_files, bindings):
+        return TOY.plan(gin_files, bindings)._replace(unused=frozenset(["A.x"]))
+
+    sweep = read_sweep(None, grid=["A.x=1,2", "A.game=pong"], seeds=[0])
+    (cell,) = run_sweep(read_sweep(None, grid=["A.x=1", "A.game=pong"], seeds=[0]), TOY, tmp_path)
+    assert RunDirectory(cell).describe()["factors"] == {"A.x": "1", "A.game": "pong"}
+    assert run_sweep(sweep, dataclasses.replace(TOY, plan=plan), tmp_path) == [cell]
+    assert RunDirectory(cell).describe()["factors"] == {"A.x": None, "A.game": "pong"}
 
 
 def test_a_study_hears_of_each_cell_that_it_wants_whenever_that_finished(tmp_path):

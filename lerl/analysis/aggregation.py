@@ -1,0 +1,203 @@
+"""Puts each method's results on several games on one scale, after Agarwal and others (2021)."""
+
+import dataclasses
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from lerl.analysis import summaries
+from lerl.analysis.curves import Condition
+from lerl.analysis.factors import Factors
+from lerl.analysis.human_scores import RANDOM_AND_HUMAN
+from lerl.analysis.methods import Method, find_methods
+from lerl.analysis.window import Window
+from lerl.common.reporting.statistics import FEWEST_FOR_AN_INTERVAL, FEWEST_TO_TRUST
+from lerl.common.reporting.tables import readable
+
+_MOST_NAMED = 8
+
+
+class Scale(NamedTuple):
+    """The returns that count as 0 and as 1 on a game."""
+
+    zero: float
+    one: float
+    is_human: bool
+
+    def normalised(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.zero) / (self.one - self.zero or 1)
+
+
+class Results(NamedTuple):
+    method: Method
+    values: dict[str, np.ndarray]  # For each game, a number for each run.
+
+
+@dataclasses.dataclass(frozen=True)
+class Aggregate:
+    results: list[Results]
+    scales: dict[str, Scale]  # By game.
+    measure: str  # Its column in `summary.csv`.
+    notes: list[str]
+
+    @property
+    def quantity(self) -> str:
+        is_human = all(scale.is_human for scale in self.scales.values())
+        measure = "score" if self.measure == "score" else "training return"
+        return f"{'Human-normalised' if is_human else 'Normalised'} {measure}"
+
+    def normalised(self, results: Results) -> list[np.ndarray]:
+        return [scale.normalised(results.values[game]) for game, scale in self.scales.items()]
+
+
+def aggregate(
+    conditions: Sequence[Condition], factors: Factors, window: Window
+) -> Aggregate | str | None:
+    """None for a single game, and a note on why not where several cannot be aggregated."""
+    all_games = list(dict.fromkeys(condition.task for condition in conditions))
+    if len(all_games) < 2:
+        return None
+    methods = find_methods(conditions, factors)
+    ours = [m for m in methods if m.first.source == "lerl" and len(m.games) > 1]
+    is_evaluated = all(summaries.scores(c) for method in ours for c in method.games.values())
+    uses_score = is_evaluated and not window.is_chosen
+    results = [_our_results(method, None if uses_score else window) for method in ours]
+    results = [each for each in results if len(each.values) > 1]
+    games = [game for game in all_games if all(game in each.values for each in results)]
+    if not results or len(games) < 2:
+        played = "; ".join(f"{m.name} plays {_listed(m.games)}" for m in methods)
+        return (
+            "There is no aggregate, since it needs two games on which all conditions have results: "
+            f"{played}. Conditions on different games count as one if their names or their "
+            "settings differ only in the game."
+        )
+
+    notes = [_measure_note(uses_score, window, games)]
+    if not (is_evaluated or window.is_chosen):
+        notes.append("Scores take its place once `lerl evaluate` has played every run.")
+    left_out = list(_left_out(methods, results, all_games))
+    for method in methods:
+        if method.first.source == "published":
+            found = _published_results(method, results, games, None if uses_score else window)
+            if isinstance(found, str):
+                left_out.append(f"{method.name} is left out: {found}.")
+            else:
+                results.append(found)
+                left_out.append(f"{method.name} is read at the steps per agent of our longest run.")
+    scales = {game: _scale(game, results) for game in games}
+    for game, scale in scales.items():
+        if not scale.is_human and sum(len(each.values[game]) for each in results) == 1:
+            return f"There is no aggregate: {game} has no human score, and one run sets no scale."
+    notes += [*_scale_notes(scales), *left_out, *_cautions(results, games)]
+    return Aggregate(results, scales, "score" if uses_score else "train_return", notes)
+
+
+def _our_results(method: Method, window: Window | None) -> Results:
+    """Scores, or with a `window` training returns. A game counts only if every seed has one."""
+    values = {
+        game: c.by_run(c.outcomes("per agent"), window) if window else np.array(summaries.scores(c))
+        for game, c in method.games.items()
+    }
+    return Results(method, {game: each for game, each in values.items() if np.isfinite(each).all()})
+
+
+def _published_results(
+    method: Method, results: Sequence[Results], games: Sequence[str], window: Window | None
+) -> Results | str:
+    """Or why there are none. A published curve never takes a game away from our runs."""
+    if window is None:
+        return "published curves have no score. --last=1 compares training returns"
+    ours = [each.method for each in results if each.method.first.source == "lerl"]
+    values = {}
+    for game in games:
+        if game not in method.games:
+            return f"it has no curve for {game}"
+        curve = method.games[game]
+        longest = max((m.games[game].steps_so_far("per agent") for m in ours), key=np.max)
+        steps = curve.steps_so_far("per agent")
+        end = np.searchsorted(steps, longest[-1] + summaries.SLACK * steps[0], side="right") - 1
+        if end < 0:
+            return f"our runs on {game} end before its first point"
+        values[game] = curve.by_run(curve.outcomes("per agent"), window, int(end))
+    return Results(method, values)
+
+
+def _scale(game: str, results: Sequence[Results]) -> Scale:
+    conditions = [each.method.games[game] for each in results]
+    if game in RANDOM_AND_HUMAN and all(condition.is_atari for condition in conditions):
+        return Scale(*RANDOM_AND_HUMAN[game], is_human=True)
+    values = np.concatenate([each.values[game] for each in results])
+    # With the worst result as 0, any small difference between the runs would fill the scale.
+    curves = [condition.outcomes("per agent").ravel() for condition in conditions]
+    return Scale(float(np.nanmin(np.concatenate([values, *curves]))), float(values.max()), False)
+
+
+def _measure_note(uses_score: bool, window: Window, games: Sequence[str]) -> str:
+    measure = (
+        "score, the champion's mean return on evaluation episodes"
+        if uses_score
+        else f"training return, as a mean over its members, {window}"
+    )
+    return f"Over {len(games)} games ({_listed(games)}), each run counts with its {measure}."
+
+
+def _scale_notes(scales: dict[str, Scale]) -> Iterator[str]:
+    if human := [game for game, scale in scales.items() if scale.is_human]:
+        yield (
+            f"On {_listed(human)}, 0 is a random agent's return and 1 is a human's, from Wang and "
+            "others (2016)."
+        )
+    if own := {game: scale for game, scale in scales.items() if not scale.is_human}:
+        ranges = (f"{readable(s.zero)} to {readable(s.one)} on {game}" for game, s in own.items())
+        yield (
+            f"There is no human score for {_listed(own)}, so these runs set the scale: 0 is the "
+            "lowest that any of them had, in training or as its result, and 1 is the best run's "
+            f"result. That is {'; '.join(ranges)}. The numbers hold only within this comparison."
+        )
+    if flat := [game for game, scale in scales.items() if scale.zero == scale.one]:
+        yield f"On {_listed(flat)} no run ends above the lowest return, so all count as 0."
+
+
+def _left_out(
+    methods: Sequence[Method], results: Sequence[Results], games: Sequence[str]
+) -> Iterator[str]:
+    kept = {each.method.name for each in results}
+    if lone := [m.name for m in methods if m.first.source == "lerl" and m.name not in kept]:
+        yield f"Left out, with results on fewer than two games: {_listed(lone)}."
+    for game in games:
+        if lacking := [each.method.name for each in results if game not in each.values]:
+            yield f"{game} is left out for all, since it has no result of {_listed(lacking)}."
+
+
+def _cautions(results: Sequence[Results], games: Sequence[str]) -> Iterator[str]:
+    seeds = {each.method.name: [len(each.values[game]) for game in games] for each in results}
+    if uneven := [name for name, counts in seeds.items() if len(set(counts)) > 1]:
+        yield f"The games differ in their seeds for {_listed(uneven)}. Each game counts equally."
+    fewest = {name: min(counts) for name, counts in seeds.items()}
+    if bare := [name for name, count in fewest.items() if count < FEWEST_FOR_AN_INTERVAL]:
+        yield (
+            f"There is no interval for {_listed(bare)}, since it takes {FEWEST_FOR_AN_INTERVAL} "
+            "seeds on every game."
+        )
+    if few := [name for name, n in fewest.items() if FEWEST_FOR_AN_INTERVAL <= n < FEWEST_TO_TRUST]:
+        yield (
+            f"With fewer than {FEWEST_TO_TRUST} seeds on a game, the intervals are too narrow for "
+            f"{_listed(few)}."
+        )
+    ours = [each.method for each in results if each.method.first.source == "lerl"]
+    for method in ours:
+        if varying := method.varying_settings:
+            yield f"The settings of {method.name} differ between its games: {_listed(varying)}."
+    for basis in summaries.BASES:
+        steps = np.array([[m.games[g].steps_so_far(basis)[-1] for g in games] for m in ours])
+        if (steps.max(axis=0) > (1 + summaries.SLACK) * steps.min(axis=0)).any():
+            means = (f"{m.name} {n:,.0f}" for m, n in zip(ours, steps.mean(axis=1), strict=True))
+            yield f"The budgets differ. Mean steps {basis} on a game: {'; '.join(means)}."
+
+
+def _listed(names: Iterable[str]) -> str:
+    names = list(names)
+    if len(names) > _MOST_NAMED:
+        names = [*names[: _MOST_NAMED - 1], f"{len(names) - _MOST_NAMED + 1} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
