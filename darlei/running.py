@@ -7,21 +7,27 @@ from darlei.config import from_gin, in_force, with_parsed_gin
 from darlei.run_files import SYSTEM
 from darlei.settings import Experiment
 from lerl.common.config.settings import as_list
+from lerl.common.reporting.callbacks import Callback, checked_callbacks
 from lerl.common.runs.resuming import GinFiles, load_over_stored
 from lerl.common.workers.processes import exit_if_unguarded
 
 
-def run_experiment(experiment: Experiment, base_dir: str | Path) -> Path:
+def run_experiment(
+    experiment: Experiment, base_dir: str | Path, *, callbacks: Sequence[Callback] = ()
+) -> Path:
     """Trains the `experiment` in `base_dir`, or resumes it there. Returns the report's path.
 
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
+
+    Each of `callbacks` is called after each lifetime, in this process, with a dictionary of its
+    line in `individuals.jsonl`. Its `place` is its index in the order of finishing.
 
     Raises:
         InputError: The settings cannot work. Nothing has been written.
         RunError: The run started, but cannot go on.
     """
     exit_if_unguarded()
-    return _run(with_parsed_gin(experiment), base_dir)
+    return _run(with_parsed_gin(experiment), base_dir, callbacks)
 
 
 def run_gin(
@@ -30,6 +36,7 @@ def run_gin(
     gin_bindings: Sequence[str] = (),
     *,
     seed: int | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Path:
     """As `run_experiment`, with the settings in Gin. This is the `train` command.
 
@@ -39,6 +46,7 @@ def run_gin(
             `gin_configs/...` finds the shipped files.
         gin_bindings: Strings such as `'Name.parameter=1'`, which win over the files.
         seed: Replaces the seed in Gin.
+        callbacks: As for `run_experiment`.
     """
     exit_if_unguarded()
     folder = Path(base_dir).expanduser()
@@ -46,13 +54,14 @@ def run_gin(
     experiment = load_over_stored(
         folder, SYSTEM, as_list(gin_files), lambda files: from_gin(files, bindings)
     )
-    return _run(experiment, folder)
+    return _run(experiment, folder, callbacks)
 
 
-def _run(experiment: Experiment, base_dir: str | Path) -> Path:
+def _run(experiment: Experiment, base_dir: str | Path, callbacks: Sequence[Callback]) -> Path:
+    callbacks = checked_callbacks(callbacks)
     # These take seconds to import, which a mistake in the settings should not wait for.
     from darlei.analysis.report import write_report
     from darlei.training import coordinator
 
     with in_force(experiment):
-        return coordinator.train(experiment, base_dir, write_report)
+        return coordinator.train(experiment, base_dir, write_report, callbacks)

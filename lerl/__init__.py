@@ -34,6 +34,7 @@ __all__ = [  # noqa: F405
     "create_gymnax_environment",
     "create_minatar_env",
     "evaluate",
+    "load_policy",
     "load_weights",
     "run_experiment",
     "run_gin",

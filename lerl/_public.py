@@ -13,6 +13,7 @@ from lerl.algorithms.dopamine import (
 )
 from lerl.analysis.comparison import compare
 from lerl.analysis.evaluation import evaluate
+from lerl.analysis.policy import load_policy
 from lerl.analysis.report import write_report
 from lerl.common.errors import InputError, RunError
 from lerl.envs import (

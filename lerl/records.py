@@ -17,12 +17,14 @@ from lerl.common.runs.keyed_tables import read_table
 METRICS = "metrics.csv"
 EVOLUTIONS = "evolution.jsonl"
 WEIGHTS = "weights.npz"
+BEST_WEIGHTS = "best_weights.npz"
 REPLAY = "replay.npz"
 CHECKPOINTS = "checkpoints"
 SET_ASIDE = "set_aside"
 LOG = "train.log"
+REACHED_TARGET = "reached_target"  # In `run.json`: the iterations of a run that finished early.
 _REPAIR = "The command that trained the run writes it again from the checkpoint."
-ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS, REPLAY)
+ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS, BEST_WEIGHTS, REPLAY)
 
 COLUMNS = (
     "iteration",
@@ -130,7 +132,8 @@ def _read_metrics(path: Path, description: Mapping[str, Any]) -> dict[str, np.nd
     table, members = read_table(path, ("iteration", "member")), description["members"]
     count = len(table["member"])
     if description["status"] == "finished":
-        planned = str(description.get("settings", {}).get("Runner.num_iterations"))
+        asked = description.get("settings", {}).get("Runner.num_iterations")
+        planned = str(description.get(REACHED_TARGET) or asked)
         count = max(-(-count // members), int(planned) if planned.isdecimal() else 0) * members
     found = set(zip(table["iteration"].tolist(), table["member"].tolist(), strict=True))
     for iteration, member in (divmod(place, members) for place in range(count)):
@@ -159,37 +162,50 @@ def _read_evolutions(path: Path, cycle: int | None, iterations: int) -> list[dic
     return sorted(lines, key=lambda line: line["iteration"])
 
 
-def save_weights(folder: Path, online: Mapping[str, Any]) -> None:
-    """Every member's online network, as arrays with a member axis under `params/layer/name`."""
-
-    def flattened(tree: Mapping[str, Any], prefix: str) -> dict[str, Any]:
-        arrays: dict[str, Any] = {}
-        for key, value in tree.items():
-            is_branch = isinstance(value, Mapping)
-            arrays |= flattened(value, f"{prefix}{key}/") if is_branch else {prefix + key: value}
-        return arrays
-
-    with files.replacing(folder / WEIGHTS) as file:
-        np.savez(file, **flattened(online, ""))
+def weights_by_name(weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Under names such as `params/layer/kernel`, in the order of JAX's leaves."""
+    found: dict[str, Any] = {}
+    for key, value in sorted(weights.items()):
+        branch = weights_by_name(value) if isinstance(value, Mapping) else {"": value}
+        found |= {f"{key}/{name}".removesuffix("/"): leaf for name, leaf in branch.items()}
+    return found
 
 
-def load_weights(run: str | Path, member: int | None = None) -> dict[str, Any]:
+def save_weights(folder: Path, online: Mapping[str, Any], name: str = WEIGHTS) -> None:
+    """Online networks, as arrays with a member axis under `params/layer/name`."""
+    with files.replacing(folder / name) as file:
+        np.savez(file, **weights_by_name(online))
+
+
+def load_weights(
+    run: str | Path, member: int | None = None, *, best: bool = False
+) -> dict[str, Any]:
     """The weights of a `run`'s `member`, or of its champion, after the last finished iteration.
 
-    They are a Flax dictionary of variables, as in `network.apply(load_weights(run), state)`.
+    With `best`, they are those of the member and iteration with the highest return in the run. They
+    are a Flax dictionary of variables, as in `network.apply(load_weights(run), state)`. To play
+    with them, use `load_policy`.
     """
     directory = RunDirectory.open(run, "lerl")
     description = directory.describe()
     if description["champion"] is None:
         raise InputError(f"{directory.path} has no weights yet: no iteration has finished.")
-    member = description["champion"] if member is None else member
+    if best and member is not None:
+        raise InputError("Give either a member or best=True. The best weights are one member's.")
+    if best and not description.get("best"):
+        raise InputError(
+            f"{directory.path} has no best weights: no episode has ended in it, or an earlier "
+            "version of lineage-rl trained it."
+        )
+    member = 0 if best else description["champion"] if member is None else member
     if not 0 <= member < description["members"]:
         raise InputError(
             f"There is no member {member}: this run has 0 to {description['members'] - 1}."
         )
+    path = directory.path / (BEST_WEIGHTS if best else WEIGHTS)
     params: dict[str, Any] = {}
     try:
-        with np.load(directory.path / WEIGHTS, allow_pickle=False) as arrays:
+        with np.load(path, allow_pickle=False) as arrays:
             for name, stacked in arrays.items():
                 *branches, leaf = name.split("/")
                 node = params
@@ -197,5 +213,5 @@ def load_weights(run: str | Path, member: int | None = None) -> dict[str, Any]:
                     node = node.setdefault(branch, {})
                 node[leaf] = stacked[member].copy()
     except NUMPY_FILE_ERRORS as error:
-        raise InputError(f"Cannot read {directory.path / WEIGHTS}: {error}.") from None
+        raise InputError(f"Cannot read {path}: {error}.") from None
     return params

@@ -1,5 +1,6 @@
 """The entry points of training: a whole run, from its settings to its report."""
 
+import functools
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from lerl.algorithms.dopamine.gapls import reuse_perceptions
 from lerl.analysis.comparison import compare
 from lerl.analysis.report import write_report
 from lerl.common.config.settings import as_list
+from lerl.common.reporting.callbacks import Callback, checked_callbacks
 from lerl.common.runs.lifecycle import train_or_resume
 from lerl.common.runs.resuming import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
@@ -18,14 +20,20 @@ from lerl.settings import Experiment
 from lerl.training import tasks
 
 
-def run_experiment(experiment: Experiment, base_dir: str | Path) -> Path:
+def run_experiment(
+    experiment: Experiment, base_dir: str | Path, *, callbacks: Sequence[Callback] = ()
+) -> Path:
     """Trains the `experiment` in `base_dir`, or resumes it there. Returns the report's path.
+
+    Each of `callbacks` is called after each iteration, with a dictionary of its columns in
+    `metrics.csv`. `iteration` and `seconds` are numbers, and the others arrays by member.
 
     Raises:
         InputError: The settings cannot work. Nothing has been written.
         RunError: The run started, but cannot go on.
     """
-    return _run(Loaded(with_parsed_gin(experiment), ()), Path(base_dir).expanduser())
+    callbacks = checked_callbacks(callbacks)
+    return _run(Loaded(with_parsed_gin(experiment), ()), Path(base_dir).expanduser(), callbacks)
 
 
 def run_gin(
@@ -34,6 +42,7 @@ def run_gin(
     gin_bindings: Sequence[str] = (),
     *,
     seed: int | None = None,
+    callbacks: Sequence[Callback] = (),
 ) -> Path:
     """As `run_experiment`, with the settings in Gin. This is the `train` command.
 
@@ -43,8 +52,10 @@ def run_gin(
             `gin_configs/...` finds the shipped files.
         gin_bindings: Strings such as `'Name.parameter=1'`, which win over the files.
         seed: Replaces the seed in Gin.
+        callbacks: As for `run_experiment`.
     """
     gin_files, gin_bindings = as_list(gin_files), as_list(gin_bindings)
+    callbacks = checked_callbacks(callbacks)
 
     def load(folder: Path, more: Sequence[str] = ()) -> Loaded:
         bindings = [*gin_bindings, *more]
@@ -55,13 +66,13 @@ def run_gin(
     folder = Path(base_dir).expanduser()
     asked = tasks.tasks_for(folder, gin_files, gin_bindings)
     if not asked.bindings:
-        return _run(load(folder), folder)
+        return _run(load(folder), folder, callbacks)
     with closing_environments():
         plans = tasks.plan_tasks(asked, folder, load, validated_setup)
     with tasks.claiming(asked, folder, plans):
         for plan in plans:
             with in_force(plan.setup.experiment), closing_environments():
-                train_or_resume(plan.plan, plan.prepare, write_report)
+                train_or_resume(plan.plan, functools.partial(plan.prepare, callbacks), write_report)
         return compare([plan.plan.folder for plan in plans], folder, baseline_set="none")
 
 
@@ -74,11 +85,11 @@ def validated_setup(experiment: Experiment) -> Setup:
     return setup
 
 
-def _run(loaded: Loaded, folder: Path) -> Path:
+def _run(loaded: Loaded, folder: Path, callbacks: Sequence[Callback]) -> Path:
     with in_force(loaded.experiment), closing_environments():
         setup = validated_setup(loaded.experiment)
         return train_or_resume(
             training.plan_run(setup, folder),
-            lambda: training.prepare(setup, folder, loaded.notes),
+            lambda: training.prepare(setup, folder, loaded.notes, callbacks=callbacks),
             write_report,
         )

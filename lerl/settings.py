@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from lerl.algorithms import Algorithm
 from lerl.algorithms.dopamine import DQN, Agent, Optimizer
 from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, Settings
 from lerl.common.errors import InputError
+from lerl.common.user_files import absolute_path
 from lerl.evolution import Evolution
 from lerl.replay import Dataset, Replay
 
@@ -34,6 +36,10 @@ class Runner(Settings):
         num_envs: The environments of each member.
         playoff_episodes: At the end each member plays this many episodes, and the best becomes the
             champion. With 0, the last iteration's training return decides.
+        target_return: The run finishes after an iteration in which a member's training return
+            reaches this.
+        init_from: A run whose weights the founders start from, the first from its champion's.
+        wandb_project: The Weights & Biases project to which each iteration is logged.
         member_mapping: `'vmap'` runs all members in one program, and `'separate'` each in its own
             thread. `'auto'` is the latter on a CPU or with emulators, and otherwise the former.
         replay_frames: With emulators, `'device'` keeps the replays' frames raw on the device, and
@@ -50,6 +56,9 @@ class Runner(Settings):
     export_replay: bool = False
     num_envs: Count = 1
     playoff_episodes: Natural = 0
+    target_return: float | None = None
+    init_from: str | None = None
+    wandb_project: str | None = None
     member_mapping: Literal["auto", "vmap", "separate"] = "auto"
     replay_frames: Literal["auto", "device", "host"] = "auto"
     deterministic: bool = False
@@ -64,7 +73,13 @@ class Runner(Settings):
         """The rewards that are learned from."""
         return jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards
 
+    def is_reached_by(self, train_returns: np.ndarray) -> bool:
+        """Whether any of the members' returns reaches `target_return`."""
+        return self.target_return is not None and bool(np.any(train_returns >= self.target_return))
+
     def check(self) -> None:
+        if self.init_from is not None:
+            object.__setattr__(self, "init_from", absolute_path(self.init_from))
         if self.num_iterations * self.training_steps > _MOST_STEPS:
             self.refuse(
                 "training_steps",
@@ -120,6 +135,10 @@ class Experiment(Settings):
             )
         if self.dataset is not None and self.runner.num_envs > 1:
             raise InputError("Runner.num_envs must be 1 in a run on a data set.")
+        if self.dataset is not None and self.runner.target_return is not None:
+            raise InputError(
+                "Runner.target_return needs training episodes, and a data set has none."
+            )
         if self.create_environment is None and self.runner.playoff_episodes:
             raise InputError("Runner.playoff_episodes needs an environment to play in.")
         self._check_algorithm()

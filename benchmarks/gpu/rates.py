@@ -71,12 +71,20 @@ def _lifetime(backend: str, is_small: bool, *bindings: str) -> Side:
 
 def rates(is_small: bool) -> list[Comparison]:
     """In order of worth."""
-    envs, steps, warm_up = (4, 32, 20) if is_small else (128, 4_096, 1_000)
+    envs, steps, warm_up = (4, 64, 20) if is_small else (128, 4_096, 1_000)
     seven = 2 if is_small else 7
     pqn = [f"Runner.num_envs = {envs}"]
     pqn += ["PQNAgent.num_steps = 8", "PQNAgent.num_minibatches = 2"] * is_small
-    minatar = partial(_lerl, "pqn_minatar", *pqn, f"Runner.training_steps = {128 * steps}")
-    atari = partial(_lerl, "pqn_atari", *pqn, f"Runner.training_steps = {8 * steps}", size=seven)
+    minatar = partial(
+        _lerl, "pqn_minatar", *pqn, f"Runner.training_steps = {(32 if is_small else 128) * steps}"
+    )
+    atari = partial(
+        _lerl,
+        "pqn_atari",
+        *pqn,
+        f"Runner.training_steps = {(2 if is_small else 8) * steps}",
+        size=seven,
+    )
     # Episodes are cut short, or each iteration would last until its longest had ended.
     rainbow = [
         *(f"Runner.training_steps = {steps // 2}", f"Runner.max_steps_per_episode = {steps // 8}"),

@@ -115,9 +115,12 @@ class Run(Settings):
 
     Attributes:
         seed: Every random stream of the run follows from it.
+        wandb_project: The Weights & Biases project to which each lifetime is logged.
     """
 
     seed: Natural = 0
+    _: dataclasses.KW_ONLY
+    wandb_project: str | None = None
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

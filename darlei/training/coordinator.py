@@ -22,6 +22,7 @@ from darlei.training.schedule import Schedule
 from lerl.common import files, stopping
 from lerl.common.config.gin_writing import OTHER_BINDINGS, unstored_names
 from lerl.common.errors import InputError, RunError
+from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
 from lerl.common.reporting.progress import Progress
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import Train, train_or_resume
@@ -37,6 +38,7 @@ def train(
     experiment: Experiment,
     base_dir: str | Path,
     write_report: Callable[[Path], object] = lambda _: None,
+    callbacks: Sequence[Callback] = (),
 ) -> Path:
     """Evolves a population in `base_dir`, or continues it. Returns where its report belongs.
 
@@ -59,8 +61,13 @@ def train(
 
         def evolve(run: RunDirectory, estimate: str) -> None:
             steps = experiment.steps_of(experiment.tournament.num_lifetimes)
-            with Progress(steps, run.path / run_files.LOG) as progress:
-                coordinator = _Coordinator(experiment, schedule, run, progress, population)
+            with (
+                wandb_callbacks(experiment.run.wandb_project, run, "place") as logging,
+                Progress(steps, run.path / run_files.LOG) as progress,
+            ):
+                coordinator = _Coordinator(
+                    experiment, schedule, run, progress, population, [*logging, *callbacks]
+                )
                 coordinator.begin(count, plan.device, estimate)
                 with Recorder(run.path, events) as recorder:
                     if workers:
@@ -96,7 +103,9 @@ class _Coordinator:
         run: RunDirectory,
         progress: Progress,
         population: list[Individual],
+        callbacks: Sequence[Callback],
     ) -> None:
+        self._callbacks = callbacks
         self._experiment, self._schedule = experiment, schedule
         self._run, self._progress = run, progress
         self._total = experiment.tournament.num_lifetimes
@@ -165,12 +174,14 @@ class _Coordinator:
         return run_files.read_policy(run_files.body_files(self._run.path, id).policy)
 
     def _record(self, result: Result, birth: Birth, recorder: Recorder) -> None:
-        recorder.finished(birth, result, place=len(self._population))
+        place = len(self._population)
+        line = recorder.finished(birth, result, place)
         # The measures as the line holds them, which is what a resumed run will see.
         self._population.append(Individual.of(birth, files.plain(vars(result.measures))))
         self._champion = champion(filter(None, (self._champion, self._population[-1])))
         self._progress.say(f"[{len(self._population)}/{self._total}] {_summary(birth, result)}")
         self._name_champion()
+        call_each(self._callbacks, line | {"place": place})
         self._failures_in_a_row = 0 if result.status == OK else self._failures_in_a_row + 1
         if self._failures_in_a_row >= np.clip(self._total // 2, _FEWEST_FAILURES, _MOST_FAILURES):
             raise RunError(

@@ -14,6 +14,7 @@ from darlei.training.resources import estimate_resources
 from darlei.training.validation import validate_user_parts
 from lerl.common import files
 from lerl.common.errors import InputError
+from lerl.common.reporting.callbacks import check_wandb
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan
 from lerl.common.user_files import absolute_path
@@ -42,7 +43,7 @@ def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]
         writes=(run_files.INDIVIDUALS, run_files.BODIES, run_files.LOG),
         needs=estimate_resources(experiment, device),
         length=LENGTH,
-        free=("Workers.",),
+        free=("Workers.", "Run.wandb_project"),
         reread=reread,
         is_complete=lambda _: len(files.read_json_lines(lines)) == lifetimes,
     )
@@ -60,6 +61,7 @@ def resolve_defaults(experiment: Experiment) -> tuple[Experiment, str]:
     else:
         platform, device = None, jax.devices()[0].device_kind
     backend = choose_backend(experiment.physics.backend, platform)
+    check_wandb(experiment.run.wandb_project, "Run.wandb_project")
     validate_user_parts(experiment)
     files = tuple(file for given in experiment.founders.files for file in _bodies_in(given))
     resolved = dataclasses.replace(experiment, physics=Physics(backend), founders=Founders(files))

@@ -43,8 +43,8 @@ class Recorder:
             _write_policy(paths.start, job.start)
         files.write_json(paths.job, job.to_dict() | {"pool_size": pool_size}, durable=True)
 
-    def finished(self, birth: Birth, result: Result, place: int) -> None:
-        """`place` is the individual's index in the order of finishing."""
+    def finished(self, birth: Birth, result: Result, place: int) -> dict[str, Any]:
+        """Returns the individual's line. `place` is its index in the order of finishing."""
         paths, line = body_files(self._run, birth.id), describe(birth, result)
         if result.curve:
             files.write_csv(paths.curve, result.curve)
@@ -59,6 +59,7 @@ class Recorder:
         files.append_json_line(self._run / INDIVIDUALS, line)
         files.sync(self._run / INDIVIDUALS)
         self._events.add(_scalars(self._run, files.plain(line), place))
+        return files.plain(line)
 
 
 def _write_policy(path: Path, policy: Mapping[str, np.ndarray]) -> None:

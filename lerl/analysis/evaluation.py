@@ -3,11 +3,11 @@
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 
+from lerl.analysis.stored_agent import fitted_weights, stored_setup
 from lerl.analysis.validation import read_run
 from lerl.common import files
 from lerl.common.config.settings import Count, Natural, checked_argument
@@ -16,12 +16,9 @@ from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.video import check_video_path, video_writer
 from lerl.common.runs.directory import output_folder
 from lerl.common.runs.evaluation import Evaluation
-from lerl.common.runs.resuming import stored_config_in_force, stored_gin_files
 from lerl.common.user_files import user_path
-from lerl.config import load_gin, with_parsed_gin
-from lerl.config.setup import Setup, set_up
-from lerl.config.table import VOCABULARY
-from lerl.envs import closing_environments, open_environment
+from lerl.config.setup import Setup
+from lerl.envs import open_environment
 from lerl.envs.video import RecordedEnvironment
 from lerl.population import MemberState, Params
 from lerl.records import Run, load_weights
@@ -65,19 +62,12 @@ def evaluate(
     folder = recorded.directory.path
     member = recorded.description["champion"] if member is None else member
     weights, out = load_weights(folder, member), output_folder(folder, out)
-    experiment = experiment and with_parsed_gin(experiment)
-    with (
-        stored_config_in_force(recorded.directory, VOCABULARY, keeps_parsed=bool(experiment)),
-        closing_environments(),
-        files.pinning(folder),
-    ):
-        experiment = experiment or _stored_experiment(folder)
-        if experiment.create_environment is None:
-            raise InputError(
-                f"{folder} learned from a data set, and has no environment to play in."
-            )
-        setup = set_up(experiment, for_training=False)
-        weights = _fitted(setup, weights, folder)
+    if not recorded.description.get("is_playable", True) and experiment is None:
+        raise InputError(f"{folder} learned from a data set, and has no environment to play in.")
+    with stored_setup(recorded.directory, experiment) as setup, files.pinning(folder):
+        if setup.environment is None:
+            raise InputError("The experiment has no environment to play in.")
+        experiment, weights = setup.experiment, fitted_weights(setup, weights, folder)
         seeds = seeds_for(experiment.seed, Stream.EVALUATION_EPISODES, seed, episodes)
         with Progress(episodes, unit="episodes") as progress:
             returns = play_episodes(PopulationRunner(setup), weights, seeds, progress.update)
@@ -114,16 +104,6 @@ def _unlucky_champion(run: Run, evaluation: Evaluation) -> str | None:
     )
 
 
-def _stored_experiment(folder: Path) -> Experiment:
-    try:
-        return load_gin(stored_gin_files(folder / "config.gin")).experiment
-    except InputError as error:
-        raise InputError(
-            f"{error} Run this where the run's own parts can be imported, or from Python as "
-            "lerl.evaluate(run, experiment=...)."
-        ) from None
-
-
 def play_episodes(
     runner: PopulationRunner,
     weights: Params,
@@ -144,17 +124,3 @@ def _play_at_once(runner: PopulationRunner, weights: Params, seeds: np.ndarray) 
     zeros = jax.numpy.zeros(len(seeds), np.int32)
     copies = MemberState(jax.device_put(online), None, None, zeros, zeros)
     return np.asarray(runner.evaluate(copies, seeds, num_steps=1).returns).tolist()
-
-
-def _fitted(setup: Setup, weights: Params, folder: Path) -> Params:
-    """The `weights` in the network's own structure, whose keys may hold a slash."""
-
-    def by_name(tree: Params) -> dict[str, Any]:
-        leaves = jax.tree.leaves_with_path(tree)
-        return {jax.tree_util.keystr(path, simple=True, separator="/"): x for path, x in leaves}
-
-    shapes = setup.algorithm.weight_shapes()
-    expected, stored = by_name(shapes), by_name(weights)
-    if jax.tree.map(np.shape, expected) != jax.tree.map(np.shape, stored):
-        raise InputError(f"The weights in {folder} do not fit the network that its settings name.")
-    return jax.tree.unflatten(jax.tree.structure(shapes), [stored[name] for name in expected])

@@ -12,6 +12,7 @@ from lerl.common.errors import InputError
 from lerl.envs.interface import HostEnvironment, Spec, TimeStep, VectorEnvironment, match_name
 
 FRAME_SKIP = 4
+SCREEN_WIDTH = 160
 # ale-py ships these ROMs for several players only, and ends the process on loading one.
 _MULTIPLAYER_ONLY = ("combat", "joust", "maze_craze", "warlords")
 
@@ -34,6 +35,19 @@ def atari_game(name: str, setting: str) -> str:
     if isinstance(name, str):
         name = re.sub(r"^ALE/|(NoFrameskip)?-v\d$", "", name.strip(), flags=re.IGNORECASE)
     return match_name(name, _roms(), setting)
+
+
+def frame_of_screen(screen: np.ndarray) -> np.ndarray:
+    """An emulator's screen, in colour or in grey, as the 84 × 84 means of its areas in grey."""
+
+    def shrinking(size: int) -> np.ndarray:
+        edges, pixels = np.linspace(0, size, 85)[:, None], np.arange(size)
+        overlaps = np.minimum(edges[1:], pixels + 1) - np.maximum(edges[:-1], pixels)
+        return np.maximum(overlaps, 0) * 84 / size
+
+    screen = np.squeeze(screen)
+    grey = np.round(screen @ (0.2989, 0.587, 0.114)) if screen.ndim == 3 else screen
+    return np.round(shrinking(len(grey)) @ grey @ shrinking(SCREEN_WIDTH).T).astype(np.uint8)
 
 
 def _roms() -> dict[str, str]:

@@ -61,14 +61,15 @@ class GymnasiumEnvironment(HostEnvironment):
         if not isinstance(actions, gymnasium.spaces.Discrete):
             raise InputError(f"{name} does not have discrete actions, as LERL needs: {actions}.")
         space = environment.observation_space
-        if not isinstance(space, gymnasium.spaces.Box):
+        self.unflattened_space = None if isinstance(space, gymnasium.spaces.Box) else space
+        if self.unflattened_space is not None:
             if not space.is_np_flattenable:
                 raise InputError(f"{name}'s observations have no fixed size: {space}.")
             environment = gymnasium.wrappers.FlattenObservation(environment)
             space = environment.observation_space
         dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32)
         self.spec = Spec(name, "vector", space.shape or (1,), dtype, int(actions.n))
-        self.gymnasium, self._first_action = environment, int(actions.start)
+        self.gymnasium, self.first_action = environment, int(actions.start)
         self._action = 0
 
     def reset(self, seed: int | None = None) -> np.ndarray:
@@ -78,7 +79,7 @@ class GymnasiumEnvironment(HostEnvironment):
         return self._stored(result[0])
 
     def send(self, action: int) -> None:
-        self._action = self._first_action + action
+        self._action = self.first_action + action
 
     def receive(self) -> TimeStep:
         frame, reward, terminated, truncated, _ = self.gymnasium.step(self._action)

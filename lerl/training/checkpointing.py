@@ -17,7 +17,7 @@ from lerl.common.runs.checkpoints import Checkpoints, CorruptCheckpointError
 from lerl.common.runs.directory import RunDirectory
 from lerl.config.setup import Setup
 from lerl.training.dopamine_logs import Entry
-from lerl.training.iteration import Trainer, TrainingState
+from lerl.training.iteration import Best, Trainer, TrainingState
 from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
 
 WORK_PER_SAVE = 20  # Seconds, for each second that the last save took.
@@ -25,9 +25,9 @@ _GROWING_FILES = (records.METRICS, records.EVOLUTIONS)
 
 
 class Stored(NamedTuple):
-    """A run's newest valid checkpoint, and what is wrong with each newer one, by its number."""
+    """A run's newest valid checkpoint or its beginning, and what is wrong with each newer one."""
 
-    snapshot: Snapshot | None
+    snapshot: Snapshot
     damage: dict[int, str]
 
 
@@ -47,12 +47,24 @@ def read_newest(setup: Setup, trainer: Trainer, folder: Path) -> Stored:
             f"The run in {folder} has {found} iterations, and cannot go on without its "
             f"{records.CHECKPOINTS} folder. Put that back, or choose another --base_dir."
         )
-    return Stored(None, damage)
+    return Stored(beginning(trainer), damage)
+
+
+def beginning(trainer: Trainer) -> Snapshot:
+    return Snapshot(trainer.found(), {}, {}, Records(None, {}, []))
 
 
 def _recorded_iterations(setup: Setup, folder: Path) -> int:
     rows = max(len(files.whole_lines(folder / records.METRICS)) - 1, 0)
     return rows // setup.evolution.population_size
+
+
+def record_best(run: RunDirectory, best: Best | None) -> None:
+    if best is None:
+        (run.path / records.BEST_WEIGHTS).unlink(missing_ok=True)
+    else:
+        records.save_weights(run.path, best.weights, records.BEST_WEIGHTS)
+    run.update(best=best.record if best else None)
 
 
 class Checkpointer:
@@ -64,25 +76,32 @@ class Checkpointer:
         self._due = time.monotonic()
         self.saved = 0  # The iterations that the newest checkpoint holds.
 
-    def save_if_due(self, state: TrainingState, logs: list[Entry]) -> None:
+    def save_if_due(
+        self, state: TrainingState, logs: list[Entry], best: Best | None, is_last: bool
+    ) -> None:
         """The last iteration is always saved, so that the run can be extended."""
         started = time.monotonic()
-        if started < self._due and state.iteration < self._setup.experiment.runner.num_iterations:
+        if started < self._due and not is_last:
             return
         texts = {name: (self._run.path / name).read_text("utf-8") for name in _GROWING_FILES}
-        recorded = Records(self._run.describe()["champion"], texts, logs)
+        recorded = Records(
+            self._run.describe()["champion"], texts, logs, best.record if best else None
+        )
         runner = self._trainer.runner
-        snapshot = Snapshot(state, runner.replays, runner.envs, recorded)
+        snapshot = Snapshot(
+            state, runner.replays, runner.envs, recorded, best.weights if best else None
+        )
         self._checkpoints.save(state.iteration, to_arrays(snapshot, self._setup))
         self.saved = state.iteration
         seconds = time.monotonic() - started
         self._due = time.monotonic() + WORK_PER_SAVE * seconds
         self._say(f"Saved the run up to iteration {self.saved - 1} in {seconds:.2f} s.")
 
-    def resume(self, stored: Stored) -> tuple[TrainingState, list[Entry]]:
+    def resume(self, stored: Stored) -> tuple[TrainingState, list[Entry], Best | None]:
         """The state to go on from, with the runner and the records put back to it."""
         runner = self._trainer.runner
-        state, runner.replays, runner.envs, recorded = stored.snapshot or self._beginning()
+        state, runner.replays, runner.envs, recorded, weights = stored.snapshot
+        best = Best(recorded.best, weights) if recorded.best and weights else None
         self.saved = state.iteration
         kept = self._copy_results() if stored.damage else self._run.path
         for number, damage in stored.damage.items():
@@ -91,9 +110,10 @@ class Checkpointer:
                 f"and does the rest again. It and the results so far are kept in {kept}."
             )
         self._restore_files(state, recorded)
+        record_best(self._run, best)
         for number in stored.damage:
             self._checkpoints.set_aside(number, kept)
-        return state, recorded.logs
+        return state, recorded.logs, best
 
     def _copy_results(self) -> Path:
         """Returns the new folder that has them."""
@@ -107,9 +127,6 @@ class Checkpointer:
                     run / name, kept / name
                 )
         return kept
-
-    def _beginning(self) -> Snapshot:
-        return Snapshot(self._trainer.found(), {}, {}, Records(None, {}, []))
 
     def _restore_files(self, state: TrainingState, recorded: Records) -> None:
         folder = self._run.path

@@ -16,13 +16,21 @@ from lerl.common.errors import RunError
 from lerl.config.setup import Setup
 from lerl.evolution import Probe, Record, evolve, found
 from lerl.evolution.crossover import PROBED_STATES
-from lerl.population import MemberState, Population, has_finite_weights
-from lerl.records import load_weights
+from lerl.population import MemberState, Population, has_finite_weights, take
+from lerl.records import load_weights, weights_by_name
 from lerl.seeds import Stream, seeds_for
+from lerl.training.founders import founders_from
 from lerl.training.loops import HeldOutLoss, Metrics
 from lerl.training.runner import PopulationRunner
 
 _USUAL_ADVICE = "A lower learning_rate may help."
+
+
+class Best(NamedTuple):
+    """The weights with the highest return so far, by name, with a member axis of one."""
+
+    record: dict[str, Any]  # Their `iteration`, `member` and `return`.
+    weights: dict[str, np.ndarray]
 
 
 class TrainingState(NamedTuple):
@@ -70,6 +78,17 @@ class Iteration:
         merit = _mean(*self.score_terms(from_evaluation=False), self.ongoing_scores)
         return int(np.argmax(np.where(self.is_finite & np.isfinite(merit), merit, -np.inf)))
 
+    def improve(self, best: Best | None, members: MemberState) -> Best | None:
+        """`best`, or a member that has just done better: in evaluation if the run has any."""
+        returns = _mean(*self.score_terms(from_evaluation=True))
+        returns = np.where(self.is_finite & np.isfinite(returns), returns, -np.inf)
+        member = int(returns.argmax())
+        if returns[member] <= (best.record["return"] if best else -np.inf):
+            return best
+        record = {"iteration": self.number, "member": member, "return": float(returns[member])}
+        online = jax.device_get(take(members.online, slice(member, member + 1)))
+        return Best(record, weights_by_name(online))
+
     def score_terms(self, from_evaluation: bool) -> tuple[np.ndarray, np.ndarray]:
         """Sums and counts whose ratio is ρ. A run on a data set has no training episodes."""
         if self.held_out_loss is not None:
@@ -89,6 +108,7 @@ class Trainer:
         self._setup, self._experiment = setup, setup.experiment
         self._size = setup.evolution.population_size
         self._held_out_loss = HeldOutLoss(setup) if setup.held_out else None
+        self.notes: list[str] = []  # On how the founders were made.
 
     def found(self) -> TrainingState:
         agent = self._setup.algorithm
@@ -101,11 +121,11 @@ class Trainer:
             online = reuse_perceptions(member.online, load_weights(source), source)
             return member._replace(online=online, target=online)
 
-        @jax.jit
-        def population(seeds: jax.Array, key: jax.Array) -> Population:
-            return found(key, jax.vmap(founder)(seeds), self._setup.evolution)
-
-        return self._first_state(population(self._seeds(Stream.MEMBERS, 0), self._key(0)))
+        members = jax.jit(jax.vmap(founder))(self._seeds(Stream.MEMBERS, 0))
+        if (origin := self._experiment.runner.init_from) is not None:
+            members, note = founders_from(origin, agent, members)
+            self.notes.append(note)
+        return self._first_state(_found(self._key(0), members, self._setup.evolution))
 
     def state_shapes(self) -> TrainingState:
         def population() -> Population:
@@ -218,6 +238,7 @@ def bad_observation(members: MemberState, training: Metrics) -> str | None:
 
 
 _finite = jax.jit(has_finite_weights)
+_found = jax.jit(found, static_argnums=2)
 
 
 @functools.cache

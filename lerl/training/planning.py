@@ -1,5 +1,6 @@
 """LERL's hooks for the run lifecycle: what a run is, and whether it is complete."""
 
+import contextlib
 from pathlib import Path
 
 import jax
@@ -7,6 +8,7 @@ import jax
 from lerl import records
 from lerl.common import files
 from lerl.common.errors import InputError
+from lerl.common.reporting.callbacks import check_wandb
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import RunPlan
@@ -16,13 +18,17 @@ from lerl.config.table import entry_of
 from lerl.training.resources import estimate_resources
 
 LENGTH = "Runner.num_iterations"
-# These may change, since training depends on them by rounding at most.
-_FREE = ("playoff_episodes", "member_mapping", "replay_frames", "deterministic")
+# These may change, since what an iteration learns depends on them by rounding at most.
+_FREE = (
+    *("playoff_episodes", "target_return", "wandb_project"),
+    *("member_mapping", "replay_frames", "deterministic"),
+)
 _LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
 
 
 def plan_run(setup: Setup, folder: Path) -> RunPlan:
     experiment, spec = setup.experiment, setup.spec
+    check_wandb(experiment.runner.wandb_project, "Runner.wandb_project")
     return RunPlan(
         folder=folder,
         system="lerl",
@@ -52,8 +58,18 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
     )
 
 
+def iterations_at_target(setup: Setup, folder: Path) -> int | None:
+    """The number recorded in `folder`, if the last of them has reached `Runner.target_return`."""
+    runner = setup.experiment.runner
+    if runner.target_return is not None:
+        with contextlib.suppress(InputError):  # Damaged records are made again.
+            returns = records.Run.read(folder).metrics["train_return"]
+            return len(returns) if runner.is_reached_by(returns[-1:]) else None
+    return None
+
+
 def _is_complete(setup: Setup, run: RunDirectory) -> bool:
-    iterations = setup.experiment.runner.num_iterations
+    iterations = iterations_at_target(setup, run.path) or setup.experiment.runner.num_iterations
     lines = {
         run.path / records.METRICS: 1 + iterations * setup.evolution.population_size,
         run.path / records.EVOLUTIONS: sum(map(setup.evolution.opens, range(iterations))),

@@ -13,14 +13,18 @@ from lerl.training.runner import PopulationRunner
 
 
 def hold_playoff(
-    setup: Setup, runner: PopulationRunner, members: MemberState, watch: Callable[[], None]
+    setup: Setup,
+    runner: PopulationRunner,
+    members: MemberState,
+    iterations: int,
+    watch: Callable[[], None],
 ) -> tuple[int, dict[str, Any]]:
     """The member with the highest mean return, and the play-off's record for `run.json`.
 
     All members meet the same seeds, so that less of their difference is luck.
     """
     experiment, size = setup.experiment, len(members.steps)
-    episodes, iterations = experiment.runner.playoff_episodes, experiment.runner.num_iterations
+    episodes = experiment.runner.playoff_episodes
     # One step is enough, since evaluation plays its last episode to the end.
     rounds = [
         runner.evaluate(members, np.full(size, seed), 1, lambda _: watch())

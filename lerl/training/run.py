@@ -10,6 +10,7 @@ import numpy as np
 
 from lerl import records
 from lerl.common import files
+from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
 from lerl.common.reporting.progress import Progress
 from lerl.common.runs.compilation_cache import enable_compilation_cache
 from lerl.common.runs.directory import RunDirectory
@@ -17,16 +18,21 @@ from lerl.common.runs.lifecycle import Train
 from lerl.common.stopping import raise_if_stopped
 from lerl.config.setup import Setup
 from lerl.evolution import Record, Role
-from lerl.training.checkpointing import Checkpointer, Stored, read_newest
+from lerl.training.checkpointing import Checkpointer, Stored, beginning, read_newest, record_best
 from lerl.training.devices import describe_devices
 from lerl.training.dopamine_logs import DopamineLogs
 from lerl.training.iteration import Iteration, Trainer, TrainingState, bad_observation
+from lerl.training.planning import iterations_at_target
 from lerl.training.playoff import hold_playoff
 
 
 @contextlib.contextmanager
 def prepare(
-    setup: Setup, folder: Path, notes: Sequence[str] = (), resumes: bool = True
+    setup: Setup,
+    folder: Path,
+    notes: Sequence[str] = (),
+    resumes: bool = True,
+    callbacks: Sequence[Callback] = (),
 ) -> Iterator[Train]:
     """Reads the newest checkpoint, and gives the function that trains from there to the end.
 
@@ -35,8 +41,14 @@ def prepare(
     enable_compilation_cache()
     trainer = Trainer(setup)
     # In a list that training empties, so that nothing here keeps the first replays alive.
-    stored = [read_newest(setup, trainer, folder) if resumes else Stored(None, {})]
-    yield lambda run, estimate: _train(setup, trainer, stored.pop, run, [estimate, *notes])
+    stored = [read_newest(setup, trainer, folder) if resumes else Stored(beginning(trainer), {})]
+
+    def train(run: RunDirectory, estimate: str) -> None:
+        with wandb_callbacks(setup.experiment.runner.wandb_project, run, "iteration") as logging:
+            said = [estimate, *notes, *trainer.notes]
+            _train(setup, trainer, stored.pop, run, said, [*logging, *callbacks])
+
+    yield train
 
 
 def _train(
@@ -45,6 +57,7 @@ def _train(
     take_stored: Callable[[], Stored],
     run: RunDirectory,
     notes: Sequence[str],
+    callbacks: Sequence[Callback],
 ) -> None:
     runner, steps_per_iteration = setup.experiment.runner, setup.steps_per_iteration
     with Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress:
@@ -52,7 +65,7 @@ def _train(
         for sentence in (*opening, *setup.warnings, *_caveats(setup)):
             progress.say(sentence)
         checkpointer = Checkpointer(setup, trainer, run, progress.say)
-        state, entries = checkpointer.resume(take_stored())
+        state, entries, best = checkpointer.resume(take_stored())
         progress.resume_at(state.iteration * steps_per_iteration)
         logs = DopamineLogs(run.path, setup.algorithm.loss_tag, entries)
 
@@ -60,8 +73,9 @@ def _train(
             progress.update(state.iteration * steps_per_iteration + steps)
             raise_if_stopped()
 
+        is_at_target = iterations_at_target(setup, run.path) is not None
         try:
-            while state.iteration < runner.num_iterations:
+            while state.iteration < runner.num_iterations and not is_at_target:
                 raise_if_stopped()
                 if setup.evolution.opens(state.iteration):
                     state, record = trainer.evolve(state)
@@ -69,12 +83,17 @@ def _train(
                     files.append_json_line(run.path / records.EVOLUTIONS, line)
                     progress.say(_evolution_summary(line))
                 state, iteration = trainer.iterate(state, watch)
-                _record(run, state, iteration)
+                columns = _record(run, state, iteration)
+                if (better := iteration.improve(best, state.population.members)) is not best:
+                    record_best(run, best := better)
                 logs.write(iteration, int(np.mean(state.population.members.steps)))
                 progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
                 if fault := bad_observation(state.population.members, iteration.training):
                     progress.say(f"Warning: {fault}")
-                checkpointer.save_if_due(state, logs.entries)
+                is_at_target = runner.is_reached_by(iteration.train_return)
+                is_last = is_at_target or state.iteration == runner.num_iterations
+                checkpointer.save_if_due(state, logs.entries, best, is_last)
+                call_each(callbacks, columns)
         except KeyboardInterrupt as stop:
             stop.add_note(
                 f"The run will go on from iteration {checkpointer.saved}. The one under way "
@@ -83,12 +102,18 @@ def _train(
             raise
         finally:
             logs.close()
+        if is_at_target or records.REACHED_TARGET in run.describe():
+            run.update(**{records.REACHED_TARGET: state.iteration if is_at_target else None})
+        if is_at_target:
+            progress.say(f"A member has reached Runner.target_return, {runner.target_return:g}.")
         if warning := records.Run.read(run.path).lack_of_updates:
             progress.say(f"Warning: {warning}")
         if runner.playoff_episodes:
             progress.say(f"Play-off: {runner.playoff_episodes} episodes for each member.")
             members = state.population.members
-            champion, playoff = hold_playoff(setup, trainer.runner, members, raise_if_stopped)
+            champion, playoff = hold_playoff(
+                setup, trainer.runner, members, state.iteration, raise_if_stopped
+            )
             run.update(champion=champion, playoff=playoff)
             progress.say(f"Member {champion} wins, with {playoff['returns'][champion]:.2f}.")
     if runner.export_replay:
@@ -96,7 +121,8 @@ def _train(
     files.sync(*(run.path / name for name in records.ALL_FILES))
 
 
-def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> None:
+def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> dict[str, Any]:
+    """Returns the iteration's number and `seconds`, and its other columns as arrays by member."""
     size = len(iteration.lineage)
     records.save_weights(run.path, jax.device_get(state.population.members.online))
     run.update(champion=iteration.champion)
@@ -117,6 +143,8 @@ def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> No
     if iteration.learning_rate is not None:
         columns["learning_rate"] = iteration.learning_rate
     records.append_metrics(run.path, columns)
+    arrays = {name: np.asarray(values) for name, values in columns.items() if name != "member"}
+    return arrays | {"iteration": iteration.number, "seconds": iteration.seconds}
 
 
 def _evolution_line(iteration: int, record: Record) -> dict[str, Any]:

@@ -7,6 +7,7 @@ Every later release must read these names. None depends on how the members are g
     replay/<member>/store/<path>       its frames: an array, or those of `CompressedFrames`
     envs/<member>/episodes/<path>      its episodes under way, where they span iterations
     envs/<member>/simulators/<path>    their compiled states, or the arrays of `HostBatch`
+    best/<name>                        the best weights so far, if there are any
     records                            JSON, as bytes
 """
 
@@ -26,6 +27,7 @@ from lerl.common.errors import InputError
 from lerl.common.runs.checkpoints import Arrays, Checkpoint
 from lerl.config.setup import Setup
 from lerl.envs.host_batch import HostBatch
+from lerl.records import weights_by_name
 from lerl.replay.frames import CompressedFrames
 from lerl.training.dopamine_logs import Entry
 from lerl.training.iteration import Trainer, TrainingState
@@ -39,6 +41,7 @@ class Records(NamedTuple):
     champion: int | None
     texts: dict[str, str]  # By the name of their file.
     logs: list[Entry]
+    best: dict[str, Any] | None = None  # `Best.record`
 
 
 class Snapshot(NamedTuple):
@@ -46,10 +49,12 @@ class Snapshot(NamedTuple):
     replays: dict[int, Any]  # These two are as `PopulationRunner` holds them.
     envs: dict[int, Any]
     records: Records
+    best_weights: dict[str, np.ndarray] | None = None
 
 
 def to_arrays(snapshot: Snapshot, setup: Setup) -> Arrays:
     yield "records", np.frombuffer(json.dumps(snapshot.records._asdict()).encode(), np.uint8)
+    yield from ((f"best/{name}", array) for name, array in (snapshot.best_weights or {}).items())
     for path, leaf in jax.tree.leaves_with_path(snapshot.state):
         yield f"state/{_name(path)}", np.asarray(leaf)
     for kind, groups in (("replay", snapshot.replays), ("envs", snapshot.envs)):
@@ -105,12 +110,15 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
         return groups
 
     records = Records(**json.loads(stored["records"].tobytes()))
-    state = jax.tree.map_with_path(state_leaf, trainer.state_shapes())
+    shapes = trainer.state_shapes()
+    names = weights_by_name(shapes.population.members.online) if records.best else {}
+    best = {name: read(f"best/{name}", (1, *like.shape[1:])) for name, like in names.items()}
+    state = jax.tree.map_with_path(state_leaf, shapes)
     population, size = jax.tree.map(jnp.array, state.population), setup.evolution.population_size
     replays = filled("replay", trainer.runner.empty_replays(size))
     envs = filled("envs", trainer.runner.blank_envs(size))
     state = state._replace(population=population, iteration=int(state.iteration))
-    return Snapshot(state, replays, envs, records)
+    return Snapshot(state, replays, envs, records, best)
 
 
 def _groups(groups: dict[int, Any], setup: Setup) -> Iterator[tuple[int, range]]:

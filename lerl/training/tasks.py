@@ -14,6 +14,7 @@ from lerl.common.config.gin_files import PARSED
 from lerl.common.config.gin_table import gin_names, gin_values
 from lerl.common.config.gin_writing import format_gin
 from lerl.common.errors import InputError
+from lerl.common.reporting.callbacks import Callback
 from lerl.common.runs import resuming
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory, check_unoccupied, holds_run, locked
@@ -39,11 +40,12 @@ class TaskPlan:
     founded_after: list[Any]
 
     @contextlib.contextmanager
-    def prepare(self) -> Iterator[Train]:
+    def prepare(self, callbacks: Sequence[Callback] = ()) -> Iterator[Train]:
         folder = self.plan.folder
         resumes = _has_same_founders(RunDirectory(folder), self.founded_after)
         again = ["An earlier task has a new result, so this one starts again from it."]
-        with prepare(self.setup, folder, [*self.notes, *again * (not resumes)], resumes) as train:
+        notes = [*self.notes, *again * (not resumes)]
+        with prepare(self.setup, folder, notes, resumes, callbacks) as train:
 
             def train_task(run: RunDirectory, estimate: str) -> None:
                 if not resumes:
@@ -119,8 +121,10 @@ def _following(earlier: TaskPlan, loaded: Loaded, folder: Path) -> TaskPlan:
     return TaskPlan(setup, plan, loaded.notes, endings)
 
 
-def _end_settings(runner: Runner) -> int | list[int]:
+def _end_settings(runner: Runner) -> int | list[float]:
     """The settings that may change in a finished task, and so change its champion."""
+    if runner.target_return is not None:
+        return [runner.num_iterations, runner.playoff_episodes, runner.target_return]
     if runner.playoff_episodes:
         return [runner.num_iterations, runner.playoff_episodes]
     return runner.num_iterations

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from darlei.evolution.strategies import STRATEGIES
 from darlei.learning.job import Measures, Result
 from darlei.records import stored_genotype
 from darlei.run_files import read_policy
-from darlei.settings import Experiment, Founders, Lifetime, Tournament, Workers
+from darlei.settings import Experiment, Founders, Lifetime, Run, Tournament, Workers
 from darlei.tasks.building import model_xml
 from darlei.training import coordinator
 from lerl.common import files
@@ -57,12 +58,12 @@ class ScriptedWorkers:
 
 @pytest.fixture
 def train(tmp_path, monkeypatch):
-    def train_with(experiment, name="run", **script):
+    def train_with(experiment, name="run", callbacks=(), **script):
         def open_workers(settings, count, shared):
             return contextlib.nullcontext(ScriptedWorkers(count, **script))
 
         monkeypatch.setattr(coordinator, "open_workers", open_workers)
-        coordinator.train(experiment, tmp_path / name)
+        coordinator.train(experiment, tmp_path / name, callbacks=callbacks)
         return files.read_json_lines(tmp_path / name / "individuals.jsonl")
 
     return train_with
@@ -178,3 +179,13 @@ def test_a_run_whose_lifetimes_keep_failing_fails_with_the_cause_and_can_go_on(t
         train(experiment, failing=(1, 2, *range(4, 12)))
     assert files.read_json(tmp_path / "run/run.json")["status"] == "failed"
     assert [line["status"] == "ok" for line in train(experiment)[4:]] == [False] * 6 + [True] * 2
+
+
+def test_callbacks_and_weights_and_biases_get_each_lifetime(train, monkeypatch):
+    logger, seen = mock.MagicMock(), []
+    monkeypatch.setattr("wandb.init", lambda **options: seen.append(options["project"]) or logger)
+    experiment = dataclasses.replace(EXPERIMENT, run=Run(wandb_project="bodies"))
+    lines = train(experiment, callbacks=[seen.append], failing=(1,))
+    assert seen == ["bodies", *(line | {"place": place} for place, line in enumerate(lines))]
+    logged = [call.args[0].get("fitness") for call in logger.log.call_args_list]
+    assert logged == [-5, None, -7, -8, -9, -10]

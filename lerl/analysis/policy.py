@@ -1,0 +1,100 @@
+"""A trained member as a function, for the user's own loop."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+
+from lerl.algorithms.base import push_frame
+from lerl.analysis.stored_agent import fitted_weights, stored_setup
+from lerl.analysis.validation import read_run
+from lerl.common.config.settings import Natural, checked_argument
+from lerl.common.errors import InputError
+from lerl.config.setup import Setup
+from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
+from lerl.envs.gym import GymnasiumEnvironment
+from lerl.population import MemberState, Params
+from lerl.records import load_weights
+from lerl.settings import Experiment
+
+
+def load_policy(
+    run: str | Path,
+    member: int | None = None,
+    *,
+    best: bool = False,
+    experiment: Experiment | None = None,
+) -> "Policy":
+    """A member that plays as it does in `evaluate`, with its frame stack and `epsilon_eval`.
+
+        policy = lerl.load_policy("runs/cartpole")
+        policy.reset()  # At the start of each episode.
+        action = policy(observation)
+
+    Args:
+        run: A run directory.
+        member: The index of the member. By default it is the champion.
+        best: Take the best weights that the run has seen, in place of its last.
+        experiment: The run's settings, if `config.gin` names a part that cannot be imported.
+    """
+    directory = read_run(run).directory
+    weights = load_weights(directory.path, member, best=best)
+    with stored_setup(directory, experiment) as setup:
+        return Policy(setup, fitted_weights(setup, weights, directory.path))
+
+
+class Policy:
+    """Call it with each of an episode's observations, as the environment gives them."""
+
+    def __init__(self, setup: Setup, weights: Params) -> None:
+        self._spec, self._blank = setup.spec, setup.algorithm.blank_observation()
+        self._space, self._first_action = None, 0
+        if isinstance(setup.environment, GymnasiumEnvironment):
+            self._space = setup.environment.unflattened_space
+            self._first_action = setup.environment.first_action
+
+        def act(online: Params, key: jax.Array, stack: jax.Array, frame: jax.Array) -> Any:
+            stack, member = push_frame(stack, frame), MemberState(online, None, None, key, steps)
+            member, actions, _ = setup.algorithm.act(member, stack[None], True)
+            return member.key, stack, actions[0]
+
+        steps, weights = jax.numpy.int32(0), jax.device_put(weights)
+        self.reset(seed=0)
+        frame = np.zeros(self._spec.frame_shape, self._spec.frame_dtype)
+        # Compiled now, while the Gin that a user's network may read is in force.
+        compiled = jax.jit(act).lower(weights, self._key, self._stack, frame).compile()
+        self._act = functools.partial(compiled, weights)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the frames so far. A `seed` restarts the stream of exploring actions."""
+        self._stack = self._blank
+        if seed is not None:
+            self._key = jax.random.PRNGKey(checked_argument("seed", seed, Natural))
+
+    def __call__(self, observation: Any) -> int:
+        self._key, self._stack, action = self._act(self._key, self._stack, self._frame(observation))
+        return self._first_action + int(action)
+
+    def _frame(self, observation: Any) -> np.ndarray:
+        spec = self._spec
+        try:
+            if self._space is not None:
+                observation = gymnasium.spaces.flatten(self._space, observation)
+            frame = np.asarray(observation, float if spec.kind == "atari" else spec.frame_dtype)
+        except (LookupError, TypeError, ValueError) as error:
+            raise InputError(f"That is not one observation of {spec.name}: {error}") from None
+        if spec.kind == "atari" and frame.ndim > 1 and frame.shape[1] == SCREEN_WIDTH:
+            frame = frame_of_screen(frame)
+        if _sides(frame.shape) != _sides(spec.frame_shape):
+            raise InputError(
+                f"The policy takes one observation of {spec.name}, of the shape "
+                f"{spec.frame_shape}, not {frame.shape}. It stacks the frames itself."
+            )
+        return frame.astype(spec.frame_dtype).reshape(spec.frame_shape)
+
+
+def _sides(shape: tuple[int, ...]) -> list[int]:
+    return [side for side in shape if side != 1]
