@@ -22,6 +22,7 @@ class MemberState(NamedTuple):
         rate_factor: Scales the learning rate, where members differ in it.
         replay: What `Algorithm.init_replay` made. It is set only while the member trains, so that
             evolution never copies it.
+        hyperparameters: Its own values of `Evolution.hyperparameters`. See `Algorithm.value_of`.
     """
 
     online: Params
@@ -31,6 +32,7 @@ class MemberState(NamedTuple):
     steps: jax.Array
     rate_factor: jax.Array | None = None
     replay: Any = None
+    hyperparameters: dict[str, jax.Array] | None = None
 
 
 class Population(NamedTuple):

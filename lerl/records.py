@@ -109,6 +109,19 @@ class Run:
         return returns
 
     @property
+    def champions_ancestors(self) -> np.ndarray:
+        """At each iteration, the member from which the champion has its hyperparameters.
+
+        That is a crossover's thinking parent, and for a mean the best of its parents.
+        """
+        ancestors = np.full(self.num_iterations, self.description["champion"] or 0)
+        for evolution in reversed(self.evolutions):
+            after = evolution["iteration"] + 1
+            if after < len(ancestors) and (parents := evolution["parents"][ancestors[after]]):
+                ancestors[:after] = parents[0 if self.averages else -1]
+        return ancestors
+
+    @property
     def evaluation(self) -> Evaluation | None:
         """The champion's returns on evaluation episodes, if they were taken at this iteration."""
         champion = self.description["champion"]

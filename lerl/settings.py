@@ -10,10 +10,11 @@ import numpy as np
 
 from lerl.algorithms import Algorithm
 from lerl.algorithms.dopamine import DQN, Agent, Optimizer
-from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, Settings
+from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, SettingError, Settings
 from lerl.common.errors import InputError
 from lerl.common.user_files import absolute_path
 from lerl.evolution import Evolution
+from lerl.records import COLUMNS
 from lerl.replay import Dataset, Replay
 
 # Half, which leaves room for the episodes that run past each iteration's end.
@@ -157,6 +158,8 @@ class Experiment(Settings):
                 "Evolution.learning_rate_spread and learning_rate_change need an algorithm that "
                 f"lists 'learning_rate' in its `hyperparameters`, and {agent.label} does not."
             )
+        for name, ends in evolution.hyperparameters.items():
+            self._check_evolvable(name, ends)
         if evolution.crossover == "fitted" and type(agent).q_values is Algorithm.q_values:
             raise InputError(f"Evolution.crossover = 'fitted' needs {agent.label}.q_values.")
         only_for_dopamine = {
@@ -172,6 +175,27 @@ class Experiment(Settings):
                     f"{name} is for Dopamine's agents. {agent.label} has neither their replay nor "
                     "their optimiser."
                 )
+
+    def _check_evolvable(self, name: str, ends: tuple[float, float]) -> None:
+        agent, setting = self.agent, "Evolution.hyperparameters"
+        if name not in agent.hyperparameters:
+            listed = ", ".join(agent.hyperparameters) or "none"
+            raise InputError(
+                f"{setting} has {name!r}, but {agent.label} can evolve only: {listed}."
+            )
+        if name in (*COLUMNS, "held_out_loss"):
+            raise InputError(
+                f"{setting} has {name!r}, which is a column of metrics.csv. Rename it."
+            )
+        is_optimizers = name == "learning_rate" and isinstance(agent, Agent)
+        owner: Any = self.optimizer if is_optimizers else agent
+        if name in ("gamma", "learning_rate") and getattr(owner, name) == 0:
+            raise InputError(f"{setting} has {name!r}, so that setting itself must be above 0.")
+        for end in ends:
+            try:
+                dataclasses.replace(owner, **{name: end})
+            except SettingError as error:
+                raise InputError(f"In {setting}, {name} {error.problem}") from None
 
     def _check_sharing(self) -> None:
         if self.dataset is not None:

@@ -70,8 +70,8 @@ class Algorithm(Settings, abc.ABC):
 
     Attributes:
         stack_size: The frames in one observation. By default 4 on Atari, and 1 elsewhere.
-        hyperparameters: The settings that evolution may change. List `learning_rate` if `train`
-            multiplies that setting by `state.rate_factor`, wherever the factor is not None.
+        hyperparameters: The settings that evolution may change. `act` and `train` must read each
+            with `value_of`, and use it only in arithmetic, since it is then a traced number.
     """
 
     stack_size: Count | None = None
@@ -117,6 +117,13 @@ class Algorithm(Settings, abc.ABC):
         """
         return child._replace(key=replaced.key, steps=replaced.steps)
 
+    def value_of(self, name: str, state: MemberState) -> Any:
+        """One of the `hyperparameters`: the member's own if it evolves, and else the setting."""
+        if name == "learning_rate":
+            factor = state.rate_factor
+            return self.base_learning_rate if factor is None else self.base_learning_rate * factor
+        return (state.hyperparameters or {}).get(name, getattr(self, name))
+
     def init_replay(self) -> Any:
         """A pytree for `state.replay`, if `train` needs one. It is saved, but never inherited."""
         return None
@@ -128,6 +135,10 @@ class Algorithm(Settings, abc.ABC):
     def epsilon(self, steps: jax.Array) -> jax.Array | float:
         """The chance of a random action after `steps`, for the records. NaN if there is none."""
         return jnp.nan
+
+    def epsilon_of(self, state: MemberState) -> jax.Array | float:
+        """As `epsilon`, for an algorithm whose members may differ in it."""
+        return self.epsilon(state.steps)
 
     @property
     def label(self) -> str:

@@ -13,6 +13,7 @@ import optax
 from lerl import cpu
 from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.algorithms.dopamine.imports import atari_lib
+from lerl.algorithms.optimizers import optimizer_label, own_optimizer
 from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.config.settings import Count, Fraction, Positive, unbind
 from lerl.common.errors import InputError
@@ -107,12 +108,15 @@ class PQN(Algorithm):
         gamma: The discount.
         lambda_: The λ of the returns. 0 gives one-step Q-learning.
         reward_scale: Multiplies the rewards that are learned from, but not those reported.
-        learning_rate: RAdam's.
+        learning_rate: The optimiser's.
         anneal_steps: The learning rate falls linearly to 0 at this step. None keeps it constant.
+        optimizer: In place of RAdam, a function from `learning_rate` to an Optax transformation.
         max_gradient_norm: Gradients are clipped to this global norm.
         epsilon_train: The ε to which exploration falls from 1.
         epsilon_decay_period: The steps over which it falls.
         epsilon_eval: The ε in evaluation.
+        exploration_fn: `f(key, q_values, epsilon)` gives an action in training, in place of
+            ε-greedy.
         compute_dtype: `'bfloat16'` rounds the operands of the network's products, for a GPU's sake.
     """
 
@@ -125,13 +129,20 @@ class PQN(Algorithm):
     reward_scale: Positive = 1.0
     learning_rate: Positive = 2.5e-4
     anneal_steps: Count | None = None
+    optimizer: Callable[..., Any] | None = None
     max_gradient_norm: Positive = 10.0
     epsilon_train: Fraction = 0.001
     epsilon_decay_period: Count = 5_000_000
     epsilon_eval: Fraction = 0.001
+    exploration_fn: Callable[..., Any] | None = None
     compute_dtype: ComputeDtype = "float32"
 
-    hyperparameters: ClassVar[tuple[str, ...]] = ("learning_rate",)
+    hyperparameters: ClassVar[tuple[str, ...]] = (
+        "learning_rate",
+        "gamma",
+        "lambda_",
+        "epsilon_train",
+    )
 
     def init(self, key: jax.Array) -> MemberState:
         key, init_key = jax.random.split(key)
@@ -144,10 +155,13 @@ class PQN(Algorithm):
         """ε-greedy. The extras are the observations' values, which the returns bootstrap from."""
         key, explore_key, action_key = jax.random.split(state.key, 3)
         q_values = self._fast_q_values(state.online, observations)
-        epsilon = self.epsilon_eval if eval_mode else self.epsilon(state.steps)
+        epsilon = self.epsilon_eval if eval_mode else self.epsilon_of(state)
         explores = jax.random.uniform(explore_key, (len(q_values),)) < epsilon
         random_actions = jax.random.randint(action_key, (len(q_values),), 0, self.num_actions)
         actions = jnp.where(explores, random_actions, q_values.argmax(axis=1))
+        if self.exploration_fn is not None and not eval_mode:
+            keys = jax.random.split(explore_key, len(q_values))
+            actions = jax.vmap(self.exploration_fn, (0, 0, None))(keys, q_values, epsilon)
         return state._replace(key=key), actions, q_values.max(axis=1)
 
     def train(self, state: MemberState, rollout: Rollout) -> tuple[MemberState, jax.Array]:
@@ -156,18 +170,18 @@ class PQN(Algorithm):
             self._next_values(state.online, rollout),
             rollout.terminated,
             rollout.truncated,
-            self.gamma,
-            self.lambda_,
+            self.value_of("gamma", state),
+            self.value_of("lambda_", state),
         )
         observations = rollout.observations.reshape(targets.size, -1)
         examples = observations, rollout.actions.ravel(), targets.ravel()
-        rate = self._learning_rate(state.steps - targets.size, state.rate_factor)
+        rate = self._annealed(self.value_of("learning_rate", state), state.steps - targets.size)
 
         def update(carry: tuple[Params, Any], chosen: jax.Array) -> tuple[Any, jax.Array]:
             online, optimizer_state = carry
             gradient = cpu.fast_products(jax.value_and_grad(self._loss), large_batch=True)
             loss, gradients = gradient(online, *take(examples, chosen))
-            directions, optimizer_state = self._optimizer.update(gradients, optimizer_state)
+            directions, optimizer_state = self._optimizer.update(gradients, optimizer_state, online)
             online = jax.tree.map(lambda weight, step: weight - rate * step, online, directions)
             return (online, optimizer_state), loss
 
@@ -183,10 +197,9 @@ class PQN(Algorithm):
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
         return self._network.apply(params, observation).q_values
 
-    def epsilon(self, steps: jax.Array) -> jax.Array:
-        return jnp.asarray(
-            optax.linear_schedule(1.0, self.epsilon_train, self.epsilon_decay_period)(steps)
-        )
+    def epsilon_of(self, state: MemberState) -> jax.Array:
+        last = self.value_of("epsilon_train", state)
+        return jnp.asarray(optax.linear_schedule(1.0, last, self.epsilon_decay_period)(state.steps))
 
     @property
     def rollout_steps(self) -> int:
@@ -194,7 +207,7 @@ class PQN(Algorithm):
 
     @property
     def optimizer_name(self) -> str:
-        return "radam"
+        return "radam" if self.optimizer is None else optimizer_label(self.optimizer)
 
     def with_defaults(self, spec: Spec) -> Self:
         network = self.network or _DEFAULT_NETWORKS[spec.kind]
@@ -244,8 +257,7 @@ class PQN(Algorithm):
     def _fast_q_values(self, params: Params, observations: jax.Array) -> jax.Array:
         return cpu.fast_products(self._batch_q_values, len(observations) > 1)(params, observations)
 
-    def _learning_rate(self, steps: jax.Array, factor: jax.Array | None) -> jax.Array | float:
-        rate = self.learning_rate if factor is None else self.learning_rate * factor
+    def _annealed(self, rate: Any, steps: jax.Array) -> jax.Array | float:
         if self.anneal_steps is None:
             return rate
         return rate * jnp.maximum(1 - steps / self.anneal_steps, 0)
@@ -257,9 +269,11 @@ class PQN(Algorithm):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        return optax.chain(
-            optax.clip_by_global_norm(self.max_gradient_norm), optax.scale_by_radam()
-        )
+        """It gives the direction in which the loss rises, for a learning rate of 1."""
+        scaling = optax.scale_by_radam()
+        if self.optimizer is not None:
+            scaling = optax.chain(own_optimizer(self.optimizer, 1.0), optax.scale(-1))
+        return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), scaling)
 
 
 def lambda_returns(
@@ -267,8 +281,8 @@ def lambda_returns(
     next_values: jax.Array,
     terminated: jax.Array,
     truncated: jax.Array,
-    gamma: float,
-    lambda_: float,
+    gamma: jax.Array | float,
+    lambda_: jax.Array | float,
 ) -> jax.Array:
     """Peng's Q(λ) returns, worked out backwards over a rollout. Arrays are [step, environment].
 

@@ -89,7 +89,15 @@ def _figures(run: Run) -> Iterator[FigureSpec]:
     if "held_out_loss" in run.metrics:
         caption = "Each member's TD loss on the episodes that none learns from. Lower is better."
         yield curves("held_out_loss", "Held-out loss", caption, "Held-out TD loss")
-    if "learning_rate" in run.metrics:
+    evolved = run.description.get("hyperparameters") or {}
+    if evolved and evolved.keys() <= run.metrics.keys():
+        caption = (
+            "A child inherits these from its parent, or from its thinking parent, and then changes "
+            "them a little. The bold line follows the champion's ancestors back to a founder."
+        )
+        draw = functools.partial(run_figures.hyperparameters, run)
+        yield FigureSpec("hyperparameters", "Hyperparameters", caption, draw)
+    if "learning_rate" in run.metrics and "learning_rate" not in evolved:
         caption = "A child inherits its learning rate with its weights. Any annealing comes on top."
         yield curves("learning_rate", "Learning rates", caption, "Learning rate")
     if run.evolutions:

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
 from lerl.common.reporting.figures import COLOURS, Plot, colour
+from lerl.evolution.hyperparameters import is_logarithmic
 from lerl.records import Run
 
 _ROLE_STYLES = {
@@ -51,10 +52,7 @@ def member_curves(run: Run, column: str, label: str) -> Plot:
             )
     axes.set_ylabel(label)
     if column == "learning_rate":
-        axes.set_yscale("log")
-        # Matplotlib's own labels are mathematics, which our figures show as text.
-        axes.yaxis.set_major_formatter(LogFormatter())
-        axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
+        _use_log_scale(axes)
     axes.grid(axis="x", visible=False)
     _label_iterations(axes, run)
     if not is_crowded:
@@ -64,6 +62,41 @@ def member_curves(run: Run, column: str, label: str) -> Plot:
         for (iteration, member), value in np.ndenumerate(values)
     ]
     return Plot(figure, numbers)
+
+
+def hyperparameters(run: Run) -> Plot:
+    """A panel for each that evolves: every member's value, and that of the champion's ancestor."""
+    ranges, iterations = run.description["hyperparameters"], np.arange(run.num_iterations)
+    figure, ancestors = Figure(figsize=(8, 1 + 1.8 * len(ranges))), run.champions_ancestors
+    panels = figure.subplots(len(ranges), sharex=True, squeeze=False)[:, 0]
+    inherited = {name: run.metrics[name][iterations, ancestors] for name in ranges}
+    for axes, (name, ends) in zip(panels, ranges.items(), strict=True):
+        others = axes.plot(run.metrics[name], color="0.75", linewidth=1, drawstyle="steps-mid")
+        own = axes.plot(
+            inherited[name], color=colour(0), linewidth=2.2, drawstyle="steps-mid", marker="."
+        )
+        if is_logarithmic(*ends):
+            _use_log_scale(axes)
+        for end in ends:
+            limit = axes.axhline(end, color="0.5", linestyle=":", linewidth=1)
+        axes.set_ylabel(name)
+        axes.grid(visible=False)
+    _label_iterations(panels[-1], run)
+    labels = ["champion's ancestry", "members", "range"]
+    figure.legend([own[0], others[0], limit], labels, loc="outside right upper")
+    numbers = [
+        {"iteration": at, "ancestor": ancestors[at]}
+        | {name: inherited[name][at] for name in ranges}
+        for at in iterations
+    ]
+    return Plot(figure, numbers)
+
+
+def _use_log_scale(axes: Axes) -> None:
+    axes.set_yscale("log")
+    # Matplotlib's own labels are mathematics, which our figures show as text.
+    axes.yaxis.set_major_formatter(LogFormatter())
+    axes.yaxis.set_minor_formatter(LogFormatter(minor_thresholds=(2, 0.5)))
 
 
 def descent(run: Run) -> Plot:

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from lerl.evolution import evaluation, selection
 from lerl.evolution.crossover import Probe, cross, fit_thinking, mean_of
+from lerl.evolution.hyperparameters import first_values, mutate_values
 from lerl.evolution.mutation import amplitude, first_rate_factors, mutate, perturb
 from lerl.evolution.settings import Evolution
 from lerl.population import MemberState, Population, found_population, has_finite_weights, take
@@ -82,6 +83,15 @@ def evolve(
     if members.rate_factor is not None:
         factors = perturb(rate_key, members.rate_factor[children], settings.learning_rate_change)
         members = members._replace(rate_factor=members.rate_factor.at[children].set(factors))
+    if members.hyperparameters is not None:
+        inherited_values = take(members.hyperparameters, children)
+        values = mutate_values(
+            jax.random.fold_in(key, 5),
+            inherited_values,
+            settings.hyperparameters,
+            settings.hyperparameter_step,
+        )
+        members = members._replace(hyperparameters=_put(members.hyperparameters, children, values))
 
     of_couples = lineage[couples].mean(axis=1, where=couples != NO_PARENT)
     inherited = lineage.at[mutants].set(settings.zeta_m * lineage[originals])
@@ -154,4 +164,7 @@ def found(key: jax.Array, members: MemberState, settings: Evolution) -> Populati
     if settings.varies_learning_rate:
         factors = first_rate_factors(key, size, settings.learning_rate_spread)
         members = members._replace(rate_factor=factors)
+    if settings.hyperparameters:
+        values = first_values(jax.random.fold_in(key, 5), settings.hyperparameters, size)
+        members = members._replace(hyperparameters=values)
     return found_population(members)

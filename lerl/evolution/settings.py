@@ -1,12 +1,22 @@
 """The settings of evolution."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
 import jax
 
-from lerl.common.config.settings import Count, Fraction, Natural, NonNegative, Range, Settings
+from lerl.common.config.settings import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Range,
+    Settings,
+    checked_argument,
+)
+from lerl.common.errors import InputError
+from lerl.evolution.hyperparameters import Ranges
 
 MAX_POPULATION = 4096
 
@@ -44,6 +54,9 @@ class Evolution(Settings):
         shared_replay: Whether each member also stores the others' steps, after each iteration.
         learning_rate_spread: The founders' learning rates are log-uniform within this factor.
         learning_rate_change: A child's learning rate is its parent's, times 1 ± this.
+        hyperparameters: The algorithm's settings that members inherit, each with its range, as in
+            `{'gamma': (0.9, 0.999)}`. The founders' values cover the ranges.
+        hyperparameter_step: Each of a child's moves by at most this share of its range.
     """
 
     cycle: Count | None = 5
@@ -69,6 +82,8 @@ class Evolution(Settings):
     shared_replay: bool = False
     learning_rate_spread: Annotated[float, Range(at_least=1, at_most=1000)] = 1.0
     learning_rate_change: Annotated[float, Range(at_least=0, below=1)] = 0.0
+    hyperparameters: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=Ranges)
+    hyperparameter_step: Fraction = 0.15
 
     @property
     def population_size(self) -> int:
@@ -85,6 +100,12 @@ class Evolution(Settings):
     @property
     def unused_fields(self) -> list[str]:
         """Those whose values cannot change what any member learns."""
+        return self._unused_in_selection + ["hyperparameter_step"] * (
+            self.cycle is None or not self.hyperparameters
+        )
+
+    @property
+    def _unused_in_selection(self) -> list[str]:
         mutation, lineage = (
             ["v_part", "v_range", "v_range_decay", "v_range_min"],
             ["zeta_o", "zeta_m", "zeta_c"],
@@ -109,6 +130,7 @@ class Evolution(Settings):
         return self.cycle is not None and iteration > 0 and iteration % self.cycle == 0
 
     def check(self) -> None:
+        self._check_ranges()
         if self.population_size > MAX_POPULATION:
             counts = ("num_elite", "num_general", "num_mutants", "num_crossovers")
             self.refuse(
@@ -132,3 +154,19 @@ class Evolution(Settings):
             self.refuse("performance_weight", "and lineage_weight cannot both be 0.")
         if self.v_range < self.v_range_min:
             self.refuse("v_range", f"must be at least its floor, v_range_min = {self.v_range_min}.")
+
+    def _check_ranges(self) -> None:
+        ranges = Ranges()
+        for name, given in self.hyperparameters.items():
+            try:
+                low, high = ranges[name] = checked_argument(name, given, tuple[float, float])
+            except InputError:
+                low = high = 0
+            if not (isinstance(name, str) and low < high):
+                self.refuse("hyperparameters", f"must give {name!r} (low, high), not {given!r}.")
+        object.__setattr__(self, "hyperparameters", Ranges(sorted(ranges.items())))
+        if "learning_rate" in ranges and self.varies_learning_rate:
+            self.refuse(
+                "hyperparameters",
+                "has 'learning_rate', so leave out learning_rate_spread and learning_rate_change.",
+            )

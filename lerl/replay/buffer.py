@@ -238,15 +238,27 @@ class ReplayBuffer:
         is_there = state.ages[around] == ages
         return (state.ages[slots] != GAP) & jnp.all(is_there | ~is_needed, axis=1)
 
-    def sample(self, state: BufferState, key: jax.Array, member: jax.Array, size: int) -> Sample:
-        """Samples `size` transitions from the buffer of `member`, which is in `state`."""
+    def sample(
+        self,
+        state: BufferState,
+        key: jax.Array,
+        member: jax.Array,
+        size: int,
+        gamma: jax.Array | None = None,
+    ) -> Sample:
+        """Samples `size` transitions from the buffer of `member`, which is in `state`.
+
+        The member's own `gamma` replaces the buffer's. `terminals` then makes up the difference.
+        """
         slots, weights = state.sampler.sample(key, size)
         ahead = self._wrapped(slots[:, None] + self.num_envs * jnp.arange(self.horizon))
         is_terminal, last_frame_slots = state.terminals[ahead], state.last_frame_slots[ahead]
         ends = is_terminal | (last_frame_slots > 0)
         lengths = jnp.where(ends.any(axis=1), jnp.argmax(ends, axis=1) + 1, self.horizon)
         is_summed = jnp.arange(self.horizon) < lengths[:, None]
-        discounted = self.gamma ** jnp.arange(self.horizon) * state.rewards[ahead]
+        discounted = (self.gamma if gamma is None else gamma) ** jnp.arange(
+            self.horizon
+        ) * state.rewards[ahead]
         rewards = jnp.sum(discounted, axis=1, where=is_summed)
         terminals = jnp.any(is_terminal & is_summed, axis=1)
         last_frame_slot = jnp.sum(last_frame_slots, axis=1, where=is_summed)[:, None, None]
@@ -259,6 +271,10 @@ class ReplayBuffer:
         offsets = jnp.where(is_padding, 0, self.num_envs * offsets)
         frame_slots = self._wrapped(slots[:, None, None] + offsets)
         is_last_frame = (last_frame_slot > 0) & is_next & (back == 0)
+        if gamma is None:
+            factors = self._shortening(lengths)
+        else:
+            factors = gamma**lengths / self.gamma**self.horizon
         return Sample(
             members=jnp.full(size, member),
             slots=slots,
@@ -266,7 +282,7 @@ class ReplayBuffer:
             is_padding=is_padding,
             actions=state.actions[slots],
             rewards=rewards,
-            terminals=jnp.where(terminals, 1, 1 - self._shortening(lengths)),
+            terminals=jnp.where(terminals, 1, 1 - factors),
             weights=weights,
         )
 

@@ -53,7 +53,7 @@ class Iteration:
     held_out_loss: np.ndarray | None
     ongoing_scores: np.ndarray | None  # Where episodes span iterations.
     epsilon: np.ndarray
-    learning_rate: np.ndarray | None  # Where members differ in it.
+    hyperparameters: dict[str, np.ndarray]  # Those in which members differ.
     lineage: np.ndarray
     is_finite: np.ndarray
     training_seconds: float
@@ -125,12 +125,15 @@ class Trainer:
         if (origin := self._experiment.runner.init_from) is not None:
             members, note = founders_from(origin, agent, members)
             self.notes.append(note)
-        return self._first_state(_found(self._key(0), members, self._setup.evolution))
+        return self._first_state(
+            self._with_rates(_found(self._key(0), members, self._setup.evolution))
+        )
 
     def state_shapes(self) -> TrainingState:
         def population() -> Population:
             keys = jax.random.split(jax.random.PRNGKey(0), self._size)
-            return found(keys[0], jax.vmap(self._setup.algorithm.init)(keys), self._setup.evolution)
+            members = jax.vmap(self._setup.algorithm.init)(keys)
+            return self._with_rates(found(keys[0], members, self._setup.evolution))
 
         return self._first_state(jax.eval_shape(population))
 
@@ -147,6 +150,7 @@ class Trainer:
             key, state.population, scores, settings, self._setup.perception, inherit, probe
         )
         nothing = np.zeros(self._size)
+        population = self._with_rates(population)
         return TrainingState(population, state.iteration, nothing, nothing), jax.device_get(record)
 
     def probe(self, state: TrainingState, member: int, key: jax.Array) -> Probe:
@@ -190,10 +194,13 @@ class Trainer:
                 runner.evaluation_steps,
                 watcher(self._size * steps, runner.evaluation_steps),
             )
-        epsilon = np.nan if self._setup.data else self._setup.algorithm.epsilon(members.steps)
-        rates = members.rate_factor
-        if rates is not None:
-            rates = self._setup.algorithm.base_learning_rate * np.asarray(rates)
+        algorithm = self._setup.algorithm
+        epsilon = np.nan if self._setup.data else algorithm.epsilon_of(members)
+        varied = {
+            *(members.hyperparameters or ()),
+            *["learning_rate"] * (members.rate_factor is not None),
+        }
+        on_host = members._replace(rate_factor=jax.device_get(members.rate_factor))
         iteration = Iteration(
             number=state.iteration,
             training=training,
@@ -201,7 +208,9 @@ class Trainer:
             held_out_loss=self._held_out_loss(members) if self._held_out_loss else None,
             ongoing_scores=self.runner.ongoing_scores(self._size),
             epsilon=np.broadcast_to(epsilon, self._size),
-            learning_rate=rates,
+            hyperparameters={
+                name: np.asarray(algorithm.value_of(name, on_host)) for name in sorted(varied)
+            },
             lineage=np.asarray(state.population.lineage),
             is_finite=is_finite,
             training_seconds=training_seconds,
@@ -212,6 +221,14 @@ class Trainer:
             sums, counts = sums + state.score_sums, counts + state.score_counts
         population = state.population._replace(members=members)
         return TrainingState(population, state.iteration + 1, sums, counts), iteration
+
+    def _with_rates(self, population: Population) -> Population:
+        """Algorithms take a member's learning rate as a factor on their setting."""
+        members, algorithm = population.members, self._setup.algorithm
+        if (rates := (members.hyperparameters or {}).get("learning_rate")) is None:
+            return population
+        factors = rates / algorithm.base_learning_rate
+        return population._replace(members=members._replace(rate_factor=factors))
 
     def _first_state(self, population: Population) -> TrainingState:
         nothing = np.zeros(self._size)

@@ -47,6 +47,7 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
             "cycle": setup.evolution.cycle,
             "crossover": setup.evolution.crossover,
             "perception": sorted(setup.perception),
+            "hyperparameters": dict(setup.evolution.hyperparameters),
         },
         writes=records.ALL_FILES,
         needs=estimate_resources(setup),

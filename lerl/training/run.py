@@ -140,8 +140,7 @@ def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> di
     }
     if iteration.held_out_loss is not None:
         columns["held_out_loss"] = iteration.held_out_loss
-    if iteration.learning_rate is not None:
-        columns["learning_rate"] = iteration.learning_rate
+    columns |= iteration.hyperparameters
     records.append_metrics(run.path, columns)
     arrays = {name: np.asarray(values) for name, values in columns.items() if name != "member"}
     return arrays | {"iteration": iteration.number, "seconds": iteration.seconds}

@@ -52,3 +52,20 @@ def test_own_network_and_potential(tmp_path):
     scores, survives = np.array(line["scores"]), [not parents for parents in line["parents"]]
     by_score = (scores - scores.min()) / np.ptp(scores)
     assert_allclose(np.array(line["lineage_after"])[survives], by_score[survives], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("name", "label"),
+    [
+        ("double_dqn", "DoubleDQN"),
+        ("munchausen_dqn", "MunchausenDQN"),
+        ("discrete_ppo", "DiscretePPO"),
+    ],
+)
+def test_an_agent_of_ones_own_learns_and_is_stored_and_played_as_itself(name, label, tmp_path):
+    few = ["Evolution.num_general=0", "Evolution.num_crossovers=0", "Runner.num_iterations=10"]
+    lerl.run_gin(tmp_path, [f"{name}.gin"], few)
+    run = Run.read(tmp_path)
+    assert run.description["agent"] == label
+    assert run.metrics["train_return"][0].max() < 100
+    assert lerl.evaluate(tmp_path, episodes=5).estimate.value > 120

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,8 +18,9 @@ import optax
 from lerl import cpu
 from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.algorithms.dopamine.imports import dqn_agent
+from lerl.algorithms.optimizers import optimizer_label
 from lerl.algorithms.precision import ComputeDtype, for_computing
-from lerl.common.config.settings import Count, Fraction, Natural, Positive, Range, Settings
+from lerl.common.config.settings import Count, Fraction, Natural
 from lerl.common.errors import InputError
 from lerl.envs import Spec
 from lerl.population import MemberState, Params, take, where
@@ -58,7 +59,10 @@ class Agent(Algorithm):
         epsilon_train: The ε to which exploration falls.
         epsilon_eval: The ε in evaluation.
         epsilon_decay_period: The steps over which ε falls.
-        optimizer: `'adam'`, `'rmsprop'` or `'sgd'`.
+        optimizer: `'adam'`, `'rmsprop'`, `'sgd'`, or a function from `learning_rate` to an Optax
+            transformation, such as `optax.adamw`.
+        exploration_fn: `f(key, q_values, epsilon)` gives an action in training, in place of
+            ε-greedy.
         compute_dtype: `'bfloat16'` rounds the operands of the network's products, for a GPU's sake.
     """
 
@@ -73,14 +77,15 @@ class Agent(Algorithm):
     epsilon_train: Fraction = 0.01
     epsilon_eval: Fraction = 0.001
     epsilon_decay_period: Count = 250_000
-    optimizer: Literal["adam", "rmsprop", "sgd"] = "adam"
+    optimizer: Literal["adam", "rmsprop", "sgd"] | Callable[..., Any] = "adam"
+    exploration_fn: Callable[..., Any] | None = None
     compute_dtype: ComputeDtype = "float32"
 
     # By the kind of observation: 'atari', 'minatar' or 'vector'.
     default_networks: ClassVar[Mapping[str, Callable[..., Any]]]
     # The fields that are passed on to the network, beside `num_actions`.
     network_fields: ClassVar[tuple[str, ...]] = ()
-    hyperparameters: ClassVar[tuple[str, ...]] = ("learning_rate",)
+    hyperparameters: ClassVar[tuple[str, ...]] = ("learning_rate", "gamma", "epsilon_train")
 
     def init(self, key: jax.Array) -> MemberState:
         key, init_key = jax.random.split(key)
@@ -95,15 +100,20 @@ class Agent(Algorithm):
     def act(
         self, state: MemberState, observations: jax.Array, eval_mode: bool
     ) -> tuple[MemberState, jax.Array, None]:
-        def select(online: Params, steps: jax.Array, key: jax.Array, seen: jax.Array) -> Any:
-            return self.select_action(MemberState(online, None, None, key, steps), seen, eval_mode)
+        is_own = self.exploration_fn or "epsilon_train" in (state.hyperparameters or ())
 
-        given = state.online, state.steps
+        def select(online: Params, steps: jax.Array, own: Any, key: jax.Array, seen: Any) -> Any:
+            member = MemberState(online, None, None, key, steps, hyperparameters=own)
+            if is_own and not eval_mode:
+                return self._explore(member, seen)
+            return self.select_action(member, seen, eval_mode)
+
+        given = state.online, state.steps, state.hyperparameters
         if len(observations) == 1:  # As Dopamine's agent does it, with the same random stream.
             key, action = cpu.fast_products(select)(*given, state.key, observations[0])
             return state._replace(key=key), action[None], None
         keys = jax.random.split(state.key, 1 + len(observations))
-        select_each = cpu.fast_products(jax.vmap(select, in_axes=(None, None, 0, 0)))
+        select_each = cpu.fast_products(jax.vmap(select, in_axes=(None, None, None, 0, 0)))
         return state._replace(key=keys[0]), select_each(*given, keys[1:], observations)[1], None
 
     def train(self, state: MemberState, rollout: Rollout) -> tuple[MemberState, jax.Array]:
@@ -183,7 +193,8 @@ class Agent(Algorithm):
     def sample(self, state: MemberState, buffer_state: BufferState, row: jax.Array) -> Sample:
         """The batch of the member's next update. `row` is its place in the frame store."""
         size = self.context.replay.batch_size * self.batches_per_update
-        return self.buffer.sample(buffer_state, jax.random.split(state.key, 3)[1], row, size)
+        key, gamma = jax.random.split(state.key, 3)[1], (state.hyperparameters or {}).get("gamma")
+        return self.buffer.sample(buffer_state, key, row, size, gamma)
 
     def sample_ahead(
         self, state: MemberState, buffer_state: BufferState, count: int
@@ -245,6 +256,20 @@ class Agent(Algorithm):
             self.epsilon_decay_period, steps, self.min_replay_history, self.epsilon_train
         )
 
+    def epsilon_of(self, state: MemberState) -> jax.Array:
+        if "epsilon_train" not in (state.hyperparameters or ()):
+            return self.epsilon(state.steps)
+        # Dopamine compiles its schedules for one last ε, in which they are linear.
+        given = self.epsilon_decay_period, state.steps, self.min_replay_history
+        low, high = (self.exploration(*given, last) for last in (0.0, 1.0))
+        return low + self.value_of("epsilon_train", state) * (high - low)
+
+    def _explore(self, member: MemberState, state: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """As `select_action`, where Dopamine's own cannot serve."""
+        key, choice_key = jax.random.split(member.key)
+        choose = self.exploration_fn or _epsilon_greedy
+        return key, choose(choice_key, self.q_values(member.online, state), self.epsilon_of(member))
+
     # Fitting the agent to its run.
 
     def with_defaults(self, spec: Spec) -> Self:
@@ -301,7 +326,9 @@ class Agent(Algorithm):
 
     @property
     def optimizer_name(self) -> str:
-        return self.optimizer
+        return (
+            self.optimizer if isinstance(self.optimizer, str) else optimizer_label(self.optimizer)
+        )
 
     @property
     def base_learning_rate(self) -> float:
@@ -377,6 +404,12 @@ class Agent(Algorithm):
         )
 
 
+def _epsilon_greedy(key: jax.Array, q_values: jax.Array, epsilon: jax.Array) -> jax.Array:
+    explore_key, action_key = jax.random.split(key)
+    at_random = jax.random.randint(action_key, (), 0, len(q_values))
+    return jnp.where(jax.random.uniform(explore_key) < epsilon, at_random, q_values.argmax())
+
+
 def train_arguments(model: Model, member: MemberState, batch: Batch) -> tuple[Any, ...]:
     """The arguments that each of Dopamine's `train` functions starts with."""
     return (
@@ -391,32 +424,3 @@ def train_arguments(model: Model, member: MemberState, batch: Batch) -> tuple[An
         batch.rewards,
         batch.terminals,
     )
-
-
-Decay = Annotated[float, Range(at_least=0, below=1)]
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Optimizer(Settings):
-    """The arguments of Dopamine's `create_optimizer`. The agent's `optimizer` chooses the kind.
-
-    Attributes:
-        learning_rate: The step size.
-        beta1: Adam's decay of the first moment.
-        beta2: The decay of the second moment, for Adam and RMSProp.
-        eps: Keeps the division by the second moment stable.
-        centered: Whether RMSProp divides by the variance, rather than the mean square.
-        anneal_learning_rate: Whether the step size falls linearly to 0.
-        anneal_steps: The updates over which it falls.
-    """
-
-    learning_rate: Positive = 6.25e-5
-    beta1: Decay = 0.9
-    beta2: Decay = 0.999
-    eps: Positive = 1.5e-4
-    centered: bool = False
-    anneal_learning_rate: bool = False
-    anneal_steps: Count = 1_000_000
-
-    def create(self, name: str) -> optax.GradientTransformation:
-        return dqn_agent.create_optimizer(name, **dataclasses.asdict(self))

@@ -44,6 +44,13 @@ class FullRainbow(Rainbow):
         return "Full Rainbow"
 
     @property
+    def hyperparameters(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Noisy layers leave no ε to evolve."""
+        return tuple(
+            n for n in Rainbow.hyperparameters if not (self.noisy and n == "epsilon_train")
+        )
+
+    @property
     def updates_per_period(self) -> int:
         return self.num_updates_per_train_step
 

@@ -183,6 +183,7 @@ def _conform(value: Any, annotation: Any) -> Any:
         return str(value)
     kind = origin or annotation
     words = {bool: "True or False", str: "a string in quotes", types.NoneType: "None"}
+    words[collections.abc.Mapping] = "a dictionary"
     _expect(isinstance(value, kind), words.get(kind, f"a {kind.__name__}"))
     return value
 

@@ -84,7 +84,11 @@ def test_training_equals_a_slow_reference():
 
 def test_each_environment_explores_by_itself_on_a_schedule_in_steps():
     pqn = bound(network=SMALL, num_envs=4096, epsilon_train=0.2, epsilon_decay_period=100)
-    assert_allclose(pqn.epsilon(np.array([0, 50, 100, 900])), [1, 0.6, 0.2, 0.2], rtol=1e-6)
+    assert_allclose(
+        pqn.epsilon_of(lerl.MemberState(*[None] * 4, np.array([0, 50, 100, 900]))),
+        [1, 0.6, 0.2, 0.2],
+        rtol=1e-6,
+    )
     state, seen = jax.jit(pqn.init)(KEY)._replace(steps=jnp.int32(50)), np.ones((4096, 2, 1), "f")
     greedy = jax.jit(pqn.q_values)(state.online, seen[0]).argmax()
     for eval_mode, epsilon in ((False, 0.6), (True, 0.001)):

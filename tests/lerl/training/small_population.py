@@ -46,7 +46,7 @@ class SteppedCartPole(SteppedByHost):
 def counting(kind):
     names = []
 
-    def note(event, seconds, fun_name=None):
+    def note(event, seconds, fun_name=None, **_):
         if event == kind:
             names.append(fun_name)
 
