@@ -10,7 +10,8 @@ from lerl.algorithms.dopamine.gapls import reuse_perceptions
 from lerl.analysis.comparison import compare
 from lerl.analysis.report import write_report
 from lerl.common.config.settings import as_list
-from lerl.common.reporting.callbacks import Callback, checked_callbacks
+from lerl.common.reporting.callbacks import Callback, check_wandb, checked_callbacks
+from lerl.common.runs.directory import holds_run
 from lerl.common.runs.lifecycle import train_or_resume
 from lerl.common.runs.resuming import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
@@ -18,6 +19,7 @@ from lerl.config.setup import Setup, set_up
 from lerl.envs import closing_environments
 from lerl.settings import Experiment
 from lerl.training import tasks
+from lerl.training.founders import misfit_layers
 
 
 def run_experiment(
@@ -76,9 +78,12 @@ def run_gin(
         return compare([plan.plan.folder for plan in plans], folder, baseline_set="none")
 
 
-def validated_setup(experiment: Experiment) -> Setup:
+def validated_setup(experiment: Experiment, folder: Path | None = None) -> Setup:
     """The experiment, set up, once all that it will read is known to fit."""
-    setup, agent = set_up(experiment), experiment.agent
+    setup, agent, runner = set_up(experiment), experiment.agent, experiment.runner
+    check_wandb(runner.wandb_project, "Runner.wandb_project")
+    if runner.init_from is not None and not (folder and holds_run(folder)):
+        misfit_layers(runner.init_from, setup.algorithm)
     if isinstance(agent, Gapls) and agent.perceptions_from is not None:
         donor = records.load_weights(agent.perceptions_from)
         reuse_perceptions(setup.algorithm.weight_shapes(), donor, agent.perceptions_from)
@@ -87,7 +92,7 @@ def validated_setup(experiment: Experiment) -> Setup:
 
 def _run(loaded: Loaded, folder: Path, callbacks: Sequence[Callback]) -> Path:
     with in_force(loaded.experiment), closing_environments():
-        setup = validated_setup(loaded.experiment)
+        setup = validated_setup(loaded.experiment, folder)
         return train_or_resume(
             training.plan_run(setup, folder),
             lambda: training.prepare(setup, folder, loaded.notes, callbacks=callbacks),

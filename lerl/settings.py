@@ -189,6 +189,8 @@ class Experiment(Settings):
             )
         is_optimizers = name == "learning_rate" and isinstance(agent, Agent)
         owner: Any = self.optimizer if is_optimizers else agent
+        if name not in {field.name for field in dataclasses.fields(owner)}:
+            raise InputError(f"{setting} has {name!r}, which is no field of {agent.label}.")
         if name in ("gamma", "learning_rate") and getattr(owner, name) == 0:
             raise InputError(f"{setting} has {name!r}, so that setting itself must be above 0.")
         for end in ends:

@@ -117,6 +117,10 @@ class Algorithm(Settings, abc.ABC):
         """
         return child._replace(key=replaced.key, steps=replaced.steps)
 
+    def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
+        """A founder that starts from given weights, as with `Runner.init_from`."""
+        return self.inherit(untrained, untrained._replace(online=online))
+
     def value_of(self, name: str, state: MemberState) -> Any:
         """One of the `hyperparameters`: the member's own if it evolves, and else the setting."""
         if name == "learning_rate":

@@ -194,6 +194,10 @@ class PQN(Algorithm):
         state = state._replace(online=online, optimizer_state=optimizer_state, key=keys[0])
         return state, losses.mean()
 
+    def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
+        """Some optimisers keep a copy of the weights that they began with."""
+        return untrained._replace(online=online, optimizer_state=self._optimizer.init(online))
+
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
         return self._network.apply(params, observation).q_values
 
@@ -269,10 +273,11 @@ class PQN(Algorithm):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        """It gives the direction in which the loss rises, for a learning rate of 1."""
+        """It gives the step up the loss, divided by the learning rate."""
         scaling = optax.scale_by_radam()
         if self.optimizer is not None:
-            scaling = optax.chain(own_optimizer(self.optimizer, 1.0), optax.scale(-1))
+            own = own_optimizer(self.optimizer, self.learning_rate)
+            scaling = optax.chain(own, optax.scale(-1 / self.learning_rate))
         return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), scaling)
 
 

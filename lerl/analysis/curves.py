@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from lerl.analysis.window import Window
-from lerl.records import Run
+from lerl.common.errors import InputError
+from lerl.records import REACHED_TARGET, Run
 
 Basis = Literal["per agent", "in total"]
 
@@ -33,6 +34,7 @@ class Curves:
     score: float | None = None  # The champion's mean return on evaluation episodes.
     score_episodes: int | None = None
     playoff_steps: int = 0
+    reached_target: bool = False
 
     @classmethod
     def of_run(cls, run: Run) -> "Curves":
@@ -47,6 +49,7 @@ class Curves:
             evaluation.estimate.value if evaluation else None,
             len(evaluation.returns) if evaluation else None,
             (run.playoff or {}).get("steps", 0),
+            run.description["status"] == "finished" and bool(run.description.get(REACHED_TARGET)),
         )
 
     def steps_so_far(self, basis: Basis) -> np.ndarray:
@@ -82,8 +85,9 @@ class Condition:
 
     @property
     def num_iterations(self) -> int:
-        """Those that every run has finished."""
-        return min(len(run.steps) for run in self.runs)
+        """Those that every run has finished. One that reached its target stays as it ended."""
+        others = [len(run.steps) for run in self.runs if not run.reached_target]
+        return min(others) if others else max(len(run.steps) for run in self.runs)
 
     @property
     def num_members(self) -> int:
@@ -91,26 +95,29 @@ class Condition:
 
     def steps_so_far(self, basis: Basis) -> np.ndarray:
         """At the end of each iteration, as the mean over runs."""
-        return np.mean(
-            [run.steps_so_far(basis)[: self.num_iterations] for run in self.runs], axis=0
-        )
+        return np.mean([self._held(run.steps_so_far(basis)) for run in self.runs], axis=0)
 
     def frames_so_far(self, basis: Basis) -> np.ndarray:
         return self.steps_so_far(basis) * self.frames_per_step
 
     def returns(self, column: str = "train_return") -> np.ndarray:
         """[iteration, run, member]."""
-        return np.stack([getattr(run, column)[: self.num_iterations] for run in self.runs], axis=1)
+        return np.stack([self._held(getattr(run, column)) for run in self.runs], axis=1)
 
     def outcomes(self, basis: Basis) -> np.ndarray:
         """[iteration, run]."""
-        return np.stack([run.outcome(basis)[: self.num_iterations] for run in self.runs], axis=1)
+        return np.stack([self._held(run.outcome(basis)) for run in self.runs], axis=1)
 
     def by_run(self, curves: np.ndarray, window: Window, end: int | None = None) -> np.ndarray:
         """A number for each run, from `curves` as [iteration, run] up to the iteration `end`.
 
         Unlinked runs give one number for a wide window, since only their mean is a curve.
         """
+        if window.is_wide and any(run.reached_target for run in self.runs):
+            raise InputError(
+                f"{self.name} has runs that ended at Runner.target_return, so they have no common "
+                "span for last or auc. Leave those out, and compare the frames that the runs took."
+            )
         if self.is_unlinked and window.is_wide:
             curves = curves.mean(axis=1, keepdims=True)
         count = len(curves) if end is None else end + 1
@@ -122,3 +129,6 @@ class Condition:
         if self.num_members == 1:
             return over_known(np.nanmax, returns, (1, 2))
         return over_known(np.nanmax, returns, 2).mean(1)
+
+    def _held(self, curve: np.ndarray) -> np.ndarray:
+        return curve[np.minimum(np.arange(self.num_iterations), len(curve) - 1)]

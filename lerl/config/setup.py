@@ -106,7 +106,7 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
             "member. Lower Runner.num_envs or Runner.num_iterations."
         )
     try:
-        _validate(algorithm)
+        _validate(algorithm, experiment.evolution)
     except InputError:
         raise
     except Exception as error:  # A network is anyone's code, and may raise anything.
@@ -133,6 +133,9 @@ def _max_truncations(
 def _failure(algorithm: Algorithm, error: Exception) -> str:
     name = algorithm.context.spec.name
     cause = _first_line(error)
+    parts = ("loss_type", "optimizer", "exploration_fn")
+    if own := [part for part in parts if callable(getattr(algorithm, part, None))]:
+        return f"{algorithm.label}, with your {' and '.join(own)}, cannot train on {name}: {cause}"
     if getattr(algorithm, "network", None) is None:
         return f"{algorithm.label} cannot train on {name}: {cause}"
     network, arguments = unbind(vars(algorithm)["network"])
@@ -190,12 +193,22 @@ def _with_data(setup: Setup, steps: Steps) -> Setup:
     return dataclasses.replace(setup, algorithm=agent, data=data, held_out=held_out)
 
 
-def _validate(algorithm: Algorithm) -> None:
+def _validate(algorithm: Algorithm, evolution: Evolution) -> None:
     """Traces `init`, `act` and `train`. JAX keeps some of the traces, so little time is lost."""
     shape, spec = (algorithm.rollout_steps, algorithm.num_envs), algorithm.context.spec
 
     def one_rollout(key: jax.Array) -> None:
         state = algorithm.init(key)._replace(replay=algorithm.init_replay())
+        leaves = jax.tree.leaves(state)
+        if any(jax.dtypes.issubdtype(jnp.result_type(x), jax.dtypes.prng_key) for x in leaves):
+            raise InputError(
+                f"{algorithm.label}'s state, or its optimiser's, holds a key from jax.random.key, "
+                "which cannot be saved. Keep one from jax.random.PRNGKey there."
+            )
+        if evolution.hyperparameters:
+            values = dict.fromkeys(evolution.hyperparameters, jnp.ones(()))
+            factor = values.get("learning_rate")
+            state = state._replace(hyperparameters=values, rate_factor=factor)
         if not _is_dictionary_of_arrays(state.online):
             raise ValueError("the online weights must be nested dictionaries of arrays, by name.")
         blank = algorithm.blank_observation()
@@ -205,6 +218,10 @@ def _validate(algorithm: Algorithm) -> None:
         _, one_action, _ = algorithm.act(evaluated, blank[None], True)
         if (actions.shape, one_action.shape) != (shape[1:], (1,)):
             raise ValueError("act must give one action for each observation.")
+        if getattr(algorithm, "exploration_fn", None) and not jnp.issubdtype(
+            actions.dtype, jnp.integer
+        ):
+            raise ValueError(f"an action must be an integer, not {actions.dtype}.")
         counts, flags = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool)
         frames = jnp.zeros((*shape, *spec.frame_shape), spec.frame_dtype)
         extras = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (shape[0], *leaf.shape)), extras)

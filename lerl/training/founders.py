@@ -19,21 +19,11 @@ def founders_from(
     The first gets its champion's, the next those of its other members in the order of their
     returns, and so on round. A layer that does not fit whole keeps its untrained weights.
     """
-    try:
-        donors = _best_first(source, len(untrained.steps))
-    except InputError as error:
-        raise InputError(f"Runner.init_from: {error}") from None
+    donors = _best_first(source, len(untrained.steps))
     leaves, structure = jax.tree.flatten_with_path(untrained.online)
     names, layers = list(weights_by_name(untrained.online)), [layer_of(path) for path, _ in leaves]
-    misfits: dict[Any, str] = {}
-    for name, layer, (_, leaf) in zip(names, layers, leaves, strict=True):
-        if name not in donors[0]:
-            misfits.setdefault(layer, f"{layer or name}, which it lacks")
-        elif (theirs := donors[0][name].shape) != leaf.shape[1:]:
-            misfits[layer] = f"{layer or name}, which is {theirs} there and {leaf.shape[1:]} here"
+    misfits = misfit_layers(source, algorithm)
     listed = "; ".join(misfits.values())
-    if set(layers) <= misfits.keys():
-        raise InputError(f"Runner.init_from: no layer of {source} fits this network: {listed}.")
 
     def taken(name: str, like: jax.Array) -> np.ndarray:
         rows = [donors[place % len(donors)][name] for place in range(len(like))]
@@ -43,15 +33,35 @@ def founders_from(
         leaf if layer in misfits else taken(name, leaf)
         for name, layer, (_, leaf) in zip(names, layers, leaves, strict=True)
     ]
-    children = untrained._replace(online=jax.tree.unflatten(structure, online))
     note = f"The founders start from the weights of {source}."
     note += f" These layers do not fit, and start untrained: {listed}." * bool(misfits)
-    return jax.jit(jax.vmap(algorithm.inherit))(untrained, children), note
+    return jax.jit(jax.vmap(algorithm.with_weights))(
+        untrained, jax.tree.unflatten(structure, online)
+    ), note
+
+
+def misfit_layers(source: str, algorithm: Algorithm) -> dict[Any, str]:
+    """Says why each layer that cannot take the `source`'s weights cannot. One at least must."""
+    (donor,), shapes = _best_first(source, 1), algorithm.weight_shapes()
+    layers = [layer_of(path) for path, _ in jax.tree.leaves_with_path(shapes)]
+    misfits: dict[Any, str] = {}
+    for layer, (name, like) in zip(layers, weights_by_name(shapes).items(), strict=True):
+        if name not in donor:
+            misfits.setdefault(layer, f"{layer or name}, which it lacks")
+        elif (theirs := donor[name].shape) != like.shape:
+            misfits[layer] = f"{layer or name}, which is {theirs} there and {like.shape} here"
+    if set(layers) <= misfits.keys():
+        listed = "; ".join(misfits.values())
+        raise InputError(f"Runner.init_from: no layer of {source} fits this network: {listed}.")
+    return misfits
 
 
 def _best_first(source: str, most: int) -> list[dict[str, np.ndarray]]:
     """Without any member that has diverged."""
-    run, found = Run.read(source), [weights_by_name(load_weights(source))]
+    try:
+        run, found = Run.read(source), [weights_by_name(load_weights(source))]
+    except InputError as error:
+        raise InputError(f"Runner.init_from: {error}") from None
     returns = run.playoff["returns"] if run.playoff else run.latest_returns[-1]
     for member in np.argsort(-np.array(returns, float), kind="stable").tolist():
         if len(found) < most and member != run.description["champion"]:

@@ -114,17 +114,18 @@ class Trainer:
         agent = self._setup.algorithm
         source = agent.perceptions_from if isinstance(agent, Gapls) else None
 
-        def founder(seed: jax.Array) -> MemberState:
-            member = agent.init(jax.random.PRNGKey(seed))
-            if source is None:
-                return member
+        def with_perceptions(member: MemberState) -> MemberState:
+            assert source is not None
             online = reuse_perceptions(member.online, load_weights(source), source)
-            return member._replace(online=online, target=online)
+            return agent.with_weights(member, online)
 
-        members = jax.jit(jax.vmap(founder))(self._seeds(Stream.MEMBERS, 0))
+        founders = jax.jit(jax.vmap(lambda seed: agent.init(jax.random.PRNGKey(seed))))
+        members = founders(self._seeds(Stream.MEMBERS, 0))
         if (origin := self._experiment.runner.init_from) is not None:
             members, note = founders_from(origin, agent, members)
             self.notes.append(note)
+        if source is not None:
+            members = jax.jit(jax.vmap(with_perceptions))(members)
         return self._first_state(
             self._with_rates(_found(self._key(0), members, self._setup.evolution))
         )

@@ -8,7 +8,6 @@ import jax
 from lerl import records
 from lerl.common import files
 from lerl.common.errors import InputError
-from lerl.common.reporting.callbacks import check_wandb
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import RunPlan
@@ -28,7 +27,6 @@ _LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnas
 
 def plan_run(setup: Setup, folder: Path) -> RunPlan:
     experiment, spec = setup.experiment, setup.spec
-    check_wandb(experiment.runner.wandb_project, "Runner.wandb_project")
     return RunPlan(
         folder=folder,
         system="lerl",
@@ -52,6 +50,7 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
         writes=records.ALL_FILES,
         needs=estimate_resources(setup),
         length=LENGTH,
+        other_limit=None if experiment.runner.target_return is None else "Runner.target_return",
         free=tuple(f"Runner.{name}" for name in _FREE),
         reread=reread,
         is_complete=lambda run: _is_complete(setup, run),

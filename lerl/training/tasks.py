@@ -72,7 +72,7 @@ def plan_tasks(
     tasks: Tasks,
     folder: Path,
     load: Callable[[Path, Sequence[str]], Loaded],
-    validated_setup: Callable[[Experiment], Setup],
+    validated_setup: Callable[[Experiment, Path], Setup],
 ) -> list[TaskPlan]:
     """Checks every task, and writes nothing. `load` takes a task's folder and bindings."""
     if not _holds_tasks(folder):
@@ -84,7 +84,7 @@ def plan_tasks(
             if tasks.reuse_perceptions and plans:
                 plans.append(_following(plans[-1], loaded, folder / name))
             else:
-                setup = validated_setup(loaded.experiment)
+                setup = validated_setup(loaded.experiment, folder / name)
                 plans.append(TaskPlan(setup, plan_run(setup, folder / name), loaded.notes, []))
         plans[-1].plan.check()
     return plans

@@ -67,5 +67,6 @@ def test_an_agent_of_ones_own_learns_and_is_stored_and_played_as_itself(name, la
     lerl.run_gin(tmp_path, [f"{name}.gin"], few)
     run = Run.read(tmp_path)
     assert run.description["agent"] == label
+    assert "._src." not in (tmp_path / "config.gin").read_text()
     assert run.metrics["train_return"][0].max() < 100
     assert lerl.evaluate(tmp_path, episodes=5).estimate.value > 120

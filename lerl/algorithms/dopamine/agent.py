@@ -162,6 +162,11 @@ class Agent(Algorithm):
     def inherit(replaced: MemberState, child: MemberState) -> MemberState:
         return Algorithm.inherit(replaced, child)._replace(target=child.online)
 
+    def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
+        """Some optimisers keep a copy of the weights that they began with."""
+        member = super().with_weights(untrained, online)
+        return member._replace(optimizer_state=self.init_optimizer(online))
+
     @property
     def rollout_steps(self) -> int:
         """The fewest that make a whole number of update periods."""
@@ -266,9 +271,10 @@ class Agent(Algorithm):
 
     def _explore(self, member: MemberState, state: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As `select_action`, where Dopamine's own cannot serve."""
-        key, choice_key = jax.random.split(member.key)
+        key, network_key, choice_key = jax.random.split(member.key, 3)
+        q_values = self.sampled_q_values(member.online, state, network_key)
         choose = self.exploration_fn or _epsilon_greedy
-        return key, choose(choice_key, self.q_values(member.online, state), self.epsilon_of(member))
+        return key, choose(choice_key, q_values, self.epsilon_of(member))
 
     # Fitting the agent to its run.
 
@@ -381,6 +387,10 @@ class Agent(Algorithm):
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
         """The value of each action. A network's own randomness is the same in every call."""
         return self.model.network.apply(params, observation).q_values
+
+    def sampled_q_values(self, params: Params, observation: jax.Array, key: jax.Array) -> jax.Array:
+        """As `q_values`, with the randomness that the network has when it acts in training."""
+        return self.q_values(params, observation)
 
     def select_action(
         self, member: MemberState, state: jax.Array, eval_mode: bool

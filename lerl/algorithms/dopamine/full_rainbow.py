@@ -81,6 +81,9 @@ class FullRainbow(Rainbow):
             params, observation, self.support, eval_mode=True, key=key
         ).q_values
 
+    def sampled_q_values(self, params: Params, observation: jax.Array, key: jax.Array) -> jax.Array:
+        return self.model.network.apply(params, observation, self.support, key=key).q_values
+
     def select_action(
         self, member: MemberState, state: jax.Array, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:

@@ -64,7 +64,10 @@ class ImplicitQuantile(Agent):
         return Update(online, optimizer_state, loss)
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
-        count, key = self.num_quantile_samples, jax.random.PRNGKey(0)
+        return self.sampled_q_values(params, observation, jax.random.PRNGKey(0))
+
+    def sampled_q_values(self, params: Params, observation: jax.Array, key: jax.Array) -> jax.Array:
+        count = self.num_quantile_samples
         return self.model.network.apply(
             params, observation, num_quantiles=count, rng=key
         ).quantile_values.mean(0)

@@ -3,6 +3,7 @@
 import ast
 import dataclasses
 import re
+import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -148,6 +149,11 @@ class _Writer:
         name = getattr(part, "__name__", type(part).__name__)
         if self.parts.get(name) is part:
             return name, name
+        # Optax defines its functions in private modules, which a stored run must not depend on.
+        for module in ("optax", "optax.contrib"):
+            if getattr(sys.modules.get(module), name, None) is part:
+                self.imports.add(module)
+                return name, f"{module}.{name}"
         if part.__module__:
             self.imports.add(part.__module__)
         entry = gin_registry.registration_of(part)

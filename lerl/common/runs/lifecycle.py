@@ -42,6 +42,7 @@ class RunPlan:
     free: tuple[str, ...]  # The beginnings of those that may change at will.
     reread: resuming.Reread
     is_complete: Callable[[RunDirectory], bool]  # Whether it holds all the records asked for.
+    other_limit: str | None = None  # A Gin name that may end the run before its `length` does.
     newly_recorded: Sequence[str] = ()  # Names that a run of the first release has wrong, or lacks.
 
     def check(self) -> str | None:
@@ -111,7 +112,8 @@ def train_or_resume(
                 return report
             files.remove_partials(plan.folder)
             write_report(plan.folder)
-    say(f"The run in {plan.folder} has already finished. Raise {plan.length} to extend it.")
+    limits = " or ".join(filter(None, [plan.other_limit, plan.length]))
+    say(f"The run in {plan.folder} has already finished. Raise {limits} to extend it.")
     return report
 
 

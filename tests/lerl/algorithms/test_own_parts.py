@@ -16,6 +16,7 @@ import lerl
 from lerl.algorithms import Context, Rollout
 from lerl.envs import Spec
 from lerl.replay import Batch
+from tests.lerl.algorithms.test_agents import CASES, learner_for
 from tests.processes import REPOSITORY
 
 KEY = jax.random.PRNGKey(0)
@@ -107,3 +108,39 @@ def test_exploration_of_ones_own_chooses_in_training_only(kind):
     assert act(member, both, False)[1].tolist() == [1, 0]
     assert act(member._replace(steps=jnp.int32(10**8)), both, False)[1].tolist() == [0, 1]
     assert act(member, both[:1], True)[1].tolist() == [0]
+
+
+def test_pqns_optimiser_is_built_at_its_real_rate_and_from_the_founders_real_weights():
+    def clipped(learning_rate):
+        keeps_weights = optax.GradientTransformation(lambda p: p, lambda step, p, _: (step, p))
+        return optax.chain(keeps_weights, optax.sgd(learning_rate), optax.clip(0.5))
+
+    agent, member = bound(lerl.PQN(optimizer=clipped, learning_rate=0.25))
+    member = agent.with_weights(member, member.online)
+    assert_allclose(jax.tree.leaves(member.optimizer_state), [ONLINE])
+    direction = agent._optimizer.update(member.online, member.optimizer_state, member.online)[0]
+    assert_allclose(0.25 * direction["params"]["table"], [[0.25, 0], [0.5, 0.5]])
+
+
+@pytest.mark.parametrize("name", ["full_rainbow", "iqn"])
+def test_exploration_of_ones_own_sees_the_networks_own_randomness(name):
+    kind, _, network, shape, settings = CASES[name]
+    agent = kind(exploration_fn=lambda key, q_values, epsilon: q_values[0], **settings)
+    agent, states = learner_for(agent, network, shape), np.full((2, *shape, 2), 99, "f")
+    first, second = jax.jit(lambda key: agent.act(agent.init(key), states, False)[1])(KEY)
+    assert first != second
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"loss_type": lambda error: error}, "DQN, with your loss_type, cannot train"),
+        ({"exploration_fn": lambda key, q, epsilon: epsilon}, "an action must be an integer"),
+        ({"optimizer": functools.partial(optax.noisy_sgd, key=0)}, "cannot be saved"),
+    ],
+)
+def test_a_part_that_cannot_work_is_named_before_anything_is_written(settings, message, tmp_path):
+    create = functools.partial(lerl.create_gym_environment, "CartPole")
+    with pytest.raises(lerl.InputError, match=message):
+        lerl.run_experiment(lerl.Experiment(create, agent=lerl.DQN(**settings)), tmp_path / "run")
+    assert not (tmp_path / "run").exists()

@@ -12,6 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lerl
+from lerl.analysis.curves import Condition, Curves
+from lerl.analysis.summaries import condition_row
+from lerl.analysis.window import Window
 from lerl.common.reporting.callbacks import scalars
 from lerl.config.setup import set_up
 from lerl.records import Run
@@ -68,7 +71,7 @@ def test_a_run_finishes_at_its_target_and_goes_on_exactly_without_it(whole, tmp_
     aimed = with_runner(EXPERIMENT, target_return=max(highest))
     for _ in range(2):
         lerl.run_experiment(aimed, tmp_path)
-    assert "has already finished" in capsys.readouterr().err
+    assert "already finished. Raise Runner.target_return" in capsys.readouterr().err
     run = Run.read(tmp_path)
     assert (run.num_iterations, run.description["status"]) == (np.argmax(highest) + 1, "finished")
 
@@ -76,6 +79,18 @@ def test_a_run_finishes_at_its_target_and_goes_on_exactly_without_it(whole, tmp_
     extended = records_of(tmp_path)
     assert extended["description"].pop("reached_target") is None
     assert extended == records_of(whole[0])
+
+
+def test_in_a_comparison_a_run_stays_as_it_was_at_its_target():
+    def curves(*returns):
+        column = np.array(returns, float)[:, None]
+        return Curves(column, column, 10 + 0 * column, reached_target=True)
+
+    condition = Condition("game", "name", "lerl", (curves(1, 9), curves(1, 2, 3, 7)), 1)
+    row = condition_row(condition)
+    assert (row["mean_train_return"], row["frames"]) == (8, 30)
+    with pytest.raises(lerl.InputError, match="no common span"):
+        condition_row(condition, Window(auc=True))
 
 
 def test_a_callbacks_error_stops_the_run_and_loses_nothing(tmp_path):
@@ -128,7 +143,7 @@ def test_a_source_is_needed_only_until_the_run_has_begun(whole, tmp_path):
 
     with pytest.raises(lerl.InputError, match=r"Runner\.init_from: .*source is not a run"):
         tune(1)
-    assert not (tmp_path / "run/run.json").exists()
+    assert not (tmp_path / "run").exists()
     shutil.copytree(whole[0], tmp_path / "source")
     tune(1)
     shutil.rmtree(tmp_path / "source")
