@@ -18,14 +18,18 @@ QUICK_TESTS := tests/test_docs.py tests/test_studies.py tests/test_public_names.
 	tests/darlei/evolution tests/darlei/morphology tests/darlei/tasks/test_flat.py \
 	tests/darlei/learning/test_ppo.py tests/fixtures/test_released_names.py
 
-.PHONY: demo test check lint install gpu-check
+.PHONY: demo test pytest check lint install gpu-check
 
 demo: install
 	$(BIN)/python -m lerl.train --base_dir="$(DEMO_DIR)/lerl" --gin_files=gin_configs/lerl/dqn_cartpole.gin
 	$(BIN)/python -m darlei.train --base_dir="$(DEMO_DIR)/darlei" --gin_files=gin_configs/darlei/demo.gin
 	@printf '\nOpen these in a browser:\n  %s\n  %s\n' "$(DEMO_DIR)/lerl/report.html" "$(DEMO_DIR)/darlei/report.html"
 
-test: lint
+# Side by side, since mypy alone leaves the other cores idle.
+test: $(VENV)/.dev
+	$(MAKE) --jobs=2 lint pytest
+
+pytest: $(VENV)/.dev
 	$(PYTEST)
 
 check: lint

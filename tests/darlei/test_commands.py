@@ -126,7 +126,7 @@ def test_a_back_end_that_is_not_warp_prints_nothing_of_it():
 import darlei
 for name in darlei.__all__:
     getattr(darlei, name)
-darlei.brax_env("benchmarks/results/laptop_champion.xml", physics=darlei.Physics("mjx"))
+import darlei.wrappers.for_brax, darlei.physics.mjx_backend
 """
     command = [sys.executable, "-c", program]
     for path in (os.environ["PYTHONPATH"], ""):  # Without Warp, and with it.

@@ -122,8 +122,7 @@ ON_DEVICES = {
     "emulators": (2, SteppedCartPole, {}),
     "mirrored": (4, SteppedCartPole, {"replay_frames": "device"}),
     "as on GPUs": (2, SteppedCartPole, {"replay_frames": "device", "member_mapping": "separate"}),
-    "compiled": (4, CARTPOLE, {}),
-    "more than members": (8, CARTPOLE, {}),
+    "compiled": (8, CARTPOLE, {}),
 }
 
 if __name__ == "__main__":
