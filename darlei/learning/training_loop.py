@@ -119,13 +119,13 @@ def train_on_device(
     lowest = jax.device_put(np.float32(threshold))
     learned = _run(state, environment, jax.device_put(np.True_), lowest, settings)
     done, infos = jax.device_get((learned.done, learned.infos))
+    play_fewer = policy_rollout(learned.state.learner.agent, environment, settings)
 
     def play(
         episodes: Episodes, key: jax.Array, awake: Any
     ) -> tuple[Episodes, Trajectory, jax.Array]:
         if len(awake) < len(state.episodes.length):
-            agent = learned.state.learner.agent
-            return rollout(agent, environment, episodes, key, False, awake, settings)
+            return play_fewer(episodes, key, awake)
         start = LifetimeState(learned.state.learner, episodes, key)
         results = _run(start, environment, jax.device_put(np.False_), lowest, settings)
         return results.state.episodes, results.trajectory, results.state.key

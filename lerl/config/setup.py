@@ -65,7 +65,7 @@ class Setup:
     def training_steps(self) -> int:
         """Of one member in an iteration, without the end of a last episode."""
         asked = self.experiment.runner.training_steps
-        return asked if self.plays_whole_episodes else self.rollouts_in(asked) * self._rollout_size
+        return asked if self.plays_whole_episodes else self.rollouts_in(asked) * self.rollout_size
 
     @property
     def steps_per_iteration(self) -> int:
@@ -75,10 +75,10 @@ class Setup:
 
     def rollouts_in(self, steps: int) -> int:
         """The fewest rollouts that hold `steps`."""
-        return -(-steps // self._rollout_size)
+        return -(-steps // self.rollout_size)
 
     @property
-    def _rollout_size(self) -> int:
+    def rollout_size(self) -> int:
         return self.algorithm.rollout_steps * self.algorithm.num_envs
 
 

@@ -42,7 +42,7 @@ class CompiledRolloutLoop(RolloutLoop):
         carry, total = self._begin(members, episodes), self.setup.rollouts_in(num_steps)
         # A slice is a power of two of rollouts, so that every count can be placed beforehand.
         counts = place([np.full(len(seeds), 2**n, np.int32) for n in range(total.bit_length())])
-        done, rollout_size = 0, self._algorithm.rollout_steps * self._runner.num_envs
+        done = 0
         while done < total:
             started = time.monotonic()
             power = min(self._slice.rounds, total - done).bit_length() - 1
@@ -50,7 +50,7 @@ class CompiledRolloutLoop(RolloutLoop):
             jax.block_until_ready(carry.metrics)
             self._slice.update(2**power, started)
             if (done := done + 2**power) < total:
-                yield Pause(carry.metrics, steps=done * rollout_size)
+                yield Pause(carry.metrics, steps=done * self.setup.rollout_size)
         yield self._finished(carry, self.placement.release(env_states))
 
     def _start_envs(self, seed: jax.Array) -> Envs:
