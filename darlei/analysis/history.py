@@ -65,8 +65,9 @@ class History:
 
     @functools.cached_property
     def records(self) -> dict[int, LifetimeRecord]:
-        """Each body's last stage that succeeded, by id, in the order of their first lines."""
-        return {one.id: one for one in self.lines if one.stage == 0 or one.fitness is not None}
+        """The line of each body's stored policy, by id, in the order of their first lines."""
+        kept = {result[:2] for result in racing.kept_stages(self.results, self._racing).values()}
+        return {one.id: one for one in self.lines if one.stage == 0 or (one.id, one.stage) in kept}
 
     @functools.cached_property
     def results(self) -> list[racing.StageResult]:
@@ -256,7 +257,7 @@ class History:
             return poses
 
     def finished_with(self, id: int) -> int:
-        """How many lines there were with this one's last. Its policy has not changed since."""
+        """How many lines there were when its policy last changed."""
         return self.lines.index(self.records[id]) + 1
 
     def evaluation(self, record: LifetimeRecord | None) -> Evaluation | None:

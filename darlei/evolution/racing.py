@@ -2,7 +2,7 @@
 
 A run has three parts. In the search, new bodies get a short first stage, and the best of those at
 each age go on to the next. In the play-off, the best few learn to one age and play new episodes.
-Its winner then learns with all the steps that are left.
+Its winner then learns with all the steps that are left, and keeps its best policy.
 
 Every function here depends on the stages that have finished, and on nothing else.
 """
@@ -67,18 +67,30 @@ def next_stage(
     return None if under_way else _further_training(results, left, experiment)
 
 
+def kept_stages(results: Results, racing: Racing) -> dict[int, StageResult]:
+    """For each body that has a fitness, the stage whose policy it keeps.
+
+    That is its last, except that further training must improve on it. PPO can lose a good gait.
+    """
+    kept: dict[int, StageResult] = {}
+    for result in results:
+        if result.fitness is not None:
+            earlier = kept[result.id].fitness if result.stage > racing.playoff else None
+            if earlier is None or result.fitness > earlier:
+                kept[result.id] = result
+    return kept
+
+
 def standings(results: Results, racing: Racing) -> list[int]:
     """The ids of the bodies that have a fitness, with the champion first.
 
     A body is above all those that it has outlasted, and is compared only with those of its age.
     The winners of several play-offs, as after a raised budget, are compared as they now stand.
     """
-    latest = {
-        result.id: (min(result.stage, racing.playoff + 1), result.fitness)
-        for result in results
-        if result.fitness is not None
-    }
-    return sorted(latest, key=latest.__getitem__, reverse=True)
+    kept = kept_stages(results, racing)
+    reached = {one.id: one.stage for one in results if one.fitness is not None}
+    merit = {id: (min(reached[id], racing.playoff + 1), one.fitness) for id, one in kept.items()}
+    return sorted(merit, key=merit.__getitem__, reverse=True)
 
 
 def contenders(population: Population, results: Results, racing: Racing) -> list[Individual]:
@@ -138,6 +150,6 @@ def _further_training(results: Results, left: int, experiment: Experiment) -> St
         return None
     own = [result for result in results if result.id == id]
     age = max(result.age for result in own if result.fitness is not None)
-    stage = Stage(id, max(own[-1].stage, racing.playoff) + 1, age, age, lifetime.fitness_episodes)
+    stage = Stage(id, max(own[-1].stage, racing.playoff) + 1, age, age, racing.playoff_episodes)
     batches = min((left - experiment.cost_of(stage)) // lifetime.batch_size, lifetime.num_updates)
     return stage._replace(end=age + batches * lifetime.batch_size) if batches > 0 else None

@@ -23,7 +23,8 @@ class Racing(Settings):
             winner further. With 0 there is neither.
         finalists: The best bodies, which enter the play-off.
         playoff_age: The age to which each finalist learns before it.
-        playoff_episodes: The new episodes that each finalist plays in it.
+        playoff_episodes: The new episodes that each finalist plays in it, and that the winner plays
+            after each stage of its further training.
     """
 
     ages: tuple[Positive, ...] = (1.0,)

@@ -61,6 +61,14 @@ class Agenda(abc.ABC):
             return next((one.id for one in hall_of_fame.standings(self._population)), None)
         return next(iter(racing.standings(self.results, self._experiment.racing)), None)
 
+    def keeps(self, stage: Stage | None, fitness: float | None) -> bool:
+        """Whether a job's policy takes the place of any that its body has."""
+        if stage is None:
+            return fitness is not None
+        result = racing.StageResult(stage.id, stage.number, stage.end, 0, fitness)
+        kept = racing.kept_stages([*self.results, result], self._experiment.racing)
+        return kept.get(stage.id) is result
+
     def finish(self, record: LifetimeRecord) -> None:
         self._population.append(record.with_body(self.under_way.pop(record.id).birth.genotype))
         self.results.append(record.stage_result)

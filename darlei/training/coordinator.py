@@ -157,7 +157,8 @@ class _Coordinator:
         if job.stage and not result.cost:  # Its worker died, after steps that nobody counted.
             result = dataclasses.replace(result, cost=self._experiment.cost_of(job.stage))
         place = len(agenda.results)
-        line = recorder.finished(birth, result, place, job.stage)
+        keeps_policy = agenda.keeps(job.stage, result.measures.fitness)
+        line = recorder.finished(birth, result, place, job.stage, keeps_policy)
         # As the line holds it, which is what a resumed run will see.
         agenda.finish(LifetimeRecord.of(line))
         self._progress.say(f"[{agenda.position}] {self._summary(birth, job.stage, result)}")

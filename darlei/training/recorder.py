@@ -1,7 +1,7 @@
 """Writes each birth and each finished lifetime into the run directory, and reads them back.
 
 A lifetime has finished once its line is whole. That is all the state that a run has. With racing
-a line is a stage's, and the body's other files are those of its last stage that succeeded.
+a line is a stage's, and the body's policy and recording are those of the stage that it keeps.
 """
 
 import contextlib
@@ -53,7 +53,12 @@ class Recorder:
         files.write_json(paths.job, job.to_dict() | {"pool_size": pool_size}, durable=True)
 
     def finished(
-        self, birth: Birth, result: Result, place: int, stage: Stage | None = None
+        self,
+        birth: Birth,
+        result: Result,
+        place: int,
+        stage: Stage | None = None,
+        keeps_policy: bool = True,
     ) -> dict[str, Any]:
         """Returns the individual's line. `place` is its index in the order of finishing."""
         paths, line = body_files(self._run, birth.id), describe(birth, result)
@@ -61,10 +66,10 @@ class Recorder:
             line |= {"stage": stage.number, "cost": result.cost, "rewards": result.reward_terms}
         if result.curve and (result.status == OK or not (stage and stage.number)):
             files.write_csv(paths.curve, result.curve)
-        if result.status == OK:
+        if result.status == OK and keeps_policy:
             files.write_json(paths.rewards, result.reward_terms)
             write_arrays(paths.policy, result.policy)
-        if result.walk is not None:
+        if result.walk is not None and keeps_policy:
             write_recording(paths, result.walk, result.scene)
         if result.paused:
             write_arrays(paused := paused_file(self._run, birth.id, result.steps), result.paused)

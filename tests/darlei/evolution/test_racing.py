@@ -7,7 +7,7 @@ import pytest
 
 from darlei import Experiment, InputError, Lifetime, Racing, Task, Tournament
 from darlei.evolution import Birth, Individual
-from darlei.evolution.racing import StageResult, contenders, next_stage, standings
+from darlei.evolution.racing import StageResult, contenders, kept_stages, next_stage, standings
 
 RACING = Racing(
     ages=(0.25, 1),
@@ -56,10 +56,10 @@ def test_a_race_worked_out_by_hand():
         (5, 0, 100, 110),
         (1, 2, 800, 430),
         (4, 2, 800, 430),
-        (4, 3, 1200, 410),
-        (4, 4, 1600, 410),
-        (4, 5, 2000, 410),
-        (4, 6, 2110, 120),
+        (4, 3, 1200, 430),
+        (4, 4, 1600, 430),
+        (4, 5, 2000, 430),
+        (4, 6, 2030, 60),
     ]
     assert sum(result.cost for result in results) == 3800
     assert standings(results, RACING) == [4, 1, 2, 3, 0, 5]
@@ -78,7 +78,7 @@ def test_any_order_of_finishing_keeps_the_budget_and_compares_at_equal_age(seed)
     for total in (8000, 16_000):
         experiment = experiment_of(total, ages=(0.1, 0.3, 1), promoted_share=0.4)
         before, results = len(results), race(experiment, fitness_of, results, 3, rng)
-        assert total - 20 < sum(result.cost for result in results) <= total
+        assert total - 40 < sum(result.cost for result in results) <= total
         assert sum(r.cost for r in results if r.stage < 3) <= total / 2
         assert results[before].stage < 3, "the search goes on"
         assert len({(result.id, result.stage) for result in results}) == len(results)
@@ -107,6 +107,22 @@ def test_a_winner_that_fails_goes_on_from_its_last_good_stage_and_then_gives_way
     assert sum(result.cost for result in results) == 5000
 
 
+def test_further_training_goes_on_from_the_last_policy_and_keeps_the_best():
+    fitness = [9, 5, 3, 2, 7, None, 6, 1, 1]  # By stage. The play-off's is the third.
+    results = race(experiment_of(4800), lambda s: -s.id if s.id else fitness[s.number])
+    own = [result for result in results if result.id == 0]
+    assert [result.age for result in own[:7]] == [100, 400, 800, 1200, 1600, 2000, 2000]
+    kept = [kept_stages(own[:end], RACING)[0].stage for end in range(1, 8)]
+    assert kept == [0, 1, 2, 2, 4, 4, 4]
+
+
+def test_a_winner_that_gets_worse_stays_above_the_other_finalists():
+    search = [StageResult(id, 0, 100, 1, 0.0) for id in range(3)]
+    later = [(0, 2, 5.0), (1, 2, 4.0), (0, 3, 1.0), (2, 2, 6.0), (2, 3, 2.0), (0, 4, 3.0)]
+    results = search + [StageResult(id, stage, 0, 1, fitness) for id, stage, fitness in later]
+    assert standings(results, RACING) == [2, 0, 1]
+
+
 def test_the_stillborn_make_no_places_for_others():
     results = race(experiment_of(3800), lambda stage: None if stage.id in (1, 2) else -stage.id)
     assert [result[:2] for result in results[4:6]] == [(0, 1), (4, 0)]
@@ -122,7 +138,7 @@ def test_a_raise_searches_only_if_it_can_pay_for_a_playoff(total, champion):
 
 def test_where_no_finalist_is_affordable_the_leader_learns_on():
     experiment = experiment_of(600, playoff_age=1, final_share=0.9)
-    assert race(experiment, lambda stage: stage.id)[4][:3] == (3, 3, 250)
+    assert race(experiment, lambda stage: stage.id)[4][:3] == (3, 3, 230)
 
 
 def test_children_that_inherit_play_off_at_the_founders_age():

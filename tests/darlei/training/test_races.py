@@ -31,7 +31,9 @@ class RacingWorkers(ScriptedWorkers):
         drawn = np.random.default_rng([job.seed, number]).uniform(0, 40, 7).tolist()
         result = Result("ok", 1.0, end, measures=Measures(*drawn, 0), cost=end - start + 5)
         terms, paused = {"progress": drawn[0]}, {"whose": np.array([id, end])}
-        return [(job, dataclasses.replace(result, reward_terms=terms, paused=paused))]
+        return [
+            (job, dataclasses.replace(result, reward_terms=terms, paused=paused, policy=paused))
+        ]
 
 
 @pytest.fixture
@@ -56,13 +58,25 @@ def test_a_race_that_is_stopped_after_every_stage_ends_as_the_unbroken_one(train
             train(6000, stop_at=2)
     assert train(6000) == unbroken
     assert events_of(tmp_path / "run") == events_of(tmp_path / "unbroken")
-    assert 5980 < sum(line["cost"] for line in unbroken) <= 6000
+    assert 5960 < sum(line["cost"] for line in unbroken) <= 6000
 
     champion, path = unbroken[-1]["id"], tmp_path / "run/individuals.jsonl"
     assert files.read_json(tmp_path / "run/run.json")["champion"] == champion
     assert len(list(tmp_path.glob(f"run/bodies/{champion}.paused_*"))) == 2
     path.write_text(path.read_text()[:-20])
     assert train(6000) == unbroken
+
+
+def test_the_champions_stored_policy_is_its_fittest_from_the_playoff_on(train, tmp_path):
+    lines = train(11_000)
+    own = [line for line in lines if line["id"] == lines[-1]["id"] and line["stage"] >= 2]
+    best = max(own, key=lambda line: line["fitness"])
+    assert best is not own[-1], "the script must give it a worse stage later"
+    history = History.read(tmp_path / "run")
+    assert (history.champion.stage, history.champion.fitness) == (best["stage"], best["fitness"])
+    with np.load(tmp_path / f"run/bodies/{best['id']}.policy.npz") as policy:
+        assert policy["whose"].tolist() == [best["id"], best["steps"]]
+    assert history.reward_terms(best["id"]) == best["rewards"]
 
 
 def test_stages_under_way_are_done_again_and_a_raised_budget_goes_on(train, tmp_path):
@@ -93,10 +107,10 @@ def test_a_real_race_on_two_workers_is_evaluated_and_reported(tmp_path):
     ]
     report = darlei.run_gin(tmp_path, ["gin_configs/darlei/demo.gin"], bindings)
     history = History.read(tmp_path)
-    champion = history.champion
-    assert (history.has_bred, champion.stage > 2, champion.steps > 4096) == (True,) * 3
-    assert 12_000 - 256 - 80 < history.total_steps <= 12_000
-    assert history.curve(champion.id, [])["steps"][-1] == champion.steps
+    champion, last = history.champion, history.lines[-1]
+    assert (history.has_bred, last.id, last.steps > 4096) == (True, champion.id, True)
+    assert 12_000 - 256 - 160 < history.total_steps <= 12_000
+    assert history.curve(champion.id, [])["steps"][-1] == last.steps
     assert "The race" in report.read_text()
     assert darlei.evaluate(tmp_path, episodes=2).individual == champion.id
     assert History.read(tmp_path).evaluation(champion) is not None
