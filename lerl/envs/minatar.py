@@ -10,6 +10,7 @@ from gymnax.environments.minatar.asterix import MinAsterix
 from lerl.common.config.settings import Fraction, checked_argument
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.interface import match_name
+from lerl.envs.seaquest import Seaquest
 
 _GYMNAX_NAMES = {
     "asterix": "Asterix-MinAtar",
@@ -40,6 +41,8 @@ def create_minatar_env(
     environment, params = gymnax.make(_GYMNAX_NAMES[game], use_minimal_action_set=False)
     if game == "asterix":
         environment = _Asterix(use_minimal_action_set=False)
+    elif game == "seaquest":
+        environment = Seaquest()
     # Freeway's clock is a rule of the game. The other games' limits are gymnax's own addition.
     return CompiledEnvironment.of(
         environment,
