@@ -17,6 +17,7 @@ from lerl.algorithms.optimizers import optimizer_label, own_optimizer
 from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.config.settings import Count, Fraction, Positive, unbind
 from lerl.common.errors import InputError
+from lerl.cpu.batch_last import dense_of_normalised_convolution
 from lerl.envs import Spec
 from lerl.population import MemberState, Params, take
 
@@ -68,6 +69,17 @@ class PQNMinatarNetwork(nn.Module):
         x = _convolution("conv_0", 16, 3, 1)(x.astype(jnp.float32).reshape(*x.shape[:2], -1))
         x = _dense("dense_0", self.hidden_units, kernel_init=_HE_NORMAL)(x.reshape(-1))
         return atari_lib.DQNNetworkType(nn.Dense(self.num_actions, name="output")(x))
+
+
+def _minatar_q_values(params: Params, observations: jax.Array) -> jax.Array:
+    """`PQNMinatarNetwork` on a batch, in the form that a CPU is quickest at."""
+    first, second, output = (params["params"][name] for name in ("conv_0", "dense_0", "output"))
+    images = observations.reshape(*observations.shape[:3], -1)
+    x = dense_of_normalised_convolution(
+        images, first["Conv_0"], first["LayerNorm_0"], second["Dense_0"]
+    )
+    x = nn.LayerNorm(use_fast_variance=False).apply({"params": second["LayerNorm_0"]}, x)
+    return nn.relu(cast(jax.Array, x)) @ output["kernel"] + output["bias"]
 
 
 class PQNNatureNetwork(nn.Module):
@@ -180,7 +192,7 @@ class PQN(Algorithm):
 
         def update(carry: tuple[Params, Any], chosen: jax.Array) -> tuple[Any, jax.Array]:
             online, optimizer_state = carry
-            gradient = cpu.fast_products(jax.value_and_grad(self._loss), large_batch=True)
+            gradient = self._fast(jax.value_and_grad(self._loss), large_batch=True)
             loss, gradients = gradient(online, *take(examples, chosen))
             directions, optimizer_state = self._optimizer.update(gradients, optimizer_state, online)
             online = jax.tree.map(lambda weight, step: weight - rate * step, online, directions)
@@ -257,10 +269,21 @@ class PQN(Algorithm):
 
     def _batch_q_values(self, params: Params, observations: jax.Array) -> jax.Array:
         observations = observations.reshape(-1, *self.blank_observation().shape)
+        if self._is_batch_last:
+            return _minatar_q_values(params, observations)
         return jax.vmap(self.q_values, in_axes=(None, 0))(params, observations)
 
     def _fast_q_values(self, params: Params, observations: jax.Array) -> jax.Array:
-        return cpu.fast_products(self._batch_q_values, len(observations) > 1)(params, observations)
+        return self._fast(self._batch_q_values, len(observations) > 1)(params, observations)
+
+    def _fast(self, function: Callable[..., Any], large_batch: bool) -> Callable[..., Any]:
+        return function if self._is_batch_last else cpu.fast_products(function, large_batch)
+
+    @functools.cached_property
+    def _is_batch_last(self) -> bool:
+        assert self.network is not None
+        is_ours = type(self.network(num_actions=self.num_actions)) is PQNMinatarNetwork
+        return is_ours and self.compute_dtype == "float32" and cpu.is_enabled()
 
     def _annealed(self, rate: Any, steps: jax.Array) -> jax.Array | float:
         if self.anneal_steps is None:

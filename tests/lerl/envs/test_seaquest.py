@@ -45,6 +45,4 @@ def test_it_gives_the_frames_rewards_and_endings_of_gymnax_at_every_level():
     frames, (is_same, rewards, enemies, loads) = play(jax.random.split(jax.random.key(0), GAMES))
     np.testing.assert_array_equal(*frames)
     assert is_same.all(), np.argmin(is_same, axis=1)
-        rewards.max(), enemies.max(), (loads == 6).sum(), (rewards > 2).sum(), (rewards == 2).sum()
-    )
     assert (loads.max(), rewards.max() > 2, enemies.max() > 22) == (6, True, True)
