@@ -16,6 +16,7 @@ from lerl.common.runs.keyed_tables import read_table
 
 METRICS = "metrics.csv"
 EVOLUTIONS = "evolution.jsonl"
+CPU_TIME = "cpu_time.csv"
 WEIGHTS = "weights.npz"
 BEST_WEIGHTS = "best_weights.npz"
 REPLAY = "replay.npz"
@@ -24,7 +25,7 @@ SET_ASIDE = "set_aside"
 LOG = "train.log"
 REACHED_TARGET = "reached_target"  # In `run.json`: the iterations of a run that finished early.
 _REPAIR = "The command that trained the run writes it again from the checkpoint."
-ALL_FILES = (METRICS, EVOLUTIONS, WEIGHTS, BEST_WEIGHTS, REPLAY)
+ALL_FILES = (METRICS, EVOLUTIONS, CPU_TIME, WEIGHTS, BEST_WEIGHTS, REPLAY)
 
 COLUMNS = (
     "iteration",
@@ -42,7 +43,15 @@ COLUMNS = (
 
 def append_metrics(folder: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
     """Adds one iteration: for each of `COLUMNS` and any after them, a value for each member."""
-    path = folder / METRICS
+    _append(folder / METRICS, columns)
+
+
+def append_cpu_time(folder: Path, iteration: int, seconds: float) -> None:
+    """Not a column of the metrics, since a run of the first release goes on with its own header."""
+    _append(folder / CPU_TIME, {"iteration": [iteration], "cpu_seconds": [round(seconds, 3)]})
+
+
+def _append(path: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
     header = [] if path.exists() and path.stat().st_size else [tuple(columns)]
     rows = zip(*columns.values(), strict=True)
     files.append_text(path, files.csv_lines([*header, *rows]))
@@ -100,13 +109,24 @@ class Run:
 
     @property
     def latest_returns(self) -> np.ndarray:
-        """`train_return`, where a member keeps its last value until another episode ends."""
+        """`train_return`, where a running member keeps its last until another episode ends."""
         returns = self.metrics["train_return"].copy()
-        for before, now, episodes in zip(
-            returns, returns[1:], self.metrics["episodes"][1:], strict=False
-        ):
-            now[episodes == 0] = before[episodes == 0]
+        is_waiting = (self.metrics["episodes"] == 0) & (self.metrics["steps"] > 0)
+        for before, now, waits in zip(returns, returns[1:], is_waiting[1:], strict=False):
+            now[waits] = before[waits]
         return returns
+
+    @property
+    def cpu_seconds(self) -> np.ndarray:
+        """Of each iteration, on all cores. NaN for those that the first release trained."""
+        table = read_table(self.directory.path / CPU_TIME, ["iteration"], ["cpu_seconds"])
+        known = dict(zip(table["iteration"], table["cpu_seconds"], strict=True))
+        return np.array([known.get(number, np.nan) for number in range(self.num_iterations)])
+
+    @property
+    def is_search(self) -> bool:
+        """Whether its members are halved until one is left."""
+        return bool(self.description.get("halvings"))
 
     @property
     def champions_ancestors(self) -> np.ndarray:

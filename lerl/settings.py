@@ -160,6 +160,8 @@ class Experiment(Settings):
             )
         if self.create_environment is None and self.runner.playoff_episodes:
             raise InputError("Runner.playoff_episodes needs an environment to play in.")
+        if self.evolution.halvings:
+            self._check_halvings()
         self._check_algorithm()
         if self.evolution.shared_replay:
             self._check_sharing()
@@ -167,6 +169,16 @@ class Experiment(Settings):
             raise InputError(
                 "Evolution.score = 'evaluation' needs the schedule 'continuous_train_and_eval', "
                 "with Runner.evaluation_steps above 0."
+            )
+
+    def _check_halvings(self) -> None:
+        if self.runner.member_mapping == "vmap":
+            raise InputError(
+                "Evolution.halvings cannot stop a member under Runner.member_mapping = 'vmap'."
+            )
+        if self.runner.playoff_episodes:
+            raise InputError(
+                "Evolution.halvings leave one member, so Runner.playoff_episodes must be 0."
             )
 
     def _check_algorithm(self) -> None:

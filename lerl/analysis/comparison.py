@@ -86,7 +86,7 @@ def compare(
     ]
     improvements = [outcome._asdict() for outcome in outcomes if not isinstance(outcome, str)]
     notes = [*inputs.notes, *(o for o in outcomes if isinstance(o, str)), *_cautions(conditions)]
-    notes += _window_notes(conditions, window)
+    notes += [*_window_notes(conditions, window), *_lack_of_control(conditions)]
     factors = Factors(conditions)
     by_run = [r | factors.values(c) for c in conditions for r in summaries.run_rows(c, window)]
     by_condition = [summaries.condition_row(c, window) | factors.values(c) for c in conditions]
@@ -166,6 +166,16 @@ def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
             yield f"{condition.name} has no score until `lerl evaluate` has played each run."
 
 
+def _lack_of_control(conditions: Sequence[Condition]) -> Iterator[str]:
+    populations = [c for c in conditions if c.num_members > 1]
+    if lacking := [c.name for c in populations if not summaries.single_agents(c, conditions)]:
+        whose = "any population" if len(lacking) == len(populations) else ", ".join(lacking)
+        yield (
+            f"No single agent here had the total steps of {whose}, so this does not show whether a "
+            "population is worth them. For that control, add gin_configs/lerl/single.gin."
+        )
+
+
 def _window_notes(conditions: Sequence[Condition], window: Window) -> Iterator[str]:
     for condition in conditions:
         if condition.num_iterations < (window.last or 1):
@@ -224,6 +234,11 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
     if trained:
         draw = partial(paper_figures.equal_frames, _by_task(trained))
         yield FigureSpec("equal_frames", "Per agent, and at equal total frames", bands, draw)
+    if timed := [c for c in trained if c.cpu_seconds_so_far() is not None]:
+        caption = f"{bands} The time is the mean over seeds, on all cores, with compilation. It is "
+        caption += "comparable only on one kind of machine, and leaves out a GPU's work."
+        draw = partial(paper_figures.cpu_time, _by_task(timed))
+        yield FigureSpec("cpu_time", "At equal CPU time", caption, draw)
     if evaluated := having("eval_return"):
         draw = partial(paper_figures.evaluation_returns, _by_task(evaluated))
         yield FigureSpec("eval_return", "Evaluation returns", bands, draw)

@@ -35,14 +35,20 @@ class Curves:
     score_episodes: int | None = None
     playoff_steps: int = 0
     reached_target: bool = False
+    cpu_seconds: np.ndarray | None = None  # Within each iteration, if all are known.
 
     @classmethod
     def of_run(cls, run: Run) -> "Curves":
-        evaluation, metrics = run.evaluation, run.metrics
+        """A search counts as one agent, with the return of its leader and the steps of all."""
+        evaluation, cpu_seconds = run.evaluation, run.cpu_seconds
+        returns, steps = [run.latest_returns, run.metrics["eval_return"]], run.metrics["steps"]
+        if run.is_search:
+            returns = [over_known(np.nanmax, each, 1)[:, None] for each in returns]
+            steps = steps.sum(axis=1, keepdims=True)
         return cls(
-            run.latest_returns,
-            metrics["eval_return"],
-            metrics["steps"],
+            returns[0],
+            returns[1],
+            steps,
             run.directory.path,
             run.description["seed"],
             run.description["status"],
@@ -50,6 +56,7 @@ class Curves:
             len(evaluation.returns) if evaluation else None,
             (run.playoff or {}).get("steps", 0),
             run.description["status"] == "finished" and bool(run.description.get(REACHED_TARGET)),
+            cpu_seconds if np.isfinite(cpu_seconds).all() else None,
         )
 
     def steps_so_far(self, basis: Basis) -> np.ndarray:
@@ -99,6 +106,11 @@ class Condition:
 
     def frames_so_far(self, basis: Basis) -> np.ndarray:
         return self.steps_so_far(basis) * self.frames_per_step
+
+    def cpu_seconds_so_far(self) -> np.ndarray | None:
+        """At the end of each iteration, as the mean over runs. None unless all have recorded it."""
+        known = [run.cpu_seconds.cumsum() for run in self.runs if run.cpu_seconds is not None]
+        return np.mean(list(map(self._held, known)), 0) if len(known) == len(self.runs) else None
 
     def returns(self, column: str = "train_return") -> np.ndarray:
         """[iteration, run, member]."""

@@ -171,6 +171,16 @@ def equal_frames(panels: Panels) -> Plot:
     return Plot(grid.figure, grid.numbers)
 
 
+def cpu_time(panels: Panels) -> Plot:
+    grid = PanelFigure(panels)
+    for (axes,), conditions in grid.panels():
+        for condition in conditions:
+            if (seconds := condition.cpu_seconds_so_far()) is not None:
+                grid.band(axes, condition, seconds / 60, condition.outcomes("in total"))
+        axes.set(xlabel="CPU-minutes", ylabel="Training return,\nbest member", xlim=(0, None))
+    return Plot(grid.figure, grid.numbers)
+
+
 def evaluation_returns(panels: Panels) -> Plot:
     grid = PanelFigure(panels)
     for (axes,), conditions in grid.panels():

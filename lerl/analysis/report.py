@@ -43,9 +43,10 @@ def write_report(path: str | Path, *, out: str | Path | None = None) -> Path:
     )
     cycle = description["cycle"]
     every = "iteration" if cycle == 1 else f"{cycle} iterations"
+    apart = "halved until one is left" if run.is_search else "without evolution"
     subtitle = (
-        f"LERL: {run.num_members} {description['agent']} agents on {description['environment']}, "
-        + (f"evolving every {every}." if cycle else "without evolution.")
+        f"LERL: {run.num_members} {description['agent']} agent{'s' * (run.num_members > 1)} on "
+        f"{description['environment']}, {f'evolving every {every}' if cycle else apart}."
     )
     return report.write_report(out, run.directory.name, subtitle, _facts(run), sections)
 
@@ -94,6 +95,8 @@ def _figures(run: Run) -> Iterator[FigureSpec]:
         caption = (
             "A child inherits these from its parent, or from its thinking parent, and then changes "
             "them a little. The bold line follows the champion's ancestors back to a founder."
+            if run.evolutions
+            else "Each member keeps those that it was founded with. The champion's are in bold."
         )
         draw = functools.partial(run_figures.hyperparameters, run)
         yield FigureSpec("hyperparameters", "Hyperparameters", caption, draw)
@@ -138,6 +141,9 @@ def _members(run: Run) -> report.Section:
                     f"{'mean' if role == 'elite' else role} of {' and '.join(map(str, parents))}, "
                     f"after iteration {evolution['iteration']}"
                 )
+    for member, iterations in enumerate((run.metrics["steps"] > 0).sum(axis=0)):
+        if iterations < run.num_iterations:
+            origins[member] += f", dropped after iteration {iterations - 1}"
     columns = {
         "Training return": "train_return",
         "Evaluation return": "eval_return",

@@ -58,6 +58,7 @@ def run_rows(condition: Condition, window: Window = _LAST) -> list[dict[str, Any
             "baseline": condition.baseline,
             "status": run.status,
             "run": run.path and str(run.path),
+            "cpu_seconds": None if run.cpu_seconds is None else round(run.cpu_seconds.sum(), 1),
         } | changes
 
     if condition.source != "published":
@@ -102,7 +103,8 @@ def references(condition: Condition, conditions: Sequence[Condition]) -> list[Co
     """What a condition of ours is measured against, the most fitting first.
 
     Those are its published baseline, Dopamine's own runs, and its control: of those that do not
-    evolve and differ only in `Evolution.*`, the nearest. Else the first of the most alike.
+    evolve and differ only in `Evolution.*`, the nearest. Else the first of the most alike. Last
+    come the single agents that had all of its steps.
     """
 
     def differences(other: Condition) -> set[str]:
@@ -120,7 +122,20 @@ def references(condition: Condition, conditions: Sequence[Condition]) -> list[Co
         controls.sort(key=lambda other: len(differences(other)))
     alike = [other for other in ours if other.agent == condition.agent]
     first = (controls or next((group for group in (twins, alike) if len(group) > 1), ours))[0]
-    return found if first is condition else [*found, first]
+    singles = [other for other in single_agents(condition, ours) if other is not first]
+    return [*found, *[first] * (first is not condition), *singles]
+
+
+def single_agents(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
+    """Those of a population's kind and task that had at least its steps in all."""
+    least = (1 - SLACK) * condition.steps_so_far("in total")[-1]
+    return [
+        other
+        for other in conditions
+        if (other.source, other.task, other.agent) == ("lerl", condition.task, condition.agent)
+        and other.num_members == 1 < condition.num_members
+        and other.steps_so_far("in total")[-1] >= least
+    ]
 
 
 def improvements(

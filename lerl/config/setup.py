@@ -23,9 +23,11 @@ from lerl.envs import (
 )
 from lerl.envs.gym import GymnasiumEnvironment
 from lerl.envs.validation import validate_environment
-from lerl.evolution import Evolution
+from lerl.evolution import Evolution, halving
 from lerl.replay import BufferState, ReplayBuffer, Steps
 from lerl.settings import Experiment
+
+_ONE_AGENT = Evolution(cycle=None, num_elite=1, num_general=0, num_mutants=0, num_crossovers=0)
 
 
 class Data(NamedTuple):
@@ -41,7 +43,7 @@ class Setup:
     experiment: Experiment  # With nothing left for the environment to decide.
     environment: CompiledEnvironment | HostEnvironment | None
     spec: Spec
-    algorithm: Algorithm  # `experiment.agent`, bound to this run.
+    algorithm: Algorithm  # `experiment.agent`, bound to this run and annealed over it.
     perception: frozenset[str]
     warnings: tuple[str, ...] = ()
     data: Data | None = None
@@ -51,6 +53,8 @@ class Setup:
     def evolution(self) -> Evolution:
         """The settings in force. Without a perception to swap, crossovers become mutants."""
         settings = self.experiment.evolution
+        if settings.single_agent:
+            return _ONE_AGENT
         if self.perception or settings.crossover == "mean":
             return settings
         mutants = settings.num_mutants + settings.num_crossovers
@@ -58,10 +62,15 @@ class Setup:
 
     @property
     def training_steps(self) -> int:
-        """Of one member in an iteration, without the end of a last episode."""
-        asked = self.experiment.runner.training_steps
-        in_rollouts = self.rollouts_in(asked) * self.rollout_size
-        return asked if self.experiment.plays_whole_episodes else in_rollouts
+        """Of one member in the first iteration, without the end of a last episode."""
+        return self.training_steps_in(0)
+
+    def training_steps_in(self, iteration: int) -> int:
+        """As `training_steps`. Where fewer members run than were asked for, they share the rest."""
+        asked, evolution = self.experiment.runner.training_steps, self.experiment.evolution
+        unit = 1 if self.experiment.plays_whole_episodes else self.rollout_size
+        in_all = -(-asked // unit) * evolution.population_size
+        return in_all // halving.num_running(evolution, iteration) * unit
 
     @property
     def evaluation_steps(self) -> int:
@@ -104,10 +113,14 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
         truncations,
         experiment.plays_whole_episodes,
     )
-    algorithm = experiment.agent.bind(context)
+    agent = experiment.agent.bind(context)
+    is_control = experiment.evolution.single_agent or bool(experiment.evolution.halvings)
+    algorithm = _annealed_for_one(agent, experiment) if is_control else agent
     rollout = algorithm.rollout_steps * algorithm.num_envs
     runner = experiment.runner
-    if runner.num_iterations * -(-runner.training_steps // rollout) * rollout > LARGEST_COUNT:
+    steps_each = runner.num_iterations * -(-runner.training_steps // rollout) * rollout
+    most = halving.winners_steps(experiment.evolution, steps_each, runner.training_steps)
+    if most > LARGEST_COUNT:
         raise InputError(
             f"In rollouts of {rollout:,} steps, the run would pass {LARGEST_COUNT:,} for each "
             "member. Lower Runner.num_envs or Runner.num_iterations."
@@ -126,9 +139,26 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
         )
     perception = algorithm.perception(experiment.evolution.perception)
     _validate_potential(experiment.evolution)
-    resolved = dataclasses.replace(experiment, agent=algorithm)
+    resolved = dataclasses.replace(experiment, agent=agent)
     setup = Setup(resolved, environment, spec, algorithm, perception, tuple(warnings))
     return _with_data(setup, steps) if steps and for_training else setup
+
+
+def _annealed_for_one(agent: Algorithm, experiment: Experiment) -> Algorithm:
+    """A rate that fell over one member's steps would stop a control's learning early in its run."""
+
+    def lengthened(settings: Any, period: int = 1) -> Any:
+        if getattr(settings, "anneal_steps", None) is None:
+            return settings
+        each = experiment.runner.training_steps
+        steps = halving.winners_steps(experiment.evolution, settings.anneal_steps * period, each)
+        return dataclasses.replace(settings, anneal_steps=min(steps // period, LARGEST_COUNT))
+
+    context = agent.context
+    if isinstance(agent, Agent):  # Its optimiser counts updates.
+        optimizer = lengthened(experiment.optimizer, agent.update_period)
+        context = dataclasses.replace(context, optimizer=optimizer)
+    return lengthened(agent).bind(context)
 
 
 def _is_dense(algorithm: Algorithm) -> bool:

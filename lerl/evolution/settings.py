@@ -1,6 +1,7 @@
 """The settings of evolution."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Annotated, Literal
 
@@ -57,6 +58,9 @@ class Evolution(Settings):
         hyperparameters: The algorithm's settings that members inherit, each with its range, as in
             `{'gamma': (0.9, 0.999)}`. The founders' values cover the ranges.
         hyperparameter_step: Each of a child's moves by at most this share of its range.
+        single_agent: The control: one agent takes all the members' steps, and nothing evolves.
+        halvings: A search in place of evolution. Before each of these iterations the worse members
+            are dropped, and the others share their steps. After the last, one is left.
     """
 
     cycle: Count | None = 5
@@ -84,6 +88,8 @@ class Evolution(Settings):
     learning_rate_change: Annotated[float, Range(at_least=0, below=1)] = 0.0
     hyperparameters: Mapping[str, tuple[float, float]] = dataclasses.field(default_factory=Ranges)
     hyperparameter_step: Fraction = 0.15
+    single_agent: bool = False
+    halvings: tuple[Count, ...] = ()
 
     @property
     def population_size(self) -> int:
@@ -100,6 +106,9 @@ class Evolution(Settings):
     @property
     def unused_fields(self) -> list[str]:
         """Those whose values cannot change what any member learns."""
+        if self.single_agent:
+            names = (field.name for field in dataclasses.fields(self))
+            return [name for name in names if not name.startswith(("num_", "single_agent"))]
         return self._unused_in_selection + ["hyperparameter_step"] * (
             self.cycle is None or not self.hyperparameters
         )
@@ -111,7 +120,8 @@ class Evolution(Settings):
             ["zeta_o", "zeta_m", "zeta_c"],
         )
         if self.cycle is None:
-            ranking = ["performance_weight", "lineage_weight", "score", "potential", *lineage]
+            ranking = ["performance_weight", "lineage_weight", "potential", *lineage]
+            ranking += [] if self.halvings else ["score"]
             return [
                 *ranking,
                 *mutation,
@@ -137,6 +147,8 @@ class Evolution(Settings):
                 max(counts, key=lambda count: getattr(self, count)),
                 f"makes {self.population_size:,} members, and the limit is {MAX_POPULATION:,}.",
             )
+        if self.halvings:
+            self._check_halvings()
         if self.cycle is None:
             return
         if self.num_crossovers > 0 and self.num_elite < 2:
@@ -154,6 +166,16 @@ class Evolution(Settings):
             self.refuse("performance_weight", "and lineage_weight cannot both be 0.")
         if self.v_range < self.v_range_min:
             self.refuse("v_range", f"must be at least its floor, v_range_min = {self.v_range_min}.")
+
+    def _check_halvings(self) -> None:
+        if any(first >= second for first, second in itertools.pairwise(self.halvings)):
+            self.refuse("halvings", f"must be rising iterations, not {list(self.halvings)}.")
+        if self.cycle is not None or self.shared_replay or self.single_agent:
+            self.refuse(
+                "halvings",
+                "is for members that learn apart. It needs Evolution.cycle = None, and neither "
+                "shared_replay nor single_agent.",
+            )
 
     def _check_ranges(self) -> None:
         ranges = Ranges()

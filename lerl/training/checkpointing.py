@@ -21,7 +21,7 @@ from lerl.training.iteration import Best, Trainer, TrainingState
 from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
 
 WORK_PER_SAVE = 20  # Seconds, for each second that the last save took.
-_GROWING_FILES = (records.METRICS, records.EVOLUTIONS)
+_GROWING_FILES = (records.METRICS, records.EVOLUTIONS, records.CPU_TIME)
 
 
 class Stored(NamedTuple):

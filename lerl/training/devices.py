@@ -26,6 +26,8 @@ def maps_members_separately(setup: Setup) -> bool:
     """
     if (mapping := setup.experiment.runner.member_mapping) != "auto":
         return mapping == "separate"
+    if setup.evolution.halvings:
+        return True
     if on_accelerator():
         return isinstance(setup.environment, HostEnvironment) and setup.data is None
     return jax.local_device_count() == 1

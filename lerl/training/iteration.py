@@ -14,7 +14,7 @@ from lerl.algorithms.dopamine import Gapls
 from lerl.algorithms.dopamine.gapls import reuse_perceptions
 from lerl.common.errors import RunError
 from lerl.config.setup import Setup
-from lerl.evolution import Probe, Record, evolve, found
+from lerl.evolution import Probe, Record, evolve, found, halving
 from lerl.evolution.crossover import PROBED_STATES
 from lerl.population import MemberState, Population, has_finite_weights, take
 from lerl.records import load_weights, weights_by_name
@@ -41,6 +41,7 @@ class TrainingState(NamedTuple):
     # The next evolution's scores are the ratio of these.
     score_sums: np.ndarray
     score_counts: np.ndarray
+    is_running: np.ndarray | None = None  # By member, in a run with halvings.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -139,10 +140,7 @@ class Trainer:
         return self._first_state(jax.eval_shape(population))
 
     def evolve(self, state: TrainingState) -> tuple[TrainingState, Record]:
-        ongoing = self.runner.ongoing_scores(self._size)
-        scores = _mean(state.score_sums, state.score_counts, ongoing).astype(np.float32)
-        if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
-            raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
+        scores = self._scores(state)
         key, settings, probe = self._key(state.iteration), self._setup.evolution, None
         if settings.crossover == "fitted":
             probe = self.probe(state, int(np.nanargmax(scores)), jax.random.fold_in(key, 4))
@@ -153,6 +151,20 @@ class Trainer:
         nothing = np.zeros(self._size)
         population = self._with_rates(population)
         return TrainingState(population, state.iteration, nothing, nothing), jax.device_get(record)
+
+    def halve(self, state: TrainingState) -> TrainingState:
+        assert state.is_running is not None
+        scores = np.where(_finite(state.population.members.online), self._scores(state), np.nan)
+        count = halving.num_running(self._setup.evolution, state.iteration)
+        is_running, nothing = halving.halve(state.is_running, scores, count), np.zeros(self._size)
+        return TrainingState(state.population, state.iteration, nothing, nothing, is_running)
+
+    def _scores(self, state: TrainingState) -> np.ndarray:
+        ongoing = self.runner.ongoing_scores(self._size)
+        scores = _mean(state.score_sums, state.score_counts, ongoing).astype(np.float32)
+        if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
+            raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
+        return scores
 
     def probe(self, state: TrainingState, member: int, key: jax.Array) -> Probe:
         """With observations that the member has met."""
@@ -171,7 +183,8 @@ class Trainer:
         def watcher(before: int, num_steps: int) -> Callable[[np.ndarray], None]:
             return lambda steps: watch(before + int(np.minimum(steps, num_steps).sum()))
 
-        started, steps = time.monotonic(), self._setup.training_steps
+        started, steps = time.monotonic(), self._setup.training_steps_in(state.iteration)
+        self.runner.running = state.is_running
         members, training = self.runner.train(
             state.population.members,
             self._seeds(Stream.TRAINING, state.iteration),
@@ -182,14 +195,16 @@ class Trainer:
             self.runner.share_replays(training.steps)
         training_seconds = time.monotonic() - started
         is_finite = np.asarray(_finite(members.online)) & np.isfinite(training.returns)
-        if not is_finite.any():
+        if not is_finite[training.steps > 0].any():
             raise RunError(
                 f"In iteration {state.iteration} every member diverged: none has finite weights "
                 f"and returns. {bad_observation(members, training) or _USUAL_ADVICE}"
             )
         evaluation = None
         if self._experiment.evaluates:
-            watching = watcher(self._size * steps, self._setup.evaluation_steps)
+            watching = watcher(
+                self._size * self._setup.training_steps, self._setup.evaluation_steps
+            )
             evaluation = self._evaluate(members, state.iteration, watching)
         algorithm = self._setup.algorithm
         epsilon = np.nan if self._setup.data else algorithm.epsilon_of(members)
@@ -198,11 +213,12 @@ class Trainer:
             *["learning_rate"] * (members.rate_factor is not None),
         }
         on_host = members._replace(rate_factor=jax.device_get(members.rate_factor))
+        held_out_loss = self._held_out_loss and self.runner.of_running(self._held_out_loss(members))
         iteration = Iteration(
             number=state.iteration,
             training=training,
             evaluation=evaluation,
-            held_out_loss=self._held_out_loss(members) if self._held_out_loss else None,
+            held_out_loss=held_out_loss,
             ongoing_scores=self.runner.ongoing_scores(self._size),
             epsilon=np.broadcast_to(epsilon, self._size),
             hyperparameters={
@@ -217,7 +233,9 @@ class Trainer:
         if score == "cycle":
             sums, counts = sums + state.score_sums, counts + state.score_counts
         population = state.population._replace(members=members)
-        return TrainingState(population, state.iteration + 1, sums, counts), iteration
+        return TrainingState(
+            population, state.iteration + 1, sums, counts, state.is_running
+        ), iteration
 
     def _evaluate(self, members: MemberState, iteration: int, watch: Watcher) -> Metrics:
         runner = self._experiment.runner
@@ -240,7 +258,8 @@ class Trainer:
 
     def _first_state(self, population: Population) -> TrainingState:
         nothing = np.zeros(self._size)
-        return TrainingState(population, 0, nothing, nothing)
+        is_running = np.ones(self._size, bool) if self._setup.evolution.halvings else None
+        return TrainingState(population, 0, nothing, nothing, is_running)
 
     def _key(self, iteration: int) -> jax.Array:
         """For the evolution that opens `iteration`, where founding counts as that of 0."""

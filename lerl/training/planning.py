@@ -44,6 +44,7 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
             "preprocessing": spec.preprocessing.changes,
             "members": setup.evolution.population_size,
             "cycle": setup.evolution.cycle,
+            "halvings": list(setup.evolution.halvings),
             "crossover": setup.evolution.crossover,
             "perception": sorted(setup.perception),
             "hyperparameters": dict(setup.evolution.hyperparameters),

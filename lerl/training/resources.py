@@ -64,7 +64,7 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
         found.append(Requirement(device, size * raw_frame_bytes(setup), "raw frames", advice))
     if isinstance(setup.environment, HostEnvironment):
         each = size * _MARGIN * _smallest_frame(setup.environment)
-        stored = runner.training_steps * (size if setup.evolution.shared_replay else 1)
+        stored = setup.training_steps * (size if setup.evolution.shared_replay else 1)
         steps = runner.num_iterations * stored
         # The checkpoint before the last may be the first iteration's.
         frames, earlier = min(capacity, steps), min(capacity, stored)

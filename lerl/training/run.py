@@ -1,6 +1,7 @@
 """Runs the iterations, and records each."""
 
 import contextlib
+import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -74,6 +75,7 @@ def _train(
             raise_if_stopped()
 
         is_at_target = iterations_at_target(setup, run.path) is not None
+        cpu_seconds = time.process_time()
         try:
             while state.iteration < runner.num_iterations and not is_at_target:
                 raise_if_stopped()
@@ -82,7 +84,13 @@ def _train(
                     line = _evolution_line(state.iteration - 1, record)
                     files.append_json_line(run.path / records.EVOLUTIONS, line)
                     progress.say(_evolution_summary(line))
+                if state.iteration in setup.evolution.halvings:
+                    state = trainer.halve(state)
+                    left = np.flatnonzero(np.asarray(state.is_running))
+                    progress.say(f"Halving. Still running: {', '.join(map(str, left))}.")
                 state, iteration = trainer.iterate(state, watch)
+                before, cpu_seconds = cpu_seconds, time.process_time()
+                records.append_cpu_time(run.path, iteration.number, cpu_seconds - before)
                 columns = _record(run, state, iteration)
                 if (better := iteration.improve(best, state.population.members)) is not best:
                     record_best(run, best := better)
@@ -159,23 +167,32 @@ def _introduction(setup: Setup) -> str:
     evolution = setup.evolution
     cycle = "iteration" if evolution.cycle == 1 else f"{evolution.cycle} iterations"
     evolves = f"evolving every {cycle}" if evolution.cycle else "not evolving"
+    if evolution.halvings:
+        evolves = "halved until one is left"
+    if (asked := setup.experiment.evolution).single_agent:
+        evolves = f"with the steps of {asked.population_size}"
+    agents = "agent" if evolution.population_size == 1 else "agents"
     return (
-        f"{evolution.population_size} {setup.algorithm.label} agents on {setup.spec.name}, "
+        f"{evolution.population_size} {setup.algorithm.label} {agents} on {setup.spec.name}, "
         f"{evolves}, on {jax.devices()[0].device_kind}. The first steps wait for compilation."
     )
 
 
 def _caveats(setup: Setup) -> list[str]:
     asked, caveats = setup.experiment.evolution, []
-    if setup.training_steps != setup.experiment.runner.training_steps:
-        caveats.append(
-            f"Runner.training_steps is rounded up to whole rollouts: {setup.training_steps:,}."
-        )
-    if asked.cycle is None:
+    runner = setup.experiment.runner
+    each = setup.training_steps // (asked.population_size if asked.single_agent else 1)
+    if each != runner.training_steps:
+        caveats.append(f"Runner.training_steps is rounded up to whole rollouts: {each:,}.")
+    if asked.halvings and asked.halvings[-1] >= runner.num_iterations:
+        caveats.append("The run ends before its last halving.")
+    if asked.halvings and not (asked.hyperparameters or asked.learning_rate_spread > 1):
+        caveats.append("Without Evolution.hyperparameters, the halvings choose only among seeds.")
+    if setup.evolution.cycle is None:
         return caveats
     if asked.num_crossovers and not setup.evolution.num_crossovers:
         caveats.append("The network has no perception to swap, so crossovers become mutants.")
-    if asked.cycle >= setup.experiment.runner.num_iterations:
+    if setup.evolution.cycle >= runner.num_iterations:
         caveats.append("The run ends before its first evolution.")
     return caveats
 

@@ -39,6 +39,8 @@ class PopulationRunner:
         # `Group.replay` and `Group.envs`, by each group's first member. A checkpoint may set them.
         self.replays: dict[int, Any] = {}
         self.envs: dict[int, Any] = {}
+        # After a halving, the members that still take part in phases. Each is then its own group.
+        self.running: np.ndarray | None = None
 
     def empty_replays(self, members: int) -> dict[int, Any]:
         groups = self._groups(members)
@@ -54,9 +56,10 @@ class PopulationRunner:
         replays = self.replays or self.empty_replays(len(seeds))
         ends = self._run(self._training, members, replays, self.envs, seeds, num_steps, watch)
         results = {first: cast(Group, end.result) for first, end in ends.items()}
-        self.replays = {first: result.replay for first, result in results.items()}
-        self.envs = {first: result.envs for first, result in results.items()}
-        members = self._joined([result.members for result in results.values()], len(seeds))
+        self.replays = replays | {first: result.replay for first, result in results.items()}
+        self.envs = self.envs | {first: result.envs for first, result in results.items()}
+        trained = [result.members for result in results.values()]
+        members = self._joined(trained, len(seeds), otherwise=members)
         metrics = self._joined([end.metrics for end in ends.values()], len(seeds))
         return jax.device_put(members), metrics
 
@@ -82,7 +85,12 @@ class PopulationRunner:
         if not any(self.envs.values()):
             return None
         groups = self._groups(members)
-        return np.concatenate([self.envs[at.start].episodes.score()[: _size(at)] for at in groups])
+        scores = [self.envs[at.start].episodes.score()[: _size(at)] for at in groups]
+        return self.of_running(np.concatenate(scores))
+
+    def of_running(self, values: np.ndarray) -> np.ndarray:
+        """With NaN for each member that has been dropped."""
+        return values if self.running is None else np.where(self.running, values, np.nan)
 
     def share_replays(self, steps: np.ndarray) -> None:
         """Gives each member the others' newest `steps`."""
@@ -135,6 +143,7 @@ class PopulationRunner:
         """Each group's last pause, by its first member."""
         # On the host, so that a loop uses up only its own copy of them.
         groups, members = self._groups(len(seeds)), jax.device_get(members)
+        groups = [rows for rows in groups if self.running is None or self.running[rows.start]]
         steps, watching = np.zeros(len(seeds), np.int64), threading.Lock()
 
         def phase(rows: slice) -> Iterator[Pause]:
@@ -165,10 +174,21 @@ class PopulationRunner:
         ends = round_robin([phase(rows) for rows in groups], note)
         return {rows.start: end for rows, end in zip(groups, ends, strict=True)}
 
-    def _joined(self, trees: Sequence[Any], members: int) -> Any:
-        """The groups' trees as one, on the host."""
+    def _joined(self, trees: Sequence[Any], members: int, otherwise: Any = None) -> Any:
+        """The groups' trees as one, on the host. A dropped member has zeros, or its `otherwise`."""
         parts = map(self._fetch, trees, map(_size, self._groups(members)))
-        return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        if self.running is None:
+            return joined
+        if otherwise is None:
+            otherwise = jax.tree.map(lambda rows: np.zeros_like(rows, shape=members), joined)
+
+        def filled(rows: np.ndarray, others: Any) -> np.ndarray:
+            whole = np.array(others)
+            whole[self.running] = rows
+            return whole
+
+        return jax.tree.map(filled, joined, otherwise)
 
 
 _sample_batch = jax.jit(ReplayBuffer.sample, static_argnums=(0, 4))

@@ -14,7 +14,7 @@ import lerl
 from lerl import records
 from lerl.__main__ import main
 from lerl.analysis import baselines, paper_figures
-from lerl.analysis.curves import Condition
+from lerl.analysis.curves import Condition, Curves
 from lerl.analysis.loading import load_inputs
 from lerl.analysis.summaries import equal_points, references
 from lerl.common import files
@@ -55,12 +55,49 @@ def made_up_run(folder, returns, seed=0, score=None, steps=ITERATION, **changes)
 def test_the_control_is_the_nearest_condition_that_does_not_evolve():
     def condition(name, cycle, shares):
         settings = {("Evolution.cycle", str(cycle)), ("Evolution.shared_replay", str(shares))}
-        return Condition("Pong", name, "lerl", (), 4, cycle=cycle, settings=frozenset(settings))
+        runs = (Curves(*np.ones((3, 1, 7))),)
+        return Condition("Pong", name, "lerl", runs, 4, cycle=cycle, settings=frozenset(settings))
 
     conditions = [condition("sharing", None, True), condition("apart", None, False)]
     conditions += [condition("lerl", 5, False), condition("plus", 1, True)]
     found = [[other.name for other in references(each, conditions)] for each in conditions]
     assert found == [[], ["sharing"], ["apart"], ["sharing"]]
+
+
+def test_a_population_is_set_beside_a_single_agent_with_its_steps_or_a_note_says_so(tmp_path):
+    def compared(*names):
+        folders = [tmp_path / name for name in names]
+        report = lerl.compare(folders, tmp_path / "out", baseline_set="none").read_text()
+        pairs = {
+            (row["condition"], row["reference"]) for row in rows(tmp_path / "out/improvement.csv")
+        }
+        return "No single agent here had the total steps" in report, ("seven", "whole") in pairs
+
+    made_up_run(tmp_path / "seven", np.ones((2, 7)), steps=100)
+    made_up_run(tmp_path / "one", np.ones((2, 1)), steps=100, cycle=None)
+    made_up_run(tmp_path / "whole", np.ones((2, 1)), steps=700, cycle=None, note="whole")
+    assert compared("seven", "one") == (True, False)
+    assert compared("seven", "one", "whole") == (False, True)
+
+
+def test_returns_are_drawn_against_the_cpu_time_of_runs_that_have_recorded_it(tmp_path):
+    for seed, seconds in enumerate([(30, 60), (90, 60)]):
+        folder = made_up_run(tmp_path / f"runs/new_seed{seed}", [[1, 2], [5, 3 + 4 * seed]], seed)
+        for iteration, each in enumerate(seconds):
+            records.append_cpu_time(folder, iteration, each)
+    resumed = made_up_run(tmp_path / "runs/resumed", [[1, 2], [3, 4]], cycle=None)
+    records.append_cpu_time(resumed, 1, 10)
+    lerl.compare([tmp_path / "runs"], tmp_path / "out", baseline_set="none")
+    drawn = rows(tmp_path / "out/figures/cpu_time.csv")
+    assert [(row["condition"], float(row["x"]), float(row["y"])) for row in drawn] == [
+        ("new", 1, 2),
+        ("new", 2, 6),
+    ]
+    assert [row["cpu_seconds"] for row in rows(tmp_path / "out/summary.csv")] == [
+        "90.0",
+        "150.0",
+        "",
+    ]
 
 
 @pytest.fixture

@@ -1,0 +1,35 @@
+"""The two controls that end as one agent, with the steps of a whole population.
+
+One is a single agent from the start. The other is successive halving (Jamieson and Talwalkar,
+2016), in which those that are left take over the steps of those that were dropped.
+"""
+
+import itertools
+import math
+
+import numpy as np
+
+from lerl.evolution.settings import Evolution
+
+
+def num_running(settings: Evolution, iteration: int) -> int:
+    """How many members share this iteration's steps. Each halving divides them by one factor."""
+    if settings.single_agent:
+        return 1
+    done = sum(start <= iteration for start in settings.halvings)
+    return round(settings.population_size ** (1 - done / max(len(settings.halvings), 1)))
+
+
+def halve(is_running: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
+    """Which go on: the `count` best of those that are running. A score of NaN comes last."""
+    order = np.lexsort((-scores, ~is_running))
+    return np.isin(np.arange(len(scores)), order[:count])
+
+
+def winners_steps(settings: Evolution, steps: int, steps_per_iteration: int) -> int:
+    """The last agent's steps, by the time that each member of a population would have `steps`."""
+    starts = [start * steps_per_iteration for start in (0, *settings.halvings)]
+    spans = itertools.pairwise(np.minimum([*starts, math.inf], steps))
+    counts = (num_running(settings, start) for start in (0, *settings.halvings))
+    shares = ((end - start) / count for (start, end), count in zip(spans, counts, strict=True))
+    return round(settings.population_size * sum(shares))

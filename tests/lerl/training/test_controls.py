@@ -1,0 +1,121 @@
+"""`single.gin` and `single_tuned.gin`: one agent with a whole population's steps."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import lerl
+from lerl.analysis.curves import Curves
+from lerl.config import load_gin, to_gin
+from lerl.config.setup import set_up
+from lerl.evolution import halving
+from lerl.records import Run
+from tests.lerl.training.recorded import records_of
+
+PQN, DQN = (f"gin_configs/lerl/{agent}_cartpole.gin" for agent in ("pqn", "dqn"))
+SINGLE, TUNED = "gin_configs/lerl/single.gin", "gin_configs/lerl/single_tuned.gin"
+FOUR = ["Evolution.num_general=0", "Evolution.num_mutants=0", "Evolution.halvings=(1, 3)"]
+SMALL_PQN = [
+    *("PQNDenseNetwork.hidden_units=8", "Runner.num_envs=4", "Runner.training_steps=512"),
+    *("PQNAgent.anneal_steps=2560", "Runner.num_iterations=5"),
+]
+
+
+def search(size, *halvings):
+    counts = {"num_elite": size, "num_general": 0, "num_mutants": 0, "num_crossovers": 0}
+    return lerl.Evolution(cycle=None, halvings=halvings, **counts)
+
+
+def test_each_halving_divides_the_members_by_one_factor():
+    assert [halving.num_running(search(7, 1, 2, 4), at) for at in range(6)] == [7, 4, 2, 2, 1, 1]
+    assert [halving.num_running(search(9, 1, 2), at) for at in range(3)] == [9, 3, 1]
+
+
+def test_a_halving_keeps_the_best_of_those_that_are_running():
+    is_running, scores = np.array([1, 1, 0, 1, 1], bool), np.array([np.nan, -5, 9, 2, -1])
+    kept = [np.flatnonzero(halving.halve(is_running, scores, n)).tolist() for n in (1, 2, 4)]
+    assert kept == [[3], [3, 4], [0, 1, 3, 4]]
+
+
+@pytest.mark.parametrize(("steps", "expected"), [(50, 50), (200, 300), (500, 100 + 400 + 800)])
+def test_the_winners_steps_by_hand(steps, expected):
+    assert halving.winners_steps(search(4, 1, 3), steps, steps_per_iteration=100) == expected
+
+
+@pytest.mark.parametrize("method", ["lerl", "lerl_plus", "pbt"])
+def test_a_single_agent_anneals_over_all_of_its_steps_and_its_config_repeats_it(method, tmp_path):
+    annealing = ["create_optimizer.anneal_learning_rate=True", "create_optimizer.anneal_steps=10"]
+    bindings = [*annealing, "Runner.training_steps=100"]
+    setup = set_up(load_gin([DQN, f"gin_configs/lerl/{method}.gin", SINGLE], bindings).experiment)
+    (tmp_path / "config.gin").write_text(to_gin(setup.experiment))
+    for each in (setup, set_up(load_gin([tmp_path / "config.gin"]).experiment)):
+        assert (each.evolution.population_size, each.training_steps) == (1, 700)
+        assert each.algorithm.context.optimizer.anneal_steps == 70
+
+
+def test_a_single_agent_is_the_agent_that_one_would_set_up_by_hand(tmp_path, no_reports):
+    by_hand = [
+        *("Evolution.cycle=None", "Evolution.num_elite=1", "Evolution.num_crossovers=0", *FOUR[:2]),
+        *(
+            "Runner.training_steps=3584",
+            "PQNAgent.anneal_steps=17_920",
+            "Runner.playoff_episodes=0",
+        ),
+    ]
+    lerl.run_gin(tmp_path / "by_hand", [PQN], [*SMALL_PQN, *by_hand])
+    lerl.run_gin(tmp_path / "single", [PQN, SINGLE], [*SMALL_PQN, "Runner.num_iterations=2"])
+    lerl.run_gin(tmp_path / "single", [PQN, SINGLE], SMALL_PQN)
+    assert records_of(tmp_path / "single") == records_of(tmp_path / "by_hand")
+
+
+def test_a_search_drops_the_worse_counts_every_trial_and_resumes(tmp_path, open_page):
+    bindings = [*SMALL_PQN, *FOUR, "Evolution.hyperparameters={'learning_rate': (1e-4, 1e-1)}"]
+    report = lerl.run_gin(tmp_path / "whole", [PQN, TUNED], bindings)
+    run = Run.read(tmp_path / "whole")
+    steps, returns = run.metrics["steps"], run.metrics["train_return"]
+    assert_array_equal(np.sort(steps)[:, -1], [512, 1024, 1024, 2048, 2048])
+    assert_array_equal(steps.sum(axis=1), 2048)
+    assert set(np.flatnonzero(steps[1])) == set(np.argsort(returns[0])[2:])
+    assert run.description["champion"] == np.nanargmax(returns[2]) == steps[3].argmax()
+    assert np.ptp(run.metrics["learning_rate"], axis=0).max() == 0
+    assert (run.cpu_seconds > 0).sum() == 5
+
+    curves = Curves.of_run(run)
+    assert_array_equal(curves.train_return[:, 0], np.nanmax(returns, axis=1))
+    assert curves.steps_so_far("per agent")[-1] == 5 * 2048
+    assert open_page(report).inner_text("body").count("dropped after iteration 0") == 2
+
+    for length in (3, 5):
+        lerl.run_gin(
+            tmp_path / "parts", [PQN, TUNED], [*bindings, f"Runner.num_iterations={length}"]
+        )
+    assert records_of(tmp_path / "parts") == records_of(tmp_path / "whole")
+
+
+def test_a_search_among_dopamines_agents_can_go_by_evaluation(tmp_path, no_reports):
+    bindings = [
+        *(*FOUR, "Evolution.halvings=(1,)", "Evolution.score='evaluation'"),
+        *("create_runner.schedule='continuous_train_and_eval'", "Runner.evaluation_steps=50"),
+        *("Runner.num_iterations=2", "Runner.training_steps=100"),
+    ]
+    lerl.run_gin(tmp_path, [DQN, TUNED], bindings)
+    run = Run.read(tmp_path)
+    winner, returns = run.description["champion"], run.metrics["eval_return"]
+    assert returns[0, winner] == returns[0].max()
+    assert np.flatnonzero(np.isfinite(returns[1])).tolist() == [winner]
+    assert run.metrics["steps"][1].sum() == run.metrics["steps"][1, winner] >= 400
+
+
+@pytest.mark.parametrize(
+    ("binding", "message"),
+    [
+        ("Evolution.halvings=(2, 2)", "must be rising"),
+        ("Evolution.cycle=2", "needs Evolution.cycle = None"),
+        ("Evolution.single_agent=True", "neither shared_replay nor single_agent"),
+        ("Runner.member_mapping='vmap'", "cannot stop a member"),
+        ("Runner.playoff_episodes=1", "playoff_episodes must be 0"),
+    ],
+)
+def test_a_search_that_cannot_work_is_refused(binding, message):
+    with pytest.raises(lerl.InputError, match=message):
+        load_gin([PQN, TUNED], [binding])
