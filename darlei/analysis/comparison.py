@@ -46,7 +46,9 @@ _INCOMPARABLE_SETTINGS = {
     "Task.seed": "their terrain may differ",
     "Task.roughness": "their terrain may differ",
     "Task.courses": "their terrain may differ",
-    "Task.posture_weight": "they were not paid alike",
+    **dict.fromkeys(
+        ("Task.posture_weight", "Task.fall_penalty", "Task.speed_limit"), "they were not paid alike"
+    ),
     "Task.episode_steps": "longer episodes can earn more",
     "Physics.backend": "they were not simulated alike",
 }

@@ -163,6 +163,9 @@ class Task(Settings):
             roughness in even steps up to `roughness`. Each episode is on one of them.
         posture_weight: Multiplies the terms `alive`, `upright` and `heading`. With 0, standing
             still earns nothing.
+        fall_penalty: What a fall costs, on top of the task's own reward for it.
+        speed_limit: If set, the term `speeding` costs 1 a step for each m/s above it. Where
+            progress earns as much, going faster then earns nothing.
         drop_height: If set, each episode starts with the head at least this many metres high.
     """
 
@@ -174,6 +177,8 @@ class Task(Settings):
     roughness: Annotated[float, Range(at_least=0.01, at_most=1)] = 1.0
     courses: Annotated[Count, Range(at_most=32)] = 1
     posture_weight: NonNegative = 1.0
+    fall_penalty: NonNegative = 0.0
+    speed_limit: Positive | None = None
     drop_height: Annotated[float, Range(above=0, at_most=10)] | None = None
 
     def check(self) -> None:

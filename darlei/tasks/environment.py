@@ -138,7 +138,7 @@ class Environment:
         died = blew_up | rules.has_fallen(body, after)
         alive = self._reward_terms(before, after, action)
         terms = {name: jnp.where(died, 0.0, term) for name, term in alive.items()}
-        terms["death"] = jnp.where(died, rules.fall_reward, 0.0)
+        terms["death"] = jnp.where(died, rules.fall_reward - self.task.fall_penalty, 0.0)
         succeeded = ~died & rules.has_succeeded(body, after)
         return after, self._time_step(episodes, after, terms, blew_up, died, succeeded)
 
@@ -162,6 +162,9 @@ class Environment:
         terms = dict(self.rules.reward_terms(*step))
         for name in terms.keys() & POSTURE_TERMS:
             terms[name] *= self.task.posture_weight
+        if self.task.speed_limit is not None:
+            speed = self.rules.advance(before, after) / CONTROL_STEP
+            terms["speeding"] = -jnp.maximum(speed - self.task.speed_limit, 0)
         terms |= {name_of(f): f(*step) for f in self.task.rewards}
         for name, term in terms.items():
             if jnp.shape(term) not in ((), action.shape[:-1]):

@@ -83,6 +83,14 @@ def test_death_replaces_every_other_term_and_starts_a_new_episode():
     assert not episodes.observation[-20:].any()
 
 
+def test_a_fall_penalty_and_a_speed_limit():
+    task = Task(fall_penalty=100, speed_limit=1.5)
+    assert step(creature(at=(0.1, 0, 0.399)), task=task)[1].reward == -102
+    slow, fast = (step(creature(at=(x, 0, 0.8)), task=task)[1].terms for x in (0.02, 0.05))
+    assert (slow["speeding"], fast["speeding"]) == pytest.approx((0, 1.5 - 3), abs=1e-5)
+    assert fast["progress"] == pytest.approx(3)
+
+
 def test_the_thousandth_step_is_a_time_out_unless_the_creature_dies():
     assert not step(creature(), length=998)[1].ended
     episodes, timestep = step(creature(), length=999)
