@@ -1,6 +1,7 @@
 """The files of a LERL run. Training writes them, and analysis reads them."""
 
 import collections
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -119,8 +120,10 @@ class Run:
     @property
     def cpu_seconds(self) -> np.ndarray:
         """Of each iteration, on all cores. NaN for those that the first release trained."""
-        table = read_table(self.directory.path / CPU_TIME, ["iteration"], ["cpu_seconds"])
-        known = dict(zip(table["iteration"], table["cpu_seconds"], strict=True))
+        known = {}
+        with contextlib.suppress(InputError):  # No result depends on them.
+            table = read_table(self.directory.path / CPU_TIME, ["iteration"], ["cpu_seconds"])
+            known = dict(zip(table["iteration"], table["cpu_seconds"], strict=True))
         return np.array([known.get(number, np.nan) for number in range(self.num_iterations)])
 
     @property

@@ -70,6 +70,15 @@ class History:
         return {one.id: one for one in self.lines if one.stage == 0 or (one.id, one.stage) in kept}
 
     @functools.cached_property
+    def last_lines(self) -> list[LifetimeRecord]:
+        """Each body's last stage that succeeded, whose counts cover all of its learning."""
+        return [
+            *{
+                one.id: one for one in self.lines if not one.stage or one.fitness is not None
+            }.values()
+        ]
+
+    @functools.cached_property
     def results(self) -> list[racing.StageResult]:
         return [line.stage_result for line in self.lines]
 

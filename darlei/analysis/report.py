@@ -66,7 +66,7 @@ def _facts(history: History) -> dict[str, Any]:
         "Lifetimes": f"{len(records)} of {description.get('num_lifetimes')}",
         "Steps": history.total_steps,
         "Failed": len(history.failed),
-        "Blow-ups": sum(record.all_blow_ups for record in records),
+        "Blow-ups": sum(record.all_blow_ups for record in history.last_lines),
         "Physics": f"{description.get('backend')} on {description.get('device')}",
         "Task": history.written("Task.name"),
         "Seed": str(description.get("seed")),
@@ -314,7 +314,7 @@ def _operators(history: History) -> page.Section:
 
 
 def _failures(history: History) -> page.Section:
-    records = history.records.values()
+    records = history.last_lines
     troubled = collections.defaultdict(list)
     for line in history.lines:
         if line.fitness is None:

@@ -101,7 +101,8 @@ def _record(setup: Setup, weights: Params, seeds: np.ndarray, video: Path) -> No
 
 def _unlucky_champion(run: Run, evaluation: Evaluation) -> str | None:
     """A warning, if no play-off chose the champion and it scores far below its training return."""
-    if run.playoff or evaluation.individual != run.description["champion"]:
+    has_no_choice = run.is_search or run.num_members == 1
+    if run.playoff or has_no_choice or evaluation.individual != run.description["champion"]:
         return None
     earned, (score, _, high) = run.latest_returns[-1, evaluation.individual], evaluation.estimate
     if not (score < earned - abs(earned) / 2 and (high is None or high < earned)):

@@ -14,6 +14,7 @@ from lerl.common.reporting.statistics import Estimate
 SLACK = 0.1
 BASES: tuple[Basis, ...] = ("per agent", "in total")
 _LAST = Window()
+_BUDGET = ("Runner.training_steps", "Runner.num_iterations", "Evolution.num_")
 
 
 class Improvement(NamedTuple):
@@ -117,24 +118,31 @@ def references(condition: Condition, conditions: Sequence[Condition]) -> list[Co
     found += [other for other in peers if other.source == "dopamine"]
     ours = [other for other in peers if other.source == "lerl"]
     twins = [o for o in ours if all(name.startswith("Evolution.") for name in differences(o))]
-    controls = [other for other in twins if other.cycle is None]
+    singles = single_agents(condition, ours)
+    controls = [o for o in twins if o.cycle is None and all(o is not one for one in singles)]
     if condition.cycle is not None:
         controls.sort(key=lambda other: len(differences(other)))
     alike = [other for other in ours if other.agent == condition.agent]
     first = (controls or next((group for group in (twins, alike) if len(group) > 1), ours))[0]
-    singles = [other for other in single_agents(condition, ours) if other is not first]
-    return [*found, *[first] * (first is not condition), *singles]
+    return [*found, *[first] * (first is not condition), *(o for o in singles if o is not first)]
 
 
 def single_agents(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
-    """Those of a population's kind and task that had at least its steps in all."""
-    least = (1 - SLACK) * condition.steps_so_far("in total")[-1]
+    """Those of a population's kind and task that had its steps in all, or were allowed them."""
+
+    def budget(of: Condition) -> set[tuple[str, str]]:
+        return {setting for setting in of.settings if setting[0].startswith(_BUDGET)}
+
+    def has_the_steps(other: Condition) -> bool:
+        ours, theirs = (side.steps_so_far("in total")[-1] for side in (condition, other))
+        return theirs >= (1 - SLACK) * ours or set() < budget(other) == budget(condition)
+
     return [
         other
         for other in conditions
         if (other.source, other.task, other.agent) == ("lerl", condition.task, condition.agent)
         and other.num_members == 1 < condition.num_members
-        and other.steps_so_far("in total")[-1] >= least
+        and has_the_steps(other)
     ]
 
 

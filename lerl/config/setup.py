@@ -147,16 +147,18 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
 def _annealed_for_one(agent: Algorithm, experiment: Experiment) -> Algorithm:
     """A rate that fell over one member's steps would stop a control's learning early in its run."""
 
-    def lengthened(settings: Any, period: int = 1) -> Any:
+    unit = 1 if experiment.plays_whole_episodes else agent.rollout_steps * agent.num_envs
+    each = -(-experiment.runner.training_steps // unit) * unit
+
+    def lengthened(settings: Any, period: float = 1) -> Any:
         if getattr(settings, "anneal_steps", None) is None:
             return settings
-        each = experiment.runner.training_steps
         steps = halving.winners_steps(experiment.evolution, settings.anneal_steps * period, each)
-        return dataclasses.replace(settings, anneal_steps=min(steps // period, LARGEST_COUNT))
+        return dataclasses.replace(settings, anneal_steps=min(round(steps / period), LARGEST_COUNT))
 
     context = agent.context
     if isinstance(agent, Agent):  # Its optimiser counts updates.
-        optimizer = lengthened(experiment.optimizer, agent.update_period)
+        optimizer = lengthened(experiment.optimizer, agent.update_period / agent.updates_per_period)
         context = dataclasses.replace(context, optimizer=optimizer)
     return lengthened(agent).bind(context)
 

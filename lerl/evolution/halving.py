@@ -26,10 +26,10 @@ def halve(is_running: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
     return np.isin(np.arange(len(scores)), order[:count])
 
 
-def winners_steps(settings: Evolution, steps: int, steps_per_iteration: int) -> int:
+def winners_steps(settings: Evolution, steps: float, steps_per_iteration: int) -> float:
     """The last agent's steps, by the time that each member of a population would have `steps`."""
     starts = [start * steps_per_iteration for start in (0, *settings.halvings)]
     spans = itertools.pairwise(np.minimum([*starts, math.inf], steps))
     counts = (num_running(settings, start) for start in (0, *settings.halvings))
     shares = ((end - start) / count for (start, end), count in zip(spans, counts, strict=True))
-    return round(settings.population_size * sum(shares))
+    return settings.population_size * sum(shares)

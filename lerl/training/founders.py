@@ -57,14 +57,18 @@ def misfit_layers(source: str, algorithm: Algorithm) -> dict[Any, str]:
 
 
 def _best_first(source: str, most: int) -> list[dict[str, np.ndarray]]:
-    """Without any member that has diverged."""
+    """Without any member that has diverged, or that a search has dropped."""
     try:
         run, found = Run.read(source), [weights_by_name(load_weights(source))]
     except InputError as error:
         raise InputError(f"Runner.init_from: {error}") from None
     returns = run.playoff["returns"] if run.playoff else run.latest_returns[-1]
     for member in np.argsort(-np.array(returns, float), kind="stable").tolist():
-        if len(found) < most and member != run.description["champion"]:
+        if (
+            len(found) < most
+            and run.metrics["steps"][-1, member]
+            and member != run.description["champion"]
+        ):
             weights = weights_by_name(load_weights(source, member))
             found += [weights] * all(np.isfinite(array).all() for array in weights.values())
     return found

@@ -86,7 +86,10 @@ class HostRolloutLoop(RolloutLoop):
     def _batch(self, seeds: np.ndarray) -> HostBatch:
         first, runner = cast(HostEnvironment, self.setup.environment), self._runner
         create = cast(Any, self.setup.experiment.create_environment)
-        threads = self.placement.cores_per_group(self.setup.evolution.population_size)
+        evolution = self.setup.evolution  # After the last halving, one member has all the cores.
+        threads = self.placement.cores_per_group(
+            1 if evolution.halvings else evolution.population_size
+        )
         return HostBatch(
             lambda count: open_vector(first, create, count, threads),
             seeds,

@@ -64,6 +64,19 @@ def test_the_control_is_the_nearest_condition_that_does_not_evolve():
     assert found == [[], ["sharing"], ["apart"], ["sharing"]]
 
 
+def test_a_single_agent_that_stopped_early_is_a_control_beside_the_one_that_does_not_evolve():
+    def condition(name, shape, cycle=None, **evolution):
+        settings = {(f"Evolution.{key}", str(value)) for key, value in evolution.items()}
+        settings = frozenset({*settings, ("Runner.training_steps", "1")})
+        runs = (Curves(*np.ones((3, *shape))),)
+        return Condition("Pong", name, "lerl", runs, 4, cycle=cycle, settings=settings)
+
+    single = condition("single", (2, 1), shared_replay=True, single_agent=True)
+    conditions = [single, condition("apart", (9, 7), zeta_o=0)]
+    plus = condition("plus", (9, 7), 5, shared_replay=True)
+    assert [other.name for other in references(plus, [*conditions, plus])] == ["apart", "single"]
+
+
 def test_a_population_is_set_beside_a_single_agent_with_its_steps_or_a_note_says_so(tmp_path):
     def compared(*names):
         folders = [tmp_path / name for name in names]
