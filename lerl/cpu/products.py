@@ -55,11 +55,9 @@ def _run(program: ClosedJaxpr, arguments: Sequence[Any], large_batch: bool) -> l
             results = [_convolve(*operands, **params)]
         elif primitive is primitives.dot_general_p and _is_plain(equation):
             (left, right), axes = operands, params["dimension_numbers"][0]
-            if large_batch:
-                will_turn = any(name is equation.outvars[0] for name in turned)
-                results = [_contract_plainly(left, right, axes[0], axes[1], will_turn)]
-            else:
-                results = [_contract(left, right, *axes)]
+            will_turn = any(name is equation.outvars[0] for name in turned)
+            contract = _contract_plainly if large_batch else _contract
+            results = [contract(left, right, axes[0], axes[1], will_turn)]
         else:
             results = primitive.bind(*operands, **primitive.get_bind_params(params))
             results = results if primitive.multiple_results else [results]
@@ -109,14 +107,21 @@ def _is_plain(product: Any) -> bool:
 
 
 def _contract(
-    left: jax.Array, right: jax.Array, left_axes: Sequence[int], right_axes: Sequence[int]
+    left: jax.Array,
+    right: jax.Array,
+    left_axes: Sequence[int],
+    right_axes: Sequence[int],
+    will_turn: bool,
 ) -> jax.Array:
     """`jnp.tensordot`, in which the largest of the three arrays is never transposed."""
     (a, a_is_turned, rows), (b, b_is_turned, columns) = (
         _as_matrix(left, left_axes),
         _as_matrix(right, right_axes),
     )
-    if math.prod(rows + columns) > max(a.size, b.size):
+    is_result_largest = math.prod(rows + columns) > max(a.size, b.size)
+    if is_result_largest and will_turn:
+        product = _as_it_is(_as_it_is(b.T) @ _as_it_is(a)).T
+    elif is_result_largest:
         product = _as_it_is(a.T) @ _as_it_is(b)
     elif a.size <= b.size:
         product = _times(a, b, b_is_turned)
