@@ -78,8 +78,8 @@ def _minatar_q_values(params: Params, observations: jax.Array) -> jax.Array:
     x = dense_of_normalised_convolution(
         images, first["Conv_0"], first["LayerNorm_0"], second["Dense_0"]
     )
-    x = nn.LayerNorm(use_fast_variance=False).apply({"params": second["LayerNorm_0"]}, x)
-    return nn.relu(cast(jax.Array, x)) @ output["kernel"] + output["bias"]
+    normalised = nn.LayerNorm(use_fast_variance=False).apply({"params": second["LayerNorm_0"]}, x)
+    return nn.relu(cast(jax.Array, normalised)) @ output["kernel"] + output["bias"]
 
 
 class PQNNatureNetwork(nn.Module):

@@ -213,7 +213,9 @@ class Trainer:
             *["learning_rate"] * (members.rate_factor is not None),
         }
         on_host = members._replace(rate_factor=jax.device_get(members.rate_factor))
-        held_out_loss = self._held_out_loss and self.runner.of_running(self._held_out_loss(members))
+        held_out_loss = None
+        if self._held_out_loss is not None:
+            held_out_loss = self.runner.of_running(self._held_out_loss(members))
         iteration = Iteration(
             number=state.iteration,
             training=training,
