@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
@@ -92,24 +93,24 @@ def write_transfer(trials: Sequence[Trial], config: str, out: Path) -> Path:
     figures = save_figures(_figures(grid, marks), out)
     sections = [
         portraits(entrants),
-        page.Section("Scores", scores, page.table(*table(score))),
+        page.Section("Scores", scores, _upright_table(*table(score))),
         page.Section(
             "Episodes that do the job",
             f"That is to move the box or the ball {PROP_METRES:g} m toward its goal, or else to "
             f"reach a goal, or in a task that has neither to travel {TRAVEL_METRES:g} m.",
-            page.table(*table(lambda seeds: f"{_mean(success_rate, seeds):.0%}")),
+            _upright_table(*table(lambda seeds: f"{_mean(success_rate, seeds):.0%}")),
         ),
         figures["learning_curves"],
         page.Section(
             "Steps to the mark",
             "The median over the seeds. The mark is half of the highest return that a body's mean "
             "learning curve ends with.",
-            page.table(header, [["The mark", *marks.values()], *needed]),
+            _upright_table(header, [["The mark", *marks.values()], *needed]),
         ),
         page.Section(
             "Before learning",
             "The mean return of a new network. Falling toward a goal earns a little.",
-            page.table(*table(lambda seeds: np.mean([_untrained(trial) for trial in seeds]))),
+            _upright_table(*table(lambda seeds: np.mean([_untrained(trial) for trial in seeds]))),
         ),
         figures["stills"],
         page.Section(
@@ -123,6 +124,14 @@ def write_transfer(trials: Sequence[Trial], config: str, out: Path) -> Path:
         facts["Failed, and left out"] = failures
     subtitle = "DARLEI: each body learns each task from scratch."
     return page.write_report(out, "Transfer", subtitle, facts, sections)
+
+
+def _upright_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Markup:
+    """A page has more room for rows, so they go to the tasks if those outnumber the bodies."""
+    if len(header) - 1 <= len(rows):
+        return page.table(header, rows)
+    names, *by_task = zip(header, *rows, strict=True)
+    return page.table(["Task", *names[1:]], by_task)
 
 
 def _row(trial: Trial, mark: float) -> dict[str, Any]:

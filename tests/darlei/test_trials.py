@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 import sys
 
@@ -19,7 +20,7 @@ from darlei.run_files import read_policy
 from darlei.trials.contest_report import Match, tally
 from darlei.trials.entrants import read_entrants
 from darlei.trials.ratings import elo_ratings
-from darlei.trials.transfer_report import success_rate
+from darlei.trials.transfer_report import _upright_table, success_rate
 from lerl.common import files
 
 TINY = [
@@ -111,6 +112,14 @@ def test_own_tasks_take_their_bindings_and_a_failure_spares_the_other_bodies(
         assert found == [("<b>four", 60 * factor), ("<b>four", 180 * factor)]
     report = (tmp_path / "out/report.html").read_text()
     assert ("failed" in report, "Paid.wage = 3" in report) == (True, True)
+
+
+def test_tasks_become_rows_where_they_outnumber_the_bodies():
+    def cells(header, *body_rows):
+        return re.findall("<t[hd]>(.*?)<", _upright_table(header, body_rows))
+
+    assert cells(["Body", "a", "b"], ["x", "1", "2"]) == ["Task", "x", "a", "1", "b", "2"]
+    assert cells(["Body", "a"], ["x", "1"]) == ["Body", "a", "x", "1"]
 
 
 def test_a_contest_counts_each_bout_for_both_and_films_one(bodies, tmp_path):
