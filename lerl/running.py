@@ -13,7 +13,7 @@ from lerl.common.config.settings import as_list
 from lerl.common.reporting.callbacks import Callback, check_wandb, checked_callbacks
 from lerl.common.runs.directory import holds_run
 from lerl.common.runs.lifecycle import train_or_resume
-from lerl.common.runs.resuming import GinFiles, load_over_stored
+from lerl.common.runs.stored_gin import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
 from lerl.config.setup import Setup, set_up
 from lerl.envs import closing_environments

@@ -9,7 +9,7 @@ import numpy as np
 
 from lerl.common.errors import InputError
 from lerl.common.runs.directory import RunDirectory
-from lerl.common.runs.resuming import stored_config_in_force, stored_gin_files
+from lerl.common.runs.stored_gin import stored_config_in_force, stored_gin_files
 from lerl.config import load_gin, with_parsed_gin
 from lerl.config.setup import Setup, set_up
 from lerl.config.table import VOCABULARY

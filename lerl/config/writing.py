@@ -12,7 +12,7 @@ from lerl.common.config.gin_runs import config_in_force
 from lerl.common.config.gin_table import gin_values
 from lerl.common.config.gin_writing import format_gin, left_to_gin
 from lerl.common.config.settings import unbind
-from lerl.common.runs.resuming import stored_gin_files
+from lerl.common.runs.stored_gin import stored_gin_files
 from lerl.config import table
 from lerl.config.reading import load_gin
 from lerl.envs.names import canonical_arguments

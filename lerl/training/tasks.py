@@ -19,6 +19,7 @@ from lerl.common.runs import resuming
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory, check_unoccupied, holds_run, locked
 from lerl.common.runs.lifecycle import RunPlan, Train
+from lerl.common.runs.stored_gin import GinFiles
 from lerl.config import Loaded, in_force, load_tasks
 from lerl.config.setup import Setup, set_up
 from lerl.config.tasks import Tasks
@@ -57,7 +58,7 @@ class TaskPlan:
             yield train_task
 
 
-def tasks_for(folder: Path, gin_files: resuming.GinFiles, gin_bindings: Sequence[str]) -> Tasks:
+def tasks_for(folder: Path, gin_files: GinFiles, gin_bindings: Sequence[str]) -> Tasks:
     """The tasks asked for, over those of the run in `folder`."""
     if not _holds_tasks(folder):
         return load_tasks([PARSED, *gin_files], gin_bindings)

@@ -19,6 +19,7 @@ from lerl.common.runs.directory import (
     locked,
 )
 from lerl.common.runs.resources import Requirement, check_resources
+from lerl.common.runs.stored_gin import RECORDS_GIN
 from lerl.common.stopping import raise_if_stopped
 from lerl.common.terminal import say
 
@@ -61,7 +62,7 @@ class RunPlan:
         details = {**self.details, "settings": resuming.settings_of(self.config)}
         if holds_run(self.folder):
             run = RunDirectory(self.folder)
-            if self.config.startswith("import ") and not run.describe().get(resuming.RECORDS_GIN):
+            if self.config.startswith("import ") and not run.describe().get(RECORDS_GIN):
                 say(
                     "This run has no record of what gin.parse_config bound. If it was trained with "
                     "such bindings, make them again before you resume it."
@@ -69,7 +70,7 @@ class RunPlan:
             run.reopen(self.config, **details)
             return run
         files.remove_partials(self.folder)
-        details[resuming.RECORDS_GIN] = True
+        details[RECORDS_GIN] = True
         return RunDirectory.create(
             self.folder,
             system=self.system,
