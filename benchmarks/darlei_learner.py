@@ -1,6 +1,6 @@
 """Makes `darlei_learner.csv`: the steps that each body needs to run at 1 m/s, with each learner.
 
-    python benchmarks/darlei_learner.py ../shared/data/metamorph
+    python benchmarks/darlei_learner.py metamorph
 
 A body runs once its fitness episodes average 1 m/s and last for half of the time limit, which a
 dive does not. The same command continues the table.
