@@ -187,7 +187,7 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
             "quality_diversity",
             "Coverage and QD-score",
             "The QD-score is the sum over the cells of the best fitness in each, or of 0 where "
-            "that is negative.",
+            "that is negative. With racing it takes each body's first stage, an age that all have.",
             partial(archive_figures.quality_diversity, history, settings),
         )
     if not history.has_bred:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from darlei.evolution.population import Birth, Individual, Population, Terrain, fittest
+from darlei.evolution.population import MEASURES, Birth, Individual, Population, Terrain, fittest
 from darlei.evolution.tournament import breed, found
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
@@ -94,13 +94,14 @@ class Search:
         """Records a birth's `fitness`. None, or a number that is not finite, is a failed lifetime.
 
         The `measures` are for the strategies and descriptors that read them: `speed`, `distance`,
-        `effort`, `head_height` and `ground_time`.
+        `effort`, `head_height`, and `ground_time`, which is a list with a share for each foot.
         """
         if not isinstance(birth, Birth) or self._untold.get(birth.id) != birth:
             raise InputError("Tell each birth that this search's ask has returned, and only once.")
         is_valid = fitness is not None and math.isfinite(fitness)
+        known = {name: _checked_measure(name, value) for name, value in measures.items()}
         self.population.append(
-            Individual(birth, float(fitness or 0) if is_valid else None, **measures)
+            Individual(birth, float(fitness or 0) if is_valid else None, **known)
         )
         del self._untold[birth.id]
 
@@ -114,3 +115,14 @@ class Search:
 
     def _can_draw(self, id: int, population: Population) -> bool:
         return id < len(self._founders) or len(population) >= len(self._founders)
+
+
+def _checked_measure(name: str, value: Any) -> Any:
+    """A birth is told only once, so a measure that cannot be read would spoil every later ask."""
+    if name not in MEASURES:
+        raise InputError(f"There is no measure {name!r}. They are {', '.join(MEASURES)}.")
+    numbers, is_list = np.asarray(value), name == "ground_time"
+    if numbers.dtype.kind not in "fiu" or numbers.ndim != is_list:
+        expected = "a list with a number for each foot" if is_list else "a number"
+        raise InputError(f"{name} must be {expected}, not {value!r}.")
+    return tuple(map(float, numbers)) if is_list else float(numbers)

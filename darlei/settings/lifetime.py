@@ -187,6 +187,8 @@ class Task(Settings):
         names = [*map(user_parts.name_of, self.rewards), "death", "forfeit"]
         if twice := [name for name in names if names.count(name) > 1]:
             self.refuse("rewards", f"has a term called {twice[0]}, and that name is taken.")
+        if self.is_game and self.fall_penalty:
+            self.refuse("fall_penalty", "must be 0 in a game, where a fall costs the bout.")
 
     @property
     def is_game(self) -> bool:

@@ -85,7 +85,13 @@ def open_task(
             yield jax.device_put(Environment(*parts))
         else:
             other, shaping = Body.of(world_spec(opponent).compile()), settings.contest.final_shaping
-            yield jax.device_put(ContestEnvironment(*parts, other, None, np.float32(shaping)))
+            contest = ContestEnvironment(*parts, other, None, np.float32(shaping))
+            if (reach := contest.body.reach) > (most := contest.game.most_reach):
+                raise InputError(
+                    f"This body reaches {reach:.2f} m from its head, and {settings.task.name} has "
+                    f"room for {most:g} m."
+                )
+            yield jax.device_put(contest)
 
 
 @contextlib.contextmanager

@@ -97,7 +97,7 @@ def write_transfer(trials: Sequence[Trial], config: str, out: Path) -> Path:
         page.Section(
             "Episodes that do the job",
             f"That is to move the box or the ball {PROP_METRES:g} m toward its goal, or else to "
-            f"reach a goal, or in a task that has neither to travel {TRAVEL_METRES:g} m.",
+            f"reach a goal, or in a task that has neither to end {TRAVEL_METRES:g} m farther on.",
             _upright_table(*table(lambda seeds: f"{_mean(success_rate, seeds):.0%}")),
         ),
         figures["learning_curves"],

@@ -70,9 +70,9 @@ class GymnasiumEnv(gymnasium.Env):
         scene = self._environment.scene(creatures)._asdict()
         scene = {name: np.asarray(part[0]) for name, part in scene.items() if part is not None}
         motion = Motion.of(self._body, self._model, np.asarray(creatures.qpos[0]), scene)
-        self._camera = self._camera or Camera(motion.distance, motion.height, motion.tilt)
         here = motion.ends[0, 0, 0, :2]
         ground = motion.terrain.under(here[None])[0] if motion.terrain else 0
+        self._camera = self._camera or Camera(motion.distance, motion.height - ground, motion.tilt)
         return self._camera.picture(motion, 0, np.append(here, ground))
 
     @functools.cached_property

@@ -76,6 +76,15 @@ def test_render_shows_the_creature_and_follows_it(quadruped):
     assert (first != env.render()).any(axis=-1).sum() > 1000
 
 
+def test_a_first_render_high_on_a_slope_shows_the_creature(quadruped):
+    env = darlei.gymnasium_env(quadruped, darlei.Task("incline")).unwrapped
+    env.reset(seed=0)
+    uphill = env._episode.creatures.qpos + np.pad([20, 0, 20 * np.tan(np.radians(10))], (0, 24))
+    env._episode = env._episode._replace(creatures=env._episode.creatures._replace(qpos=uphill))
+    red, _, blue = env.render().astype(int).T
+    assert (blue - red > 60).sum() > 500
+
+
 def test_a_body_is_written_drawn_and_given_as_a_founder(quadruped, pogo, tmp_path):
     darlei.write_body(quadruped, tmp_path / "new" / "body.xml")
     assert darlei.read_body(tmp_path / "new" / "body.xml") == quadruped

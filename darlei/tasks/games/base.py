@@ -1,5 +1,6 @@
 """What the games share. A game's rules see one creature, and its opponent in its `task_state`."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -25,6 +26,8 @@ class Bout(NamedTuple):
 
 class Game(Rules):
     """`has_fallen` loses a bout, and `has_succeeded` wins it. Otherwise `lead` decides."""
+
+    most_reach = math.inf  # Of a body that has room to start, in metres.
 
     def arrange(
         self,

@@ -17,6 +17,8 @@ _SIDES = 24
 class Sumo(Game):
     """Each creature sees itself start on the same side, so neither side has an advantage."""
 
+    most_reach = RING - CLEARANCE
+
     def furnish(self, world: mujoco.MjSpec) -> None:
         for angle in np.linspace(0, 2 * np.pi, _SIDES, endpoint=False):
             middle = RING * np.cos(angle), RING * np.sin(angle)

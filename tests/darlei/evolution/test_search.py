@@ -1,6 +1,7 @@
 import math
 import pickle
 
+import numpy as np
 import pytest
 
 import darlei
@@ -45,6 +46,24 @@ def test_births_may_be_told_in_any_order_but_only_once(pogo):
     ]
     assert (search.can_ask, search.ask().id, search.ask().id) == (True, 4, 5)
     assert (search.champion.id, search.champion.speed) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("measures", "message"),
+    [
+        ({"ground_time": 0.5}, "a number for each foot"),
+        ({"speed": [1, 2]}, "speed must be a number"),
+        ({"speed": None}, "speed must be a number"),
+        ({"sped": 1}, "no measure 'sped'"),
+    ],
+)
+def test_a_birth_can_be_told_again_after_a_bad_measure(measures, message):
+    search = darlei.Search(SMALL)
+    birth = search.ask()
+    with pytest.raises(darlei.InputError, match=message):
+        search.tell(birth, 1, **measures)
+    search.tell(birth, 1, speed=np.float32(2), ground_time=np.array([0.5, 0.25]))
+    assert search.population == [Individual(birth, 1, speed=2, ground_time=(0.5, 0.25))]
 
 
 def test_descriptors_of_body_and_behaviour_give_cells(quadruped):

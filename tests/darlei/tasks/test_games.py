@@ -14,6 +14,8 @@ from darlei.tasks.building import open_task
 from darlei.tasks.contest import ContestEnvironment
 from darlei.tasks.environment import Episodes
 from darlei.tasks.games.base import Bout
+from darlei.tasks.games.sumo import Sumo
+from lerl.common.errors import InputError
 from tests.darlei.tasks.written_down import Teleport, creature, environment
 
 IDLE = np.zeros((1, 1, 20), np.float32)
@@ -139,3 +141,12 @@ def test_different_bodies_have_their_own_motors_and_collide(quadruped, pogo, sma
     assert other.joint_positions[0, 0, 1] > 0.5
     assert not other.joint_positions[0, 0, 2:].any()
     assert collided.any(axis=0).tolist() == [False, True]
+
+
+def test_what_a_game_cannot_honour_is_refused(quadruped, small, monkeypatch):
+    with pytest.raises(InputError, match="fall_penalty must be 0 in a game"):
+        Task("race", fall_penalty=1)
+    monkeypatch.setattr(Sumo, "most_reach", 0.1)
+    sumo = dataclasses.replace(small, task=Task("sumo"))
+    with pytest.raises(InputError, match=r"sumo has room for 0\.1 m"), open_task(quadruped, sumo):
+        pass
