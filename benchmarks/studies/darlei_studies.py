@@ -39,10 +39,16 @@ def measures(path):
 
 def search_measures(path):
     """A run with a budget counts its fitness episodes itself. Its one worker has one core."""
-    summary = run_row(History.read(path), condition="")
+    history = History.read(path)
+    summary, champion = run_row(history, condition=""), history.champion
     row = {"steps": summary["steps"], "cpu_seconds": round(summary["worker_seconds"])}
     row |= {name: summary[name] for name in ("score", "retrained_fitness", "speed")}
-    row |= {"bodies": summary["lifetimes"]}
+    row |= {
+        "retrainings": sum(fitness is not None for fitness in history.retrained[champion.id]),
+        "bodies": summary["lifetimes"],
+        "champion_mutations": history.origins[champion.id].mutations,
+        "champion_steps": champion.steps,
+    }
     return {name: value and round(value, 3) for name, value in row.items()}
 
 
