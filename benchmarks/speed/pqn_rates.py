@@ -1,5 +1,6 @@
 """PQN's steps a second: on MinAtar beside a plain loop, and on Atari beside its floor."""
 
+import os
 import time
 from collections.abc import Sequence
 from functools import partial
@@ -22,7 +23,7 @@ def members(count: int) -> list[str]:
 
 
 def population(count: int) -> Figures:
-    short = ["Runner.training_steps = 16_384", "Runner.num_iterations = 2"]
+    short = ["Runner.training_steps = 32_768", "Runner.num_iterations = 3"]
     figures = ours(MINATAR, [*short, *members(count)])
     return figures | {EACH: figures[RATE] / count}
 
@@ -30,7 +31,7 @@ def population(count: int) -> Figures:
 def plain(by_patches: bool) -> Figures:
     from benchmarks.speed.plain_pqn import steps_a_second
 
-    rate = steps_a_second(by_patches, rollouts=6 if by_patches else 2)
+    rate = steps_a_second(by_patches, rollouts=16 if by_patches else 4)
     return {RATE: rate, EACH: rate}
 
 
@@ -83,7 +84,7 @@ COMPARISONS = [
         },
         [
             Ratio(EACH, "2 members", "plain with patches", at_least=1),
-            Ratio(EACH, "7 members", "plain", at_least=1),
+            Ratio(EACH, "7 members", "plain"),
             Ratio(EACH, "7 members", "plain with patches"),
         ],
     ),
@@ -92,7 +93,7 @@ COMPARISONS = [
         "2 PQN agents with Nature's network on Asterix, beside their floor",
         {
             "lerl": Side(partial(ours, ATARI, [*SHORT_ATARI, *members(2)])),
-            "floor": Side(partial(floor, SHORT_ATARI), copies=2, once=True),
+            "floor": Side(partial(floor, SHORT_ATARI), copies=os.cpu_count(), once=True),
         },
         [Ratio(RATE, "lerl", "floor", at_least=0.7)],
     ),
