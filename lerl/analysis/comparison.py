@@ -143,6 +143,8 @@ def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
     for condition in conditions:
         if condition.caveat:
             yield condition.caveat
+        if ("Evolution.score", "'evaluation'") in condition.settings:
+            yield f"{condition.name} selects by evaluation episodes, whose steps no total counts."
         if caution := too_few_seeds(condition.name, len(condition.runs)):
             yield caution
         if any(len(run.steps) > condition.num_iterations for run in condition.runs):

@@ -104,6 +104,12 @@ class Condition:
         """At the end of each iteration, as the mean over runs."""
         return np.mean([self._held(run.steps_so_far(basis)) for run in self.runs], axis=0)
 
+    @property
+    def total_steps(self) -> float:
+        """Of all members, with the play-off, as the mean over runs."""
+        playoff = np.mean([run.playoff_steps for run in self.runs])
+        return float(self.steps_so_far("in total")[-1] + playoff)
+
     def frames_so_far(self, basis: Basis) -> np.ndarray:
         return self.steps_so_far(basis) * self.frames_per_step
 

@@ -92,7 +92,7 @@ def condition_row(condition: Condition, window: Window = _LAST) -> dict[str, Any
         "seeds": len(condition.runs),
         "members": condition.num_members,
         "frames_per_agent": round(condition.frames_so_far("per agent")[-1]),
-        "frames": round(condition.frames_so_far("in total")[-1]),
+        "frames": round(condition.total_steps * condition.frames_per_step),
         "mean_train_return": training.mean(),
         "train_return": over_seeds(training),
         "eval_return": over_seeds(condition.by_run(evaluation, window)),
@@ -134,8 +134,8 @@ def single_agents(condition: Condition, conditions: Sequence[Condition]) -> list
         return {setting for setting in of.settings if setting[0].startswith(_BUDGET)}
 
     def has_the_steps(other: Condition) -> bool:
-        ours, theirs = (side.steps_so_far("in total")[-1] for side in (condition, other))
-        return theirs >= (1 - SLACK) * ours or set() < budget(other) == budget(condition)
+        is_enough = other.total_steps >= (1 - SLACK) * condition.total_steps
+        return is_enough or set() < budget(other) == budget(condition)
 
     return [
         other
@@ -167,10 +167,7 @@ def improvements(
 
     sides = condition, reference
     if scores(condition) and scores(reference):
-        totals = [
-            side.steps_so_far("in total")[-1] + np.mean([run.playoff_steps for run in side.runs])
-            for side in sides
-        ]
+        totals = [side.total_steps for side in sides]
         yield improvement("score", totals, scores(condition), scores(reference))
     for basis in BASES:
         grids = [side.steps_so_far(basis) for side in sides]

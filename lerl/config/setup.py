@@ -70,7 +70,9 @@ class Setup:
         asked, evolution = self.experiment.runner.training_steps, self.experiment.evolution
         unit = 1 if self.experiment.plays_whole_episodes else self.rollout_size
         in_all = -(-asked // unit) * evolution.population_size
-        return in_all // halving.num_running(evolution, iteration) * unit
+        running = halving.num_running(evolution, iteration)
+        # What does not divide is carried into the next iteration, so that a search loses no steps.
+        return (in_all * (iteration + 1) // running - in_all * iteration // running) * unit
 
     @property
     def evaluation_steps(self) -> int:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 
 from lerl.evolution import evaluation, selection
 from lerl.evolution.crossover import Probe, cross, fit_thinking, mean_of
-from lerl.evolution.hyperparameters import first_values, mutate_values
+from lerl.evolution.hyperparameters import first_values, mean_values, mutate_values
 from lerl.evolution.mutation import amplitude, first_rate_factors, mutate, perturb
 from lerl.evolution.settings import Evolution
 from lerl.population import MemberState, Population, found_population, has_finite_weights, take
@@ -117,7 +117,11 @@ def _crossovers(
     """The children, or one that stands for them all, and the parents of each."""
     count, (key, fit_key) = settings.num_crossovers, keys
     if settings.crossover == "mean":
-        return mean_of(take(members, elite), elite != NO_PARENT), jnp.tile(elite, (count, 1))
+        parents, counts = take(members, elite), elite != NO_PARENT
+        values = parents.hyperparameters
+        values = values and mean_values(values, settings.hyperparameters, counts)
+        child = mean_of(parents, counts)._replace(hyperparameters=values)
+        return child, jnp.tile(elite, (count, 1))
     couples = elite[selection.draw_crossover_parents(key, _count(elite), count)]
     perceivers, thinkers = take(members, couples[:, 0]), take(members, couples[:, 1])
     children = cross(perceivers, thinkers, perception)

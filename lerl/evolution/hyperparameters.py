@@ -40,16 +40,28 @@ def mutate_values(
     """Each moves up or down by at most `step` of its range, and stops at the ends."""
 
     def moved(key: jax.Array, name: str) -> jax.Array:
-        (low, high), value = ranges[name], values[name]
-        if is_logarithmic(low, high):
-            place = jnp.log(value / low) / jnp.log(high / low)
-        else:
-            place = (value - low) / (high - low)
-        change = jax.random.uniform(key, value.shape, minval=-step, maxval=step)
-        return _value_at(place + change, low, high)
+        change = jax.random.uniform(key, values[name].shape, minval=-step, maxval=step)
+        return _value_at(_place_of(values[name], *ranges[name]) + change, *ranges[name])
 
     keys = jax.random.split(key, len(ranges))
     return {name: moved(key, name) for name, key in zip(sorted(ranges), keys, strict=True)}
+
+
+def mean_values(
+    values: Values, ranges: Mapping[str, tuple[float, float]], counts: jax.Array
+) -> Values:
+    """Of the members that `counts` marks. On a log scale, a plain mean would drift upward."""
+
+    def mean(name: str) -> jax.Array:
+        return _value_at(_place_of(values[name], *ranges[name]).mean(where=counts), *ranges[name])
+
+    return {name: mean(name) for name in values}
+
+
+def _place_of(value: jax.Array, low: float, high: float) -> jax.Array:
+    if is_logarithmic(low, high):
+        return jnp.log(value / low) / jnp.log(high / low)
+    return (value - low) / (high - low)
 
 
 def _value_at(place: jax.Array, low: float, high: float) -> jax.Array:

@@ -161,7 +161,10 @@ class Trainer:
 
     def _scores(self, state: TrainingState) -> np.ndarray:
         ongoing = self.runner.ongoing_scores(self._size)
-        scores = _mean(state.score_sums, state.score_counts, ongoing).astype(np.float32)
+        counts = state.score_counts
+        if self._setup.evolution.score == "rewards":
+            counts = np.maximum(counts, 1)
+        scores = _mean(state.score_sums, counts, ongoing).astype(np.float32)
         if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
             raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
         return scores
@@ -232,7 +235,9 @@ class Trainer:
             seconds=time.monotonic() - started,
         )
         sums, counts = iteration.score_terms(from_evaluation=score == "evaluation")
-        if score == "cycle":
+        if score == "rewards" and not self._setup.data:
+            sums = training.rewards.astype(float)
+        if score in ("cycle", "rewards"):
             sums, counts = sums + state.score_sums, counts + state.score_counts
         population = state.population._replace(members=members)
         return TrainingState(

@@ -10,6 +10,7 @@ import jax
 import numpy as np
 
 from lerl import records
+from lerl.algorithms import Algorithm
 from lerl.common import files
 from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
 from lerl.common.reporting.progress import Progress
@@ -184,6 +185,8 @@ def _caveats(setup: Setup) -> list[str]:
     each = setup.training_steps // (asked.population_size if asked.single_agent else 1)
     if each != runner.training_steps:
         caveats.append(f"Runner.training_steps is rounded up to whole rollouts: {each:,}.")
+    if (lengthened := _anneal_steps(setup.algorithm)) != _anneal_steps(setup.experiment.agent):
+        caveats.append(f"One agent takes the members' steps, so anneal_steps is {lengthened:,}.")
     if asked.halvings and asked.halvings[-1] >= runner.num_iterations:
         caveats.append("The run ends before its last halving.")
     if asked.halvings and not (asked.hyperparameters or asked.learning_rate_spread > 1):
@@ -195,6 +198,12 @@ def _caveats(setup: Setup) -> list[str]:
     if setup.evolution.cycle >= runner.num_iterations:
         caveats.append("The run ends before its first evolution.")
     return caveats
+
+
+def _anneal_steps(algorithm: Algorithm) -> int | None:
+    optimizer = algorithm.context.optimizer
+    of_optimizer = optimizer.anneal_steps if optimizer.anneal_learning_rate else None
+    return getattr(algorithm, "anneal_steps", of_optimizer)
 
 
 def _iteration_summary(iteration: Iteration) -> str:

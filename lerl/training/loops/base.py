@@ -28,6 +28,7 @@ class Metrics(NamedTuple):
     """Sums over a phase: JAX arrays during it, and NumPy arrays by member afterwards."""
 
     steps: Any
+    rewards: Any  # Of all those steps, whether or not their episodes ended.
     episodes: Any  # Those that ended.
     returns: Any
     lengths: Any
@@ -40,7 +41,7 @@ class Metrics(NamedTuple):
     @classmethod
     def zeros(cls) -> "Metrics":
         count, total = jnp.zeros((), jnp.int32), jnp.zeros((), jnp.float32)
-        return cls(count, count, total, count, count, total, count, count)
+        return cls(count, total, count, total, count, count, total, count, count)
 
     def with_steps(self, is_taken: jax.Array, timestep: TimeStep) -> "Metrics":
         """`is_taken` is a flag, or one for each environment."""
@@ -54,6 +55,7 @@ class Metrics(NamedTuple):
 
         return self._replace(
             steps=steps,
+            rewards=self.rewards + jnp.sum(jnp.where(is_taken, timestep.reward, 0)),
             bad_reward_step=first_fault(self.bad_reward_step, timestep.reward),
             bad_frame_step=first_fault(self.bad_frame_step, timestep.frame),
         )

@@ -50,6 +50,22 @@ def test_survivors_keep_their_values_and_a_child_starts_from_its_thinking_parent
     assert_allclose(values[:3], np.array(sources) / 10, atol=0.0101)
 
 
+def test_a_child_that_is_a_mean_takes_a_wide_range_by_its_logarithm():
+    own = {"gamma": jnp.array([0.5, 1, 0.6]), "learning_rate": jnp.array([1e-5, 1e-1, 1e-3])}
+    population = numbered_population(3)
+    population = population._replace(members=population.members._replace(hyperparameters=own))
+    counts = {"num_general": 0, "num_mutants": 0, "num_crossovers": 1}
+    settings = lerl.Evolution(
+        hyperparameters=RANGES,
+        hyperparameter_step=0,
+        crossover="mean",
+        common_founder=True,
+        **counts,
+    )
+    values = evolved([1, 2, 3], settings, population)[0].members.hyperparameters
+    assert_allclose([values["gamma"][0], values["learning_rate"][0]], [0.8, 1e-2], rtol=1e-5)
+
+
 @pytest.mark.parametrize("name", ["dqn", "c51", "iqn", "quantile", "full_rainbow"])
 def test_each_agents_loss_takes_another_discount_through_the_terminal_flag(name):
     kind, _, network, shape, settings = CASES[name]

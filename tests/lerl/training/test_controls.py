@@ -66,6 +66,15 @@ def test_a_single_agent_is_the_agent_that_one_would_set_up_by_hand(tmp_path, no_
     lerl.run_gin(tmp_path / "single", [PQN, SINGLE], [*SMALL_PQN, "Runner.num_iterations=2"])
     lerl.run_gin(tmp_path / "single", [PQN, SINGLE], SMALL_PQN)
     assert records_of(tmp_path / "single") == records_of(tmp_path / "by_hand")
+    assert "so anneal_steps is 17,920" in (tmp_path / "single/train.log").read_text()
+    assert "anneal_steps" not in (tmp_path / "by_hand/train.log").read_text()
+
+
+def test_a_search_carries_over_the_rollouts_that_its_members_cannot_share():
+    bindings = [*SMALL_PQN, "Runner.training_steps=256", "Evolution.halvings=(1, 5, 9)"]
+    setup = set_up(load_gin([PQN, TUNED], bindings).experiment)
+    # Four members share four iterations of seven rollouts.
+    assert [setup.training_steps_in(at) // setup.rollout_size for at in range(1, 5)] == [2, 2, 2, 1]
 
 
 def test_a_search_drops_the_worse_counts_every_trial_and_resumes(tmp_path, open_page):
@@ -103,6 +112,8 @@ def test_a_search_among_dopamines_agents_can_go_by_evaluation(tmp_path, no_repor
     winner, returns = run.description["champion"], run.metrics["eval_return"]
     assert returns[0, winner] == returns[0].max()
     assert np.flatnonzero(np.isfinite(returns[1])).tolist() == [winner]
+    report = lerl.compare([tmp_path], tmp_path / "out", baseline_set="none").read_text()
+    assert "selects by evaluation episodes, whose steps no total counts" in report
     assert run.metrics["steps"][1].sum() == run.metrics["steps"][1, winner] >= 400
 
 

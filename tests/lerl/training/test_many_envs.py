@@ -249,3 +249,15 @@ def test_a_score_without_a_new_episode_takes_each_environments_longer_one():
     steps, returns = np.array([[5, 2, 9]]), np.array([[1.0, 2, 4]])
     last_steps, last_returns = np.array([[0, 7, 8]]), np.array([[0.0, 10, 100]])
     assert Episodes(None, steps, returns, last_steps, last_returns, None, None).score() == [5]
+
+
+class Wages(HostStairs):
+    def step(self, action):
+        return np.float32([1]), 1.0, False, False, {}
+
+
+def test_a_score_by_rewards_has_only_those_of_the_cycle(tmp_path):
+    # Each of three environments takes 32 steps in a cycle, and ends its first episode at 50.
+    experiment = experiment_of("pqn", Wages, 5, cycle=2, score="rewards", num_mutants=1)
+    lerl.run_experiment(with_runner(experiment, max_steps_per_episode=50), tmp_path)
+    assert [line["scores"] for line in Run.read(tmp_path).evolutions] == [[96] * 3, [32] * 3]
