@@ -120,7 +120,7 @@ def _promotions(
     for number in reversed(range(racing.playoff - 1)):
         peers = [one for one in results if one.stage == number and one.fitness is not None]
         # Rounded first, since 0.29 × 100 is a little below 29.
-        places = math.floor(round(racing.promoted_share * len(peers), 9))
+        places = math.floor(round(racing.promoted_shares[number] * len(peers), 9))
         for id in standings(peers, racing)[:places]:
             if reached[id] == number and id not in busy:
                 yield id, number + 1

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 
 from darlei.learning import brax_parts
 from darlei.learning.agent import ActorCritic, Agent, Gaussian
@@ -49,23 +51,31 @@ def init(
     return Learner(agent, _optimizer(settings).init(agent.params))
 
 
+def annealed(settings: PPO, age: ArrayLike) -> tuple[Any, Any]:
+    """The discount and the target of the KL divergence, after `age` steps of learning."""
+    if settings.anneal_after is None or settings.target_kl is None:
+        return settings.discount, settings.target_kl
+    share = settings.anneal_after / jnp.maximum(age, float(settings.anneal_after))
+    highest = max(settings.discount, settings.final_discount)
+    return jnp.minimum(1 - share * (1 - settings.discount), highest), share * settings.target_kl
+
+
 def prepare(
     agent: Agent,
     trajectory: Trajectory,
     last_observation: jax.Array,
     has_joint: jax.Array,
     settings: PPO,
+    age: ArrayLike = 0,
 ) -> tuple[Samples, brax_parts.Statistics]:
     """The samples to learn from, and the statistics of values with their returns counted in."""
-    timestep = trajectory.timestep
+    timestep, (discount, _) = trajectory.timestep, annealed(settings, age)
     policy, values = agent.predict(trajectory.observation, settings)
     _, last_value = agent.predict(last_observation, settings)
     # The clock is not observed, so a time-out is worth the value of the state before it.
-    rewards = (
-        settings.reward_scale * timestep.reward + settings.discount * values * timestep.timed_out
-    )
+    rewards = settings.reward_scale * timestep.reward + discount * values * timestep.timed_out
     returns = brax_parts.lambda_returns(
-        rewards, values, last_value, timestep.ended, settings.discount, settings.gae_lambda
+        rewards, values, last_value, timestep.ended, discount, settings.gae_lambda
     )
     advantages = returns - values
     statistics = brax_parts.update_statistics(agent.values, returns)
@@ -126,8 +136,14 @@ def update(
     settings: PPO,
 ) -> tuple[Learner, Metrics]:
     """Learns from a trajectory that `learner` itself played."""
-    agent = learner.agent
-    samples, value_statistics = prepare(agent, trajectory, last_observation, has_joint, settings)
+    agent, batch_size = learner.agent, trajectory.timestep.reward.size
+    order = minibatches(key, batch_size, settings)
+    # By the optimiser's count, which starts afresh in a child that inherits its policy.
+    age = learner.optimizer_state[-1].count * (batch_size / math.prod(order.shape[:2]))
+    _, target_kl = annealed(settings, age)
+    samples, value_statistics = prepare(
+        agent, trajectory, last_observation, has_joint, settings, age
+    )
     by_minibatch = settings.adapt_every == "minibatch"
 
     def objective(params: Any, batch: Samples) -> tuple[jax.Array, tuple[Metrics, Gaussian]]:
@@ -137,9 +153,9 @@ def update(
         return total, (terms, policy)
 
     def adapted(optimizer_state: optax.OptState, kl: jax.Array) -> optax.OptState:
-        if settings.target_kl is None:
+        if target_kl is None:
             return optimizer_state
-        return brax_parts.adapt_learning_rate(optimizer_state, kl, settings.target_kl)
+        return brax_parts.adapt_learning_rate(optimizer_state, kl, target_kl)
 
     def descend(state: Any, indices: jax.Array) -> tuple[Any, Metrics]:
         params, optimizer_state, last_seen = state
@@ -167,7 +183,7 @@ def update(
     (params, optimizer_state, _), metrics = jax.lax.scan(
         epoch,
         (agent.params, learner.optimizer_state, played if by_minibatch else None),
-        minibatches(key, len(samples.action), settings),
+        order,
     )
     # Only now, so that the update scales observations just as the rollout did.
     observations = brax_parts.update_statistics(agent.observations, trajectory.observation)

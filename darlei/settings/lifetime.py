@@ -118,6 +118,9 @@ class PPO(Settings):
         max_gradient_norm: Gradients are clipped to this global norm. None leaves them as they are.
         max_normalised_value: If set, normalised values and their targets are clipped at ± this.
         discount: γ.
+        anneal_after: From this age, in steps, `target_kl` falls in inverse proportion to the age.
+            So does 1 − γ, until γ is `final_discount`. With None both stay as they are.
+        final_discount: The most that γ rises to under `anneal_after`.
         gae_lambda: The λ of generalised advantage estimation.
         reward_scale: Multiplies the rewards that are learned from, but not those reported.
     """
@@ -140,11 +143,15 @@ class PPO(Settings):
     max_gradient_norm: Positive | None = 1.0
     max_normalised_value: Positive | None = None
     discount: Fraction = 0.99
+    anneal_after: Count | None = None
+    final_discount: Fraction = 0.995
     gae_lambda: Fraction = 0.95
     reward_scale: Positive = 0.01
 
     def check(self) -> None:
         object.__setattr__(self, "network", user_parts.comparable(self.network))
+        if self.anneal_after and self.target_kl is None:
+            self.refuse("anneal_after", "lowers PPO.target_kl, which must then not be None.")
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,6 +6,8 @@ from typing import Annotated, NamedTuple
 
 from lerl.common.config.settings import Count, Fraction, Natural, Positive, Range, Settings
 
+Share = Annotated[float, Range(above=0, at_most=1)]
+
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Racing(Settings):
@@ -17,6 +19,7 @@ class Racing(Settings):
     Attributes:
         ages: Those at which a body pauses, and plays its fitness episodes.
         promoted_share: Of the bodies that have reached an age, the share that goes on to the next.
+            A tuple has a share for each age but the last.
         min_episode_steps: A new body gets no lifetime if, acting at random, none of its copies
             stays up for this many steps.
         final_share: The share of the budget that is kept for the play-off, and for training its
@@ -28,7 +31,7 @@ class Racing(Settings):
     """
 
     ages: tuple[Positive, ...] = (1.0,)
-    promoted_share: Annotated[float, Range(above=0, at_most=1)] = 0.25
+    promoted_share: Share | tuple[Share, ...] = 0.25
     min_episode_steps: Natural = 0
     final_share: Fraction = 0.0
     finalists: Count = 3
@@ -38,8 +41,20 @@ class Racing(Settings):
     def check(self) -> None:
         if not self.ages or any(first >= second for first, second in itertools.pairwise(self.ages)):
             self.refuse("ages", f"must be one or more rising numbers, not {list(self.ages)}.")
+        if len(self.promoted_shares) != len(self.ages) - 1:
+            self.refuse(
+                "promoted_share",
+                f"has {len(self.promoted_shares)} shares, but Racing.ages has {len(self.ages)} "
+                "ages. Give one number, or a share for each age but the last.",
+            )
         if self.final_share and self.playoff_age < self.ages[-1]:
             self.refuse("playoff_age", f"must be at least the last of the ages, {self.ages[-1]:g}.")
+
+    @property
+    def promoted_shares(self) -> tuple[float, ...]:
+        """The share that goes on from each age but the last."""
+        share = self.promoted_share
+        return share if isinstance(share, tuple) else (share,) * (len(self.ages) - 1)
 
     @property
     def playoff(self) -> int:

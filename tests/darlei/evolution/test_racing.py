@@ -65,6 +65,16 @@ def test_a_race_worked_out_by_hand():
     assert standings(results, RACING) == [4, 1, 2, 3, 0, 5]
 
 
+def test_each_age_can_have_its_own_share():
+    experiment = experiment_of(2000, ages=(0.25, 0.5, 1), promoted_share=(1, 0.25), final_share=0)
+    results = race(experiment, lambda stage: -stage.id)
+    assert [result[:2] for result in results[4:10]] == [
+        *((id, 1) for id in range(4)),
+        (0, 2),
+        (4, 0),
+    ]
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_any_order_of_finishing_keeps_the_budget_and_compares_at_equal_age(seed):
     rng = np.random.default_rng(seed)
@@ -170,6 +180,8 @@ def test_tournaments_see_ranks_in_which_outlasting_counts_before_fitness(pogo):
         (1000, {}, "total_steps is 1,000, but the founders' .* and the play-off can take 1,300"),
         (4000, {"final_share": 0.1}, "final_share is too little .* play-off of 860"),
         (4000, {"ages": (1, 0.5)}, "ages must be one or more rising"),
+        (4000, {"promoted_share": (0.5, 0.5)}, "has 2 shares, but Racing.ages has 2 ages"),
+        (4000, {"promoted_share": (1.5,)}, "promoted_share"),
         (4000, {"playoff_age": 0.5}, "playoff_age must be at least"),
         (4000, {"min_episode_steps": 11}, "at most Task.episode_steps"),
     ],

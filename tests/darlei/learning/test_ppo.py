@@ -16,6 +16,7 @@ from darlei.morphology.mjcf import body_spec
 from darlei.physics.interface import Body
 from darlei.settings import PPO, Experiment
 from darlei.tasks.environment import TimeStep
+from lerl.common.errors import InputError
 
 PAPER = from_gin(["gin_configs/darlei/paper.gin"])
 AUTHORS = from_gin(["gin_configs/darlei/paper.gin", "gin_configs/darlei/authors_code.gin"])
@@ -159,6 +160,34 @@ def test_step_size_adapts_after_each_epoch(learner, trajectory):
     assert metrics["kl"] < 0.001
     # The first epoch's one minibatch meets the policy unchanged, which says nothing of the step.
     assert 3e-4 * 1.5**3 * 0.99 < metrics["learning_rate"] < 3e-4 * 1.5**4 * 1.01
+
+
+@pytest.mark.parametrize(
+    ("age", "discount", "target_kl"),
+    [(0, 0.9, 0.04), (100, 0.9, 0.04), (400, 0.975, 0.01), (4000, 0.99, 0.001)],
+)
+def test_annealing_worked_out_by_hand(age, discount, target_kl):
+    settings = PPO(discount=0.9, target_kl=0.04, anneal_after=100, final_discount=0.99)
+    assert ppo.annealed(settings, age) == pytest.approx((discount, target_kl))
+    assert ppo.annealed(dataclasses.replace(settings, anneal_after=None), age) == (0.9, 0.04)
+    assert ppo.annealed(dataclasses.replace(settings, final_discount=0.5), age)[0] == pytest.approx(
+        0.9
+    )
+
+
+def test_an_update_anneals_by_the_steps_that_it_has_learned_from(updated, trajectory):
+    # One batch of 24 steps is four times this age.
+    annealing = dataclasses.replace(PAPER.ppo, anneal_after=6, final_discount=1, target_kl=0.08)
+    fixed = dataclasses.replace(PAPER.ppo, discount=0.9975, target_kl=0.02)
+    learn = jax.jit(ppo.update, static_argnames="settings")
+    arguments = updated[0], trajectory, trajectory.observation[0], TWO_JOINTS, jax.random.key(2)
+    metrics = [jax.tree.map(float, learn(*arguments, each)[1]) for each in (annealing, fixed)]
+    assert metrics[0] == pytest.approx(metrics[1], rel=1e-4)
+
+
+def test_annealing_needs_a_target():
+    with pytest.raises(InputError, match=r"anneal_after.*target_kl"):
+        PPO(anneal_after=100, target_kl=None)
 
 
 def test_as_in_rl_games_the_step_size_adapts_to_each_minibatchs_own_divergence(trajectory):
