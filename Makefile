@@ -22,7 +22,7 @@ QUICK_TESTS := tests/test_docs.py tests/test_studies.py tests/test_public_names.
 
 demo: install
 	$(BIN)/python -m lerl.train --base_dir="$(DEMO_DIR)/lerl" --gin_files=gin_configs/lerl/dqn_cartpole.gin
-	$(BIN)/python -m darlei.train --base_dir="$(DEMO_DIR)/darlei" --gin_files=gin_configs/darlei/demo.gin
+	$(BIN)/python -m darlei.train --base_dir="$(DEMO_DIR)/darlei" --gin_files=gin_configs/darlei/racing_demo.gin
 	@printf '\nOpen these in a browser:\n  %s\n  %s\n' "$(DEMO_DIR)/lerl/report.html" "$(DEMO_DIR)/darlei/report.html"
 
 # Side by side, since mypy alone leaves the other cores idle.

@@ -115,9 +115,12 @@ def contenders(population: Population, results: Results, racing: Racing) -> list
 def _promotions(
     results: Results, busy: Collection[int], racing: Racing
 ) -> Iterator[tuple[int, int]]:
-    """Each body that has earned its next stage, and that stage's number. The oldest come first."""
+    """Each body that has earned its next stage, and that stage's number.
+
+    The youngest come first, so that more peers are known when a longer stage is granted.
+    """
     reached = {result.id: result.stage for result in results}
-    for number in reversed(range(racing.playoff - 1)):
+    for number in range(racing.playoff - 1):
         peers = [one for one in results if one.stage == number and one.fitness is not None]
         # Rounded first, since 0.29 × 100 is a little below 29.
         places = math.floor(round(racing.promoted_shares[number] * len(peers), 9))
