@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -10,10 +12,19 @@ import darlei
 from darlei.analysis.history import History
 from darlei.learning.job import STILLBORN, Measures, Result
 from darlei.training import coordinator
-from lerl.common import files
+from lerl.common import files, machine
 from tests.darlei.evolution.test_racing import experiment_of
 from tests.darlei.training.test_coordinator import ScriptedWorkers
 from tests.killing import events_of
+from tests.processes import no_cluster, ray_node
+
+DEMO = "gin_configs/darlei/demo.gin"
+SMALL_RACE = (
+    *("Tournament.population_size=3", "Tournament.size=2", "Tournament.total_steps=12_000"),
+    *("Lifetime.num_steps=1024", "Lifetime.num_envs=8", "Lifetime.fitness_episodes=2"),
+    *("Task.episode_steps=40", "Racing.ages=(0.5, 1)", "Racing.promoted_share=0.5"),
+    *("Racing.final_share=0.5", "Racing.finalists=2", "Racing.playoff_episodes=4"),
+)
 
 
 @dataclasses.dataclass
@@ -99,13 +110,7 @@ def test_stages_under_way_are_done_again_and_a_raised_budget_goes_on(train, tmp_
 
 
 def test_a_real_race_on_two_workers_is_evaluated_and_reported(tmp_path):
-    bindings = [
-        *("Tournament.population_size=3", "Tournament.size=2", "Tournament.total_steps=12_000"),
-        *("Lifetime.num_steps=1024", "Lifetime.num_envs=8", "Lifetime.fitness_episodes=2"),
-        *("Task.episode_steps=40", "Racing.ages=(0.5, 1)", "Racing.promoted_share=0.5"),
-        *("Racing.final_share=0.5", "Racing.finalists=2", "Racing.playoff_episodes=4"),
-    ]
-    report = darlei.run_gin(tmp_path, ["gin_configs/darlei/demo.gin"], bindings)
+    report = darlei.run_gin(tmp_path, [DEMO], SMALL_RACE)
     history = History.read(tmp_path)
     champion, last = history.champion, history.lines[-1]
     assert (history.has_bred, last.id, last.steps > 4096) == (True, champion.id, True)
@@ -114,3 +119,24 @@ def test_a_real_race_on_two_workers_is_evaluated_and_reported(tmp_path):
     assert "The race" in report.read_text()
     assert darlei.evaluate(tmp_path, episodes=2).individual == champion.id
     assert History.read(tmp_path).evaluation(champion) is not None
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters need Linux")
+def test_bodies_pause_and_go_on_under_ray_as_on_a_local_worker(tmp_path, quick_compilation):
+    cores = machine.available_cores()  # Rounding depends on how many a worker has.
+
+    def race(executor, variables):
+        bindings = [*SMALL_RACE, "Workers.count=1", f"Workers.cpus={cores}"]
+        bindings.append(f"Workers.executor='{executor}'")
+        command = [sys.executable, "-m", "darlei.train", f"--base_dir={tmp_path / executor}"]
+        command += [f"--gin_files={DEMO}", *(f"--gin_bindings={each}" for each in bindings)]
+        subprocess.run(command, env=variables, check=True)
+        lines = files.read_json_lines(tmp_path / executor / "individuals.jsonl")
+        return [line | {"seconds": None} for line in lines]
+
+    with no_cluster() as alone:
+        local = race("local", alone | quick_compilation)
+        with ray_node(alone | quick_compilation, f"--num-cpus={cores}") as (_, joined):
+            assert race("ray", joined) == local
+    assert local[-1]["steps"] > 4096
