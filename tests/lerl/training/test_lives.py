@@ -54,7 +54,8 @@ def test_a_lost_life_ends_the_returns_that_are_learned_but_not_the_game(exact_st
     setup = set_up(experiment_of(exact_steps=exact_steps))
     runner = PopulationRunner(setup)
     _, metrics = runner.train(found(setup, 1), np.zeros(1, np.int32), 12)
-    assert np.ravel(metrics[:4]).tolist() == [steps, games, 5 * games, 5 * games]
+    totals = [metrics.steps, metrics.rewards, metrics.episodes, metrics.returns, metrics.lengths]
+    assert np.ravel(totals).tolist() == [steps, steps, games, 5 * games, 5 * games]
 
     state, frames_at = runner._replay_on_host(0, (1,))
     sample = setup.algorithm.buffer.sample(jax.device_put(state), jax.random.PRNGKey(0), 0, 200)
