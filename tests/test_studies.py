@@ -64,9 +64,16 @@ def test_lerls_study(row, condition, reference):
 
 
 @pytest.mark.parametrize(
-    ("condition", "reference"),
-    [("paper", "random_search"), ("darlei_plus", "random_search"), ("darlei_plus", "paper")],
+    ("table", "condition", "reference"),
+    [
+        ("darlei_study", "paper", "random_search"),
+        ("darlei_study", "darlei_plus", "random_search"),
+        ("darlei_study", "darlei_plus", "paper"),
+        ("darlei_search", "racing", "paper"),
+        ("darlei_search", "racing", "best_founder"),
+        ("darlei_search", "best_founder", "paper"),
+    ],
 )
-def test_darleis_study(condition, reference):
-    stored = stored_gains(["darlei_study"], condition, reference, ["score", "retrained_fitness"])
+def test_darleis_studies(table, condition, reference):
+    stored = stored_gains([table], condition, reference, ["score", "retrained_fitness"])
     assert gains_in_row("darlei-results.md", f"`{condition}` over `{reference}`") == stored
