@@ -15,7 +15,7 @@ from darlei.training import coordinator
 from lerl.common import files, machine
 from tests.darlei.evolution.test_racing import experiment_of
 from tests.darlei.training.test_coordinator import ScriptedWorkers
-from tests.killing import events_of
+from tests.killing import command, events_of
 from tests.processes import no_cluster, ray_node
 
 DEMO = "gin_configs/darlei/demo.gin"
@@ -129,9 +129,8 @@ def test_bodies_pause_and_go_on_under_ray_as_on_a_local_worker(tmp_path, quick_c
     def race(executor, variables):
         bindings = [*SMALL_RACE, "Workers.count=1", f"Workers.cpus={cores}"]
         bindings.append(f"Workers.executor='{executor}'")
-        command = [sys.executable, "-m", "darlei.train", f"--base_dir={tmp_path / executor}"]
-        command += [f"--gin_files={DEMO}", *(f"--gin_bindings={each}" for each in bindings)]
-        subprocess.run(command, env=variables, check=True)
+        words = command("darlei", tmp_path / executor, DEMO, bindings)
+        subprocess.run(words, env=variables, check=True)
         lines = files.read_json_lines(tmp_path / executor / "individuals.jsonl")
         return [line | {"seconds": None} for line in lines]
 

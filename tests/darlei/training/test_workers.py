@@ -15,6 +15,7 @@ from darlei.training.pool import Shared, count_workers, open_workers
 from darlei.training.worker import run_job
 from lerl.common.errors import InputError
 from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerContext
+from tests.killing import command
 from tests.processes import kill_family, no_cluster, ray_node, running, wait_until
 
 TINY = (
@@ -120,14 +121,13 @@ def test_without_ray_the_install_command_is_given(monkeypatch):
 @pytest.mark.skipif(sys.platform != "linux", reason="Ray's clusters need Linux")
 def test_a_run_on_two_nodes_survives_the_loss_of_one(tmp_path, quick_compilation):
     (tmp_path / "sitecustomize.py").write_text(GATE)
-    command = [sys.executable, "-m", "darlei.train", f"--base_dir={tmp_path / 'run'}"]
-    command += ["--gin_files=gin_configs/darlei/demo.gin", *(f"--gin_bindings={b}" for b in TINY)]
+    words = command("darlei", tmp_path / "run", "gin_configs/darlei/demo.gin", TINY)
     with no_cluster() as alone:
         gated = {"PYTHONPATH": f"{tmp_path}:{alone['PYTHONPATH']}"}
         with (
             ray_node(alone | gated, "--num-cpus=1") as (_, joined),
             ray_node(joined | {"DOOMED": "1"}, "--num-cpus=1") as (doomed, _),
-            running(command, env=joined | quick_compilation, stderr=subprocess.PIPE) as run,
+            running(words, env=joined | quick_compilation, stderr=subprocess.PIPE) as run,
         ):
             wait_until(lambda: (tmp_path / "taken").exists() or run.poll() is not None)
             kill_family(doomed)
