@@ -30,6 +30,22 @@ def test_a_gain_worked_out_by_hand():
     assert findings.gain(table, ["a", "b"], "new", "old").value == pytest.approx(20)
 
 
+def test_a_gain_in_the_iqm_worked_out_by_hand():
+    # Normalised, the old runs are 1 to 8 and the new 0, 2, 4, 6, 8, 9, 10 and 70. The middle four
+    # average 4.5 and 6.75.
+    table = [*rows("a", "old", 10, 20, 30, 40), *rows("b", "old", 10, 12, 14, 16)]
+    table += [*rows("a", "new", 0, 20, 40, 60), *rows("b", "new", 16, 18, 20, 140)]
+    new, old = (findings.normalised(table, name, {"a": 10, "b": 2}) for name in ("new", "old"))
+    gain = findings.iqm_gain(new, old)
+    assert gain.value == pytest.approx(50)
+    assert gain.low < 50 < gain.high
+
+
+def test_the_iqms_interval_holds_no_difference_between_games():
+    new, old = [[2.0] * 4, [20.0] * 4], [[1.0] * 4, [10.0] * 4]
+    assert findings.iqm_gain(new, old) == pytest.approx((100, 100, 100))
+
+
 def gains_in_row(page, first_cell):
     """Each `+1% [−2, +3]` in the row of a table that begins so."""
     lines = (ROOT / "docs" / page).read_text().replace("−", "-").splitlines()

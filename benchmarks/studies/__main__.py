@@ -24,6 +24,8 @@ def run(flags):
     if study.beside:
         rows += read_rows(flags.results / f"{study.beside}.csv")
     print(findings.tables(rows, conditions, pairs, flags.measure))
+    if study.published:
+        print(f"\n{findings.iqm_tables(rows, conditions, pairs, study.published, flags.measure)}")
     flags.out.mkdir(parents=True, exist_ok=True)
     (flags.out / f"{flags.study}.png").write_bytes(findings.figure(rows, conditions))
 

@@ -1,10 +1,16 @@
-"""A study's rows as tables and a figure, with Student's 95% intervals over the seeds."""
+"""A study's rows as tables and a figure, with 95% intervals over the seeds."""
 
 import numpy as np
+import scipy.stats
 from matplotlib.figure import Figure
 
 from lerl.common.reporting.figures import colour, figure_style, png_bytes
-from lerl.common.reporting.statistics import Estimate, mean_with_interval
+from lerl.common.reporting.statistics import (
+    FEWEST_FOR_AN_INTERVAL,
+    Estimate,
+    aggregates,
+    mean_with_interval,
+)
 
 
 def distinct(rows, column):
@@ -29,6 +35,45 @@ def gain(rows, tasks, condition, reference, measure="score"):
         ratio = ours.mean() / theirs.mean()
         gains.extend(100 * (ratio - 1 + (ours - ratio * theirs) / theirs.mean()))
     return mean_with_interval(gains)
+
+
+def normalised(rows, condition, published, measure="score"):
+    """For each task, the condition's runs divided by the published score."""
+    return [
+        np.sort([*by_seed(rows, task, condition, measure).values()]) / published[task]
+        for task in sorted(distinct(rows, "task"))
+    ]
+
+
+def iqm_gain(ours, theirs):
+    """The percentage by which one IQM over all tasks' runs exceeds the other.
+
+    The interval is from a bootstrap that draws each side's runs within each task.
+    """
+
+    def percentage(*tasks, axis=-1):
+        sides = (np.concatenate(side, axis) for side in (tasks[: len(ours)], tasks[len(ours) :]))
+        first, second = (scipy.stats.trim_mean(side, 0.25, axis) for side in sides)
+        return 100 * (first / second - 1)
+
+    samples = (*ours, *theirs)
+    if min(map(len, samples)) < FEWEST_FOR_AN_INTERVAL:
+        return Estimate(percentage(*samples))
+    drawn = scipy.stats.bootstrap(samples, percentage, method="percentile", rng=0)
+    return Estimate(percentage(*samples), *drawn.confidence_interval)
+
+
+def iqm_tables(rows, conditions, pairs, published, measure="score"):
+    """Markdown: each condition's IQM of normalised scores and its CPU time, then each gain."""
+    scores = {name: normalised(rows, name, published, measure) for name in conditions}
+
+    def minutes(name):
+        return np.mean([float(row["cpu_seconds"]) for row in rows if row["condition"] == name]) / 60
+
+    iqms = [[name, aggregates(scores[name])["iqm"], f"{minutes(name):.1f}"] for name in conditions]
+    gains = [[" over ".join(pair), _percent(iqm_gain(*map(scores.get, pair)))] for pair in pairs]
+    header = [measure, "IQM", "CPU-minutes"]
+    return f"{_markdown(header, iqms)}\n\n{_markdown(['gain', 'IQM'], gains)}"
 
 
 def tables(rows, conditions, pairs, measure="score"):

@@ -2,9 +2,13 @@
 
 import dataclasses
 
+import numpy as np
+
 import lerl
+from benchmarks.scores.minatar import PUBLISHED
 from benchmarks.studies.study import Study
 from lerl import sweeping
+from lerl.analysis.curves import Curves
 from lerl.records import Run
 
 EPISODES = 100
@@ -25,9 +29,22 @@ def measures(path):
     }
 
 
-def study(name, pairs=None, beside=None):
+def measures_with_cost(path):
+    """The return is over the last twentieth of the run, and a search's is its winner's."""
+    run = Run.read(path)
+    returns = Curves.of_run(run).train_return
+    return {
+        "steps": run.total_steps,
+        "cpu_seconds": round(run.cpu_seconds.sum()),
+        "score": round(run.evaluation.estimate.value, 2),
+        "last_train_return": round(np.nanmean(returns[-max(len(returns) // 20, 1) :]), 2),
+    }
+
+
+def study(name, pairs=None, measures=measures, **options):
     system = dataclasses.replace(sweeping.SYSTEM, evaluate=evaluate)
-    return Study(f"gin_configs/lerl/sweeps/{name}.gin", system, measures, "breakout", pairs, beside)
+    sweep = f"gin_configs/lerl/sweeps/{name}.gin"
+    return Study(sweep, system, measures, "breakout", pairs, **options)
 
 
 STUDIES = {
@@ -51,6 +68,7 @@ STUDIES = {
     "lerl_one_agent": study(
         "one_agent", [("lerl", "one_agent"), ("lerl_plus", "one_agent")], beside="lerl_study"
     ),
+    "lerl_single_tuning": study("single_tuning", None, measures_with_cost, published=PUBLISHED),
     "lerl_methods": study("methods"),
     "lerl_sensitivity": study("sensitivity"),
 }

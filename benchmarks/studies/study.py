@@ -2,7 +2,7 @@
 
 import csv
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from lerl.common import files, stopping
@@ -19,6 +19,7 @@ class Study:
     task: str  # Where the sweep has no grid of tasks.
     pairs: list[tuple[str, str]] | None = None  # By default, each condition against the first.
     beside: str | None = None  # Another study, whose rows the contests may name.
+    published: Mapping[str, float] | None = None  # By task. The IQM is of scores divided by these.
 
     def identity(self, cell):
         condition, _, point = cell.condition.name.partition(" ")
