@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.studies import findings
 from benchmarks.studies.study import read_rows
+from lerl.common.reporting.statistics import iqm_gain
 
 ROOT = Path(__file__).parents[1]
 
@@ -36,14 +37,14 @@ def test_a_gain_in_the_iqm_worked_out_by_hand():
     table = [*rows("a", "old", 10, 20, 30, 40), *rows("b", "old", 10, 12, 14, 16)]
     table += [*rows("a", "new", 0, 20, 40, 60), *rows("b", "new", 16, 18, 20, 140)]
     new, old = (findings.normalised(table, name, {"a": 10, "b": 2}) for name in ("new", "old"))
-    gain = findings.iqm_gain(new, old)
+    gain = iqm_gain(new, old)
     assert gain.value == pytest.approx(50)
     assert gain.low < 50 < gain.high
 
 
 def test_the_iqms_interval_holds_no_difference_between_games():
     new, old = [[2.0] * 4, [20.0] * 4], [[1.0] * 4, [10.0] * 4]
-    assert findings.iqm_gain(new, old) == pytest.approx((100, 100, 100))
+    assert iqm_gain(new, old) == pytest.approx((100, 100, 100))
 
 
 def gains_in_row(page, first_cell):

@@ -1,16 +1,10 @@
 """A study's rows as tables and a figure, with 95% intervals over the seeds."""
 
 import numpy as np
-import scipy.stats
 from matplotlib.figure import Figure
 
 from lerl.common.reporting.figures import colour, figure_style, png_bytes
-from lerl.common.reporting.statistics import (
-    FEWEST_FOR_AN_INTERVAL,
-    Estimate,
-    aggregates,
-    mean_with_interval,
-)
+from lerl.common.reporting.statistics import Estimate, aggregates, iqm_gain, mean_with_interval
 
 
 def distinct(rows, column):
@@ -40,27 +34,9 @@ def gain(rows, tasks, condition, reference, measure="score"):
 def normalised(rows, condition, published, measure="score"):
     """For each task, the condition's runs divided by the published score."""
     return [
-        np.sort([*by_seed(rows, task, condition, measure).values()]) / published[task]
+        np.array([*by_seed(rows, task, condition, measure).values()]) / published[task]
         for task in sorted(distinct(rows, "task"))
     ]
-
-
-def iqm_gain(ours, theirs):
-    """The percentage by which one IQM over all tasks' runs exceeds the other.
-
-    The interval is from a bootstrap that draws each side's runs within each task.
-    """
-
-    def percentage(*tasks, axis=-1):
-        sides = (np.concatenate(side, axis) for side in (tasks[: len(ours)], tasks[len(ours) :]))
-        first, second = (scipy.stats.trim_mean(side, 0.25, axis) for side in sides)
-        return 100 * (first / second - 1)
-
-    samples = (*ours, *theirs)
-    if min(map(len, samples)) < FEWEST_FOR_AN_INTERVAL:
-        return Estimate(percentage(*samples))
-    drawn = scipy.stats.bootstrap(samples, percentage, method="percentile", rng=0)
-    return Estimate(percentage(*samples), *drawn.confidence_interval)
 
 
 def iqm_tables(rows, conditions, pairs, published, measure="score"):

@@ -74,6 +74,16 @@ def aggregates(by_game: ByGame) -> dict[str, Estimate]:
     return {name: _bootstrapped(metric, *by_game) for name, metric in metrics.items()}
 
 
+def iqm_gain(by_game: ByGame, reference: ByGame) -> Estimate:
+    """The percentage by which one IQM exceeds the other, with intervals as in `aggregates`."""
+
+    def percentage(*games: np.ndarray) -> np.ndarray:
+        ours, theirs = games[: len(by_game)], games[len(by_game) :]
+        return 100 * (_pooled_interquartile_mean(*ours) / _pooled_interquartile_mean(*theirs) - 1)
+
+    return _bootstrapped(percentage, *by_game, *reference)
+
+
 def performance_profile(by_game: ByGame, thresholds: np.ndarray) -> list[Estimate]:
     """The fraction of runs above each threshold, with games and intervals as in `aggregates`."""
 
