@@ -68,7 +68,17 @@ STUDIES = {
     "lerl_one_agent": study(
         "one_agent", [("lerl", "one_agent"), ("lerl_plus", "one_agent")], beside="lerl_study"
     ),
+    "lerl_single": study(
+        "single",
+        [
+            ("best", "single_tuned"),
+            *((name, "single") for name in ("best", "single_tuned", "pbt", "lerl")),
+        ],
+        measures_with_cost,
+        published=PUBLISHED,
+    ),
     "lerl_single_tuning": study("single_tuning", None, measures_with_cost, published=PUBLISHED),
+    "lerl_best_tuning": study("best_tuning", None, measures_with_cost, published=PUBLISHED),
     "lerl_methods": study("methods"),
     "lerl_sensitivity": study("sensitivity"),
 }

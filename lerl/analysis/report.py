@@ -119,6 +119,8 @@ def _figures(run: Run) -> Iterator[FigureSpec]:
             f"At each evolution {survivors}. The others are replaced by a mutant of one elite, "
             f"or by {crossover}."
         )
+        if run.description.get("settings", {}).get("Evolution.average_all") == "True":
+            caption += " Before that, all members' weights become their mean, which is not drawn."
         descent = functools.partial(run_figures.descent, run)
         yield FigureSpec("descent", "Who descends from whom", caption, descent)
         caption = (

@@ -69,6 +69,8 @@ def evolve(
     v_range = amplitude(
         population.evolutions, settings.v_range, settings.v_range_decay, settings.v_range_min
     )
+    if settings.average_all:
+        members = _averaged(members, is_finite, inherit)
     copies = take(members, originals)
     mutated = jax.vmap(mutate, in_axes=(0, 0, None, None))(
         jax.random.split(noise_key, len(mutants)), copies.online, settings.v_part, v_range
@@ -104,6 +106,14 @@ def evolve(
         parents = parents.at[order[: settings.num_elite]].set(elite)
     record = Record(scores, population.lineage, inherited, value, roles, parents, v_range)
     return Population(members, inherited, population.evolutions + 1), record
+
+
+def _averaged(members: MemberState, counts: jax.Array, inherit: Inherit) -> MemberState:
+    """All become the mean of those that `counts` marks, but keep their own hyperparameters."""
+    mean = mean_of(members, counts)._replace(
+        hyperparameters=members.hyperparameters, rate_factor=members.rate_factor
+    )
+    return _replace(members, jnp.arange(len(counts)), mean, inherit)
 
 
 def _crossovers(

@@ -53,6 +53,8 @@ class Evolution(Settings):
         crossover: `'paper'`, `'fitted'` to the parents' Q-values, or the `'mean'` of the elite.
         common_founder: Whether all members start from the same weights.
         average_elite: With the `'mean'` crossover, whether the elite also become their own mean.
+        average_all: Whether all members' weights become their mean before children are made. No
+            member's learning is then lost, and selection acts on the `hyperparameters` alone.
         shared_replay: Whether each member also stores the others' steps, after each iteration.
         learning_rate_spread: The founders' learning rates are log-uniform within this factor.
         learning_rate_change: A child's learning rate is its parent's, times 1 ± this.
@@ -84,6 +86,7 @@ class Evolution(Settings):
     crossover: Literal["paper", "fitted", "mean"] = "paper"
     common_founder: bool = False
     average_elite: bool = False
+    average_all: bool = False
     shared_replay: bool = False
     learning_rate_spread: Annotated[float, Range(at_least=1, at_most=1000)] = 1.0
     learning_rate_change: Annotated[float, Range(at_least=0, below=1)] = 0.0
@@ -129,6 +132,7 @@ class Evolution(Settings):
                 "perception",
                 "crossover",
                 "average_elite",
+                "average_all",
                 "learning_rate_change",
             ]
         if self.lineage_weight == 0:
@@ -156,13 +160,14 @@ class Evolution(Settings):
             self.refuse("num_elite", "must be at least 2 unless num_crossovers is 0.")
         if self.average_elite and self.crossover != "mean":
             self.refuse("average_elite", "needs Evolution.crossover = 'mean'.")
-        averages = self.crossover == "mean" and (self.num_crossovers or self.average_elite)
-        if averages and not self.common_founder:
-            self.refuse(
-                "crossover",
-                "= 'mean' needs Evolution.common_founder = True. The mean of unrelated networks "
-                "is broken.",
+        if not self.common_founder:
+            need = (
+                "needs Evolution.common_founder = True. The mean of unrelated networks is broken."
             )
+            if self.crossover == "mean" and (self.num_crossovers or self.average_elite):
+                self.refuse("crossover", f"= 'mean' {need}")
+            if self.average_all:
+                self.refuse("average_all", need)
         if self.performance_weight == self.lineage_weight == 0:
             self.refuse("performance_weight", "and lineage_weight cannot both be 0.")
         if self.v_range < self.v_range_min:

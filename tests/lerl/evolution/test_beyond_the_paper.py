@@ -1,3 +1,5 @@
+import dataclasses
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -126,3 +128,23 @@ def test_an_averaged_elite_all_become_their_mean_and_keep_their_places():
     assert_allclose(after.members.target["params"]["eye"]["bias"][:, 0][1], 8 / 3, rtol=1e-6)
     assert after.members.steps.tolist() == [1, 2, 3, 4, 5]
     assert record.parents.tolist() == [[0, 4, 1]] * 3 + [[-1] * 3, [0, 4, 1]]
+
+
+def test_averaging_all_keeps_the_losers_weights_and_selects_only_hyperparameters():
+    settings = dataclasses.replace(shipped("best"), num_general=2)
+    population = numbered_population(4)
+    values = {
+        "learning_rate": jnp.array([1e-3, 2e-3, 3e-3, 4e-3]),
+        "epsilon_train": jnp.full(4, 0.1),
+    }
+    population = population._replace(members=population.members._replace(hyperparameters=values))
+    after, record = evolved([1, 9, 5, np.nan], settings, population)
+    # The members hold 1, 2, 3 and 4, and the last has diverged.
+    for weights in (after.members.online, after.members.target):
+        assert_allclose(weights["params"]["eye"]["kernel"], 2)
+    assert_allclose(after.members.optimizer_state[0].nu["params"]["brain"]["bias"], 20)
+    assert after.members.steps.tolist() == [1, 2, 3, 4]
+    rates = after.members.hyperparameters["learning_rate"]
+    assert_array_equal(rates[:3], values["learning_rate"][:3])
+    assert 0 < abs(rates[3] - rates[1]) <= 0.1 * 3e-3
+    assert record.parents[:, 0].tolist() == [-1, -1, -1, 1]

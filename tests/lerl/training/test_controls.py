@@ -130,3 +130,21 @@ def test_a_search_among_dopamines_agents_can_go_by_evaluation(tmp_path, no_repor
 def test_a_search_that_cannot_work_is_refused(binding, message):
     with pytest.raises(lerl.InputError, match=message):
         load_gin([PQN, TUNED], [binding])
+
+
+def test_in_the_best_method_the_worse_takes_the_betters_values_and_a_run_resumes(
+    tmp_path, open_page
+):
+    files = [PQN, "gin_configs/lerl/best.gin"]
+    report = lerl.run_gin(tmp_path / "whole", files, SMALL_PQN)
+    run = Run.read(tmp_path / "whole")
+    rates = run.metrics["learning_rate"]
+    for line, before, after in zip(run.evolutions, rates[:-1], rates[1:], strict=True):
+        better = np.argmax(line["scores"])
+        assert after[better] == before[better]
+        assert abs(after[1 - better] - before[better]) <= 0.1 * 3e-3
+    assert "all members' weights become their mean" in open_page(report).inner_text("body")
+
+    for length in (2, 5):
+        lerl.run_gin(tmp_path / "parts", files, [*SMALL_PQN, f"Runner.num_iterations={length}"])
+    assert records_of(tmp_path / "parts") == records_of(tmp_path / "whole")

@@ -152,6 +152,7 @@ OWN = "import tests.lerl.training.own_algorithm\ncreate_agent.agent_name="
         ("Runner.export_replay=True", "Runner.export_replay is for Dopamine's agents"),
         ("Evolution.shared_replay=True", "Evolution.shared_replay is for Dopamine's agents"),
         ("Evolution.average_elite=True", "needs Evolution.crossover = 'mean'"),
+        ("Evolution.average_all=True", "average_all needs Evolution.common_founder = True"),
         ("create_agent.agent_name='jax_dqn'\nReplayBuffer.max_capacity=63", "needs 64 slots"),
         (f"{OWN}@Unfinished", "does not implement act, init, train"),
         (f"{OWN}@AlwaysMany", "one action for each observation"),
