@@ -1,7 +1,7 @@
 """Puts each method's results on several games on one scale, after Agarwal and others (2021)."""
 
 import dataclasses
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -189,11 +189,22 @@ def _cautions(results: Sequence[Results], games: Sequence[str]) -> Iterator[str]
     for method in ours:
         if varying := method.varying_settings:
             yield f"The settings of {method.name} differ between its games: {_listed(varying)}."
-    for basis in summaries.BASES:
-        steps = np.array([[m.games[g].steps_so_far(basis)[-1] for g in games] for m in ours])
-        if (steps.max(axis=0) > (1 + summaries.SLACK) * steps.min(axis=0)).any():
-            means = (f"{m.name} {n:,.0f}" for m, n in zip(ours, steps.mean(axis=1), strict=True))
-            yield f"The budgets differ. Mean steps {basis} on a game: {'; '.join(means)}."
+    yield from _unequal_budgets(ours, games)
+
+
+def _unequal_budgets(methods: Sequence[Method], games: Sequence[str]) -> Iterator[str]:
+    def if_unequal(steps_of: Callable[[Condition], float]) -> str | None:
+        steps = np.array([[steps_of(method.games[game]) for game in games] for method in methods])
+        means = (f"{m.name} {n:,.0f}" for m, n in zip(methods, steps.mean(axis=1), strict=True))
+        is_unequal = (steps.max(axis=0) > (1 + summaries.SLACK) * steps.min(axis=0)).any()
+        return "; ".join(means) if is_unequal else None
+
+    in_total = if_unequal(lambda condition: condition.total_steps)
+    if per_agent := if_unequal(lambda condition: condition.steps_so_far("per agent")[-1]):
+        verdict = "The budgets differ" if in_total else "The total steps are about equal"
+        yield f"{verdict}. Mean steps per agent on a game: {per_agent}."
+    if in_total:
+        yield f"The budgets differ. Mean steps in total on a game: {in_total}."
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -233,12 +233,15 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
         draw = partial(paper_figures.figure_4, pairs)
         yield FigureSpec("figure4", "Figure 4: best and median", caption, draw)
     bands = "Lines are interquartile means over seeds, and bands their 95% bootstrap intervals."
+    of_the_best = f"{bands} A population's best member is high partly by chance."
     if trained:
         draw = partial(paper_figures.equal_frames, _by_task(trained))
-        yield FigureSpec("equal_frames", "Per agent, and at equal total frames", bands, draw)
+        yield FigureSpec("equal_frames", "Per agent, and at equal total frames", of_the_best, draw)
     if timed := [c for c in trained if c.cpu_seconds_so_far() is not None]:
-        caption = f"{bands} The time is the mean over seeds, on all cores, with compilation. It is "
-        caption += "comparable only on one kind of machine, and leaves out a GPU's work."
+        caption = (
+            f"{of_the_best} The time is the mean over seeds, on all cores, with compilation. It is "
+            "comparable only on one kind of machine, and leaves out a GPU's work."
+        )
         draw = partial(paper_figures.cpu_time, _by_task(timed))
         yield FigureSpec("cpu_time", "At equal CPU time", caption, draw)
     if evaluated := having("eval_return"):

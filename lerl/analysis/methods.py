@@ -79,10 +79,14 @@ def _folder(condition: Condition) -> str:
     return path_without_seed(path).parent.name if path else ""
 
 
+def game_pattern(task: str) -> str:
+    """Matches the spellings of a task, such as `space_invaders`, where case is ignored."""
+    letters = re.sub(r"-MinAtar$|-v\d+$|[\W_]", "", task)
+    return "[-_ ]?".join(letters) + r"([-_ ]?MinAtar|-v\d+)?(?![^\W_])"
+
+
 def _without_game(name: str, task: str) -> str:
     """`dqn` for `dqn_space_invaders`, `dqn game_name=Pong`, and a second folder's `dqn (2)`."""
-    letters = re.sub(r"-MinAtar$|-v\d+$|[\W_]", "", task)
-    game = "[-_ ]?".join(letters) + r"([-_ ]?MinAtar|-v\d+)?"
-    pattern = rf"(^|[-_ .,/]+)((?<!\S)\w+=)?{game}(?![^\W_])|(^| )\(\d+\)$"
+    pattern = rf"(^|[-_ .,/]+)((?<!\S)\w+=)?{game_pattern(task)}|(^| )\(\d+\)$"
     bare = re.sub(pattern, "", name, flags=re.IGNORECASE)
     return name if bare == name else bare.strip("-_ .,/")

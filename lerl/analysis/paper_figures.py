@@ -17,6 +17,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from lerl.analysis.curves import Basis, Condition, over_known
+from lerl.analysis.methods import game_pattern
 from lerl.analysis.summaries import SLACK
 from lerl.common.reporting.figures import COLOURS, Plot, colour
 from lerl.common.reporting.statistics import interquartile_mean
@@ -261,5 +262,6 @@ def _label(axes: Axes, basis: Basis, quantity: str) -> None:
 
 def _legend_text(condition: Condition) -> str:
     """Without a grid's `game_name=Asterix`, which the panel's title says."""
-    name = re.sub(rf"\s*\w+={re.escape(condition.task)}\b", "", condition.name).strip()
+    game = rf"\s*\w+=({re.escape(condition.task)}|{game_pattern(condition.task)})(?!\S)"
+    name = re.sub(game, "", condition.name, flags=re.IGNORECASE).strip()
     return textwrap.fill(name or condition.name, 42, max_lines=4)

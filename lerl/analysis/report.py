@@ -83,9 +83,10 @@ def _figures(run: Run) -> Iterator[FigureSpec]:
     for column, phase in (("train_return", "training"), ("eval_return", "evaluation")):
         if np.isfinite(run.metrics[column]).any():
             caption = (
-                f"Each member's mean return over the {phase} episodes that ended in an iteration. "
-                "At an evolution, a child takes over the curve of the member that it replaces."
+                f"Each member's mean return over the {phase} episodes that ended in an iteration."
             )
+            if run.evolutions:
+                caption += " A child takes over the curve of the member that it replaces."
             yield curves(column, f"{phase.title()} return", caption, f"{phase.title()} return")
     if "held_out_loss" in run.metrics:
         caption = "Each member's TD loss on the episodes that none learns from. Lower is better."

@@ -70,8 +70,10 @@ def hyperparameters(run: Run) -> Plot:
     figure, ancestors = Figure(figsize=(8, 1 + 1.8 * len(ranges))), run.champions_ancestors
     panels = figure.subplots(len(ranges), sharex=True, squeeze=False)[:, 0]
     inherited = {name: run.metrics[name][iterations, ancestors] for name in ranges}
+    is_dropped = run.is_search & (run.metrics["steps"] == 0)
     for axes, (name, ends) in zip(panels, ranges.items(), strict=True):
-        others = axes.plot(run.metrics[name], color="0.75", linewidth=1, drawstyle="steps-mid")
+        values = np.where(is_dropped, np.nan, run.metrics[name])
+        others = axes.plot(values, color="0.75", linewidth=1, drawstyle="steps-mid")
         own = axes.plot(
             inherited[name], color=colour(0), linewidth=2.2, drawstyle="steps-mid", marker="."
         )
@@ -139,7 +141,9 @@ def descent(run: Run) -> Plot:
     axes.grid(visible=False)
     _label_iterations(axes, run)
     axes.set_xlim(right=max(last + 0.5, born.max()) + 0.03 * run.num_iterations)
-    figure.legend(loc="outside right upper")
+    # The key keeps its full size, however many evolutions have made the marks shrink.
+    for line in figure.legend(loc="outside right upper", markerscale=scale**-0.5).get_lines():
+        line.set_linewidth(1)
     return Plot(figure, numbers)
 
 

@@ -247,3 +247,27 @@ def test_damaged_factors_are_named(tmp_path):
     RunDirectory(played(tmp_path / "run", "Pong", [1])).update(factors=[1])
     with pytest.raises(lerl.InputError, match=r"run\.json is damaged: factors"):
         load_inputs([tmp_path], None, None, "none")
+
+
+@pytest.mark.parametrize(
+    ("playoff", "expected"),
+    [
+        (
+            0,
+            ["The total steps are about equal. Mean steps per agent on a game: a 200; b 100."],
+        ),
+        (
+            50,
+            [
+                "The budgets differ. Mean steps per agent on a game: a 200; b 100.",
+                "The budgets differ. Mean steps in total on a game: a 200; b 250.",
+            ],
+        ),
+    ],
+)
+def test_a_control_with_the_same_total_is_not_called_unequal(tmp_path, playoff, expected):
+    for game in ("Pong", "Boxing"):
+        made_up_run(tmp_path / f"a_{game}", [[1]], steps=200, environment=game)
+        pair = made_up_run(tmp_path / f"b_{game}", [[1, 2]], steps=100, environment=game)
+        RunDirectory.open(pair, "lerl").update(playoff={"steps": playoff})
+    assert [note for note in aggregated(tmp_path).notes if "Mean steps" in note] == expected

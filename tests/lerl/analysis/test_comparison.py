@@ -434,3 +434,18 @@ def test_a_damaged_file_of_a_run_is_named(tmp_path, file, text, message):
     (run / file).write_text(text)
     with pytest.raises(lerl.InputError, match=message):
         load_inputs([run], None, None, "none")
+
+
+@pytest.mark.parametrize(
+    ("task", "name", "shown"),
+    [
+        ("Pong", "best game_name=Pong cycle=2", "best cycle=2"),
+        ("SpaceInvaders-MinAtar", "best game_name=space_invaders", "best"),
+        ("CartPole-v1", "environment_name=CartPole-v1", "environment_name=CartPole-v1"),
+        ("Pong", "best from=pong_long", "best from=pong_long"),
+    ],
+)
+def test_a_legend_leaves_the_game_to_the_title(task, name, shown):
+    condition = Condition(task, name, "lerl", (Curves(*np.ones((3, 2, 1))),), 4)
+    strip = paper_figures.equal_frames([[condition]]).figure.axes[0]
+    assert [text.get_text() for text in strip.get_legend().get_texts()] == [shown]
