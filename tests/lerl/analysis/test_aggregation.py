@@ -269,5 +269,7 @@ def test_a_control_with_the_same_total_is_not_called_unequal(tmp_path, playoff, 
     for game in ("Pong", "Boxing"):
         made_up_run(tmp_path / f"a_{game}", [[1]], steps=200, environment=game)
         pair = made_up_run(tmp_path / f"b_{game}", [[1, 2]], steps=100, environment=game)
-        RunDirectory.open(pair, "lerl").update(playoff={"steps": playoff})
+        RunDirectory.open(pair, "lerl").update(
+            playoff={"episodes": 1, "steps": playoff, "returns": [1, 2]}
+        )
     assert [note for note in aggregated(tmp_path).notes if "Mean steps" in note] == expected
