@@ -11,13 +11,23 @@ TABLE = "lerl_published.csv"
 PUBLISHED = {"breakout": 10, "asterix": 17, "space_invaders": 44, "freeway": 50, "seaquest": 20}
 CELLS = [(game, "pqn", seed) for seed in range(3) for game in PUBLISHED]
 CELLS += [(game, "dqn", 0) for game in PUBLISHED]
+CELLS += [("asterix", "dqn_pytorch_rmsprop", 0), ("asterix", "dqn_smaller_step", 0)]
 EPISODES = 100
 _FILES = {"pqn": "pqn_minatar", "dqn": "dqn_minatar_published"}
+_CHANGES = {
+    # PyTorch adds ε to the root of the variance, and Dopamine adds it under the root.
+    "dqn_pytorch_rmsprop": [
+        *("import optax", "JaxDQNAgent.optimizer=@optax.rmsprop", "rmsprop.decay=0.95"),
+        *("rmsprop.centered=True", "rmsprop.eps=0.01", "rmsprop.eps_in_sqrt=False"),
+    ],
+    "dqn_smaller_step": ["create_optimizer.learning_rate=1e-4"],
+}
 
 
 def row(game, condition, seed, folder):
     bindings = [f"create_minatar_env.game_name='{game}'", *ONE_AGENT]
-    cpu, _ = train(folder, [f"gin_configs/lerl/{_FILES[condition]}.gin"], bindings, seed)
+    gin_file = f"gin_configs/lerl/{_FILES[condition.partition('_')[0]]}.gin"
+    cpu, _ = train(folder, [gin_file], [*bindings, *_CHANGES.get(condition, [])], seed)
     score = lerl.evaluate(folder, episodes=EPISODES).estimate
     run = Run.read(folder)
     last = slice(-max(run.num_iterations // 20, 1), None)
