@@ -20,7 +20,7 @@ _CHANGES = {
         *("import optax", "JaxDQNAgent.optimizer=@optax.rmsprop", "rmsprop.decay=0.95"),
         *("rmsprop.centered=True", "rmsprop.eps=0.01", "rmsprop.eps_in_sqrt=False"),
     ],
-    "dqn_smaller_step": ["create_optimizer.learning_rate=1e-4"],
+    "dqn_smaller_step": ["create_optimizer.learning_rate=1e-4", "Runner.num_iterations=70"],
 }
 
 
