@@ -77,6 +77,13 @@ def test_many_emulators_play_the_game_that_one_does():
             assert_array_equal(column[1], value)
 
 
+def test_a_restored_member_that_never_starts_is_saved_as_it_was():
+    batch = batch_of(LAKE, [5])
+    play(batch, np.ones((3, 1, 2), int))
+    idle = restored(batch, batch_of(LAKE, [0]), [0])
+    np.testing.assert_equal(dict(idle.to_arrays(0)), dict(batch.to_arrays(0)))
+
+
 def test_an_environment_that_ignores_its_seed_is_named_on_resuming():
     chance = np.random.default_rng(0)
 
