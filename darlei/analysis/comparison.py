@@ -87,10 +87,10 @@ def compare(runs: Sequence[str | Path], out: str | Path, *, verbose: bool = Fals
         "Interquartile means over seeds, with 95% bootstrap intervals. A score is a body's mean "
         "evaluation return. The best fitness is the highest of many, so it includes luck."
     )
-    sections.append(report.Section("Results", caption, report.table(header, cells)))
+    sections.append(report.Section("Results", caption, report.table(header, cells, text_columns=2)))
     if improvements:
         caption = "How likely a run is to beat one of the reference. At 0.5, neither is better."
-        table = report.table(*shown_table(improvements, _IMPROVEMENT_COLUMNS))
+        table = report.table(*shown_table(improvements, _IMPROVEMENT_COLUMNS), text_columns=3)
         sections.append(report.Section("Improvement", caption, table))
     facts = {"Conditions": len(conditions), "Runs": sum(map(len, rows.values()))}
     subtitle = "DARLEI: runs that differ only in their seed make one condition."

@@ -70,7 +70,7 @@ def write(aggregate: Aggregate, factors: Factors, out: Path, verbose: bool) -> l
         "Bands are 95% stratified bootstrap intervals at each threshold.",
         partial(_profiles, aggregate),
     )
-    body = report.table(header, rows) + report.bullets(aggregate.notes)
+    body = report.table(header, rows, text_columns) + report.bullets(aggregate.notes)
     return [report.Section(title, caption, body), *save_figures([profiles], out).values()]
 
 

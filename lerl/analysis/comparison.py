@@ -118,7 +118,7 @@ def compare(
             f"Returns are means over the members, {window}. The score is the champion's mean "
             "return on fresh episodes. IQM is the interquartile mean over seeds, with a 95% "
             "bootstrap interval.",
-            report.table(header, rows),
+            report.table(header, rows, text_columns),
         )
     )
     if improvements:
@@ -128,7 +128,7 @@ def compare(
                 "A population of seven takes seven times the steps of one agent. Per agent, its "
                 "average member meets the reference. In total, its best member does, which is high "
                 "partly by chance; the score is free of that. A probability of 0.5 is a draw.",
-                report.table(*shown_table(improvements, _IMPROVEMENT_COLUMNS)),
+                report.table(*shown_table(improvements, _IMPROVEMENT_COLUMNS), text_columns=3),
             )
         )
     sections += save_figures(_figures(conditions), out).values()

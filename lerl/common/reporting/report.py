@@ -15,10 +15,12 @@ from lerl.common.reporting.tables import readable
 
 _TEMPLATES = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
 _TABLE = """<div class="scroll"><table>
-<thead><tr>{% for name in header %}<th>{{ name }}</th>{% endfor %}</tr></thead>
-<tbody>{% for row in rows %}
-<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>{% endfor %}
-</tbody></table></div>"""
+<thead><tr>{% for name in header %}
+<th{% if loop.index <= text_columns %} class="text"{% endif %}>{{ name }}</th>{% endfor %}
+</tr></thead>
+<tbody>{% for row in rows %}<tr>{% for cell in row %}
+<td{% if loop.index <= text_columns %} class="text"{% endif %}>{{ cell }}</td>{% endfor %}
+</tr>{% endfor %}</tbody></table></div>"""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,8 +42,10 @@ def picture(png: bytes, description: str) -> Markup:
     return Markup('<img src="{}" alt="{}">').format(source, description)
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> Markup:
-    return render(_TABLE, header=header, rows=[[readable(cell) for cell in row] for row in rows])
+def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Markup:
+    """The first `text_columns` wrap, so that long names leave the numbers in view."""
+    cells = [[readable(cell) for cell in row] for row in rows]
+    return render(_TABLE, header=header, rows=cells, text_columns=text_columns)
 
 
 def bullets(items: Iterable[str]) -> Markup:

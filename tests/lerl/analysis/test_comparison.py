@@ -184,6 +184,18 @@ def test_the_baseline_matches_the_implementation(
     assert expected in note
 
 
+def test_long_names_leave_the_numbers_in_view(tmp_path, open_page):
+    for name, cycle in (("population", 2), ("no_evolution", None)):
+        folder = tmp_path / "runs" / f"{name}_game_name=space_invaders_learning_rate=0.00025"
+        for seed in range(2):
+            made_up_run(folder / f"seed_{seed}", [[1, 2 + seed]], seed, score=seed, cycle=cycle)
+    page = open_page(lerl.compare([tmp_path / "runs"], tmp_path / "out", baseline_set="none"))
+    hidden = page.eval_on_selector_all(
+        ".scroll", "all => all.map(e => e.scrollWidth - e.clientWidth)"
+    )
+    assert hidden == [0, 0]
+
+
 def test_a_comparison_worked_out_by_hand(tmp_path, published, open_page):
     name = "_a <img src=x> & 100% $x^$"
     for seed in range(3):
