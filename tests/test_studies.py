@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.scores.minatar import PUBLISHED
 from benchmarks.studies import findings
 from benchmarks.studies.study import read_rows
 from lerl.common.reporting.statistics import iqm_gain
@@ -78,6 +79,24 @@ def test_lerls_study(row, condition, reference):
     tables = ["lerl_study", "lerl_sharing", "lerl_one_agent"]
     stored = stored_gains(tables, condition, reference, ["score", "last_train_return"])
     assert gains_in_row("lerl-results.md", row) == stored
+
+
+@pytest.mark.parametrize(
+    ("condition", "reference"),
+    [
+        ("best", "single_tuned"),
+        *((name, "single") for name in ("best", "single_tuned", "lerl", "pbt")),
+    ],
+)
+def test_the_study_beside_one_agent(condition, reference):
+    stored = read_rows(ROOT / "benchmarks/results/lerl_single.csv")
+    scores = [findings.normalised(stored, name, PUBLISHED) for name in (condition, reference)]
+    assert [len(runs) for side in scores for runs in side] == [5] * 6
+    assert all(4.85e6 < int(row["steps"]) <= 5e6 for row in stored)
+    games = sorted(findings.distinct(stored, "task"))
+    gains = [iqm_gain(*scores), *(findings.gain(stored, [g], condition, reference) for g in games)]
+    quoted = gains_in_row("lerl-results.md", f"`{condition}` over `{reference}`")
+    assert quoted == [[*map(round, gain)] for gain in gains]
 
 
 @pytest.mark.parametrize(
