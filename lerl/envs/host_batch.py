@@ -156,9 +156,8 @@ class HostBatch:
         return int(np.random.SeedSequence(list(map(int, entropy))).generate_state(1)[0] >> 1)
 
     def _checksum(self, member: int) -> int:
-        if (
-            self._vector is None
-        ):  # A member that a search has dropped is restored, and never starts.
+        # A member that a search has dropped is restored, and never starts.
+        if self._vector is None:
             return self._saved_checksums[member]
         return zlib.crc32(self.frames[member].tobytes())
 
