@@ -59,6 +59,7 @@ def test_the_family_tree_and_the_gallery_of_600_individuals(large, open_page):
     page, best = open_page(report), fittest(population)
     assert page.inner_text("h1") == MARKUP
     assert (page.locator("img").count(), page.locator(".bodies svg").count()) == (11, 600)
+    assert page.eval_on_selector(".terms td", "name => getComputedStyle(name).textAlign") == "left"
     assert page.inner_text("dt:text('Blow-ups') + dd") == f"{598 * 3:,}"
     assert f"Failed: {FAILURE}\t2\t3, 250" in page.inner_text("section:has(h2:text('Failures'))")
     assert page.inner_text("#chosen h3").startswith(f"Body {best.id},")
