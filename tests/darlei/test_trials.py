@@ -116,7 +116,7 @@ def test_own_tasks_take_their_bindings_and_a_failure_spares_the_other_bodies(
 
 def test_tasks_become_rows_where_they_outnumber_the_bodies():
     def cells(header, *body_rows):
-        return re.findall("<t[hd]>(.*?)<", _upright_table(header, body_rows))
+        return re.findall(r"<t[hd]\b[^>]*>(.*?)<", _upright_table(header, body_rows))
 
     assert cells(["Body", "a", "b"], ["x", "1", "2"]) == ["Task", "x", "a", "1", "b", "2"]
     assert cells(["Body", "a"], ["x", "1"]) == ["Body", "a", "x", "1"]
