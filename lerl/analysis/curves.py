@@ -66,7 +66,9 @@ class Curves:
 
     def outcome(self, basis: Basis) -> np.ndarray:
         """What the steps buy: the average agent per agent, and the best one for the total."""
-        return over_known(np.nanmax if basis == "in total" else np.nanmean, self.train_return, 1)
+        if basis == "in total":
+            return over_known(np.nanmax, self.train_return, 1)
+        return over_known(np.nanmean, self.train_return, 1)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -250,7 +250,7 @@ def _best_and_median(
 
 def _label(axes: Axes, basis: Basis, quantity: str) -> None:
     axes.set(xlabel=f"Frames {basis}", ylabel=quantity)
-    ends = [np.max(line.get_xdata()) for line in axes.lines]
+    ends = [np.asarray(line.get_xdata()).max() for line in axes.lines]
     if max(ends) > 4 * min(ends):  # Or the shortest curve would be a smudge at the left edge.
         axes.set_xscale("log")
         axes.xaxis.set_minor_formatter(NullFormatter())
