@@ -28,9 +28,10 @@ def whole_run(lifetimes: int) -> Figures:
     finished, marks = recorder.Recorder.finished, []
 
     def noted(*arguments, **keywords):
-        finished(*arguments, **keywords)
+        line = finished(*arguments, **keywords)
         worker = max(child.memory_info().rss for child in psutil.Process().children(True))
         marks.append((time.monotonic(), time.process_time(), worker / 1e6))
+        return line
 
     with mock.patch.object(recorder.Recorder, "finished", noted):
         coordinator.train(experiment, "run")
