@@ -46,7 +46,8 @@ def made_up_run(folder: Path, lifetimes: int) -> None:
             inherited = 0 if birth.parent is None else population[birth.parent].fitness
             measures = Measures(inherited + rng.normal(1), *rng.random(6).tolist(), 0, 1.0, 1.0)
             recorder.started(schedule.job(birth, population, dict), birth.pool_size)
-            recorder.finished(birth, Result(OK, 1, 1, 0, measures, {"progress": 1.0}, curve), id)
+            result = Result(OK, 1, curve[-1]["steps"], 0, measures, {"progress": 1.0}, curve)
+            recorder.finished(birth, result, id)
             population.append(Individual.of(birth, vars(measures)))
 
 
