@@ -1,4 +1,4 @@
-"""Do random bodies learn to walk? Trains 8 founders for 1M steps each with `demo.gin`.
+"""Do random bodies learn to walk? Trains 8 founders for 1M steps each with `small.gin`.
 
     python benchmarks/darlei_founders.py --seeds 0 1 2
 
@@ -28,7 +28,7 @@ MIN_SPEED, MIN_EPISODE_LENGTH = 0.4, 500
 def train_founders(seed: int, workers: int) -> list[dict]:
     bindings = [*BINDINGS, f"Run.seed={seed}", f"Workers.count={workers}"]
     with tempfile.TemporaryDirectory() as run:
-        train(from_gin(["gin_configs/darlei/demo.gin"], bindings), run)
+        train(from_gin(["gin_configs/darlei/common/small.gin"], bindings), run)
         return files.read_json_lines(Path(run) / INDIVIDUALS)
 
 

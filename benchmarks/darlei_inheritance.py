@@ -2,7 +2,7 @@
 
     python benchmarks/darlei_inheritance.py benchmarks/results/laptop_champion.xml
 
-Trains one body three times with `laptop.gin`. Then a child of each mutation learns for a quarter of
+Trains one body three times for 1.5M steps. Then a child of each mutation learns for a quarter of
 the steps, once from the policy of one of those lifetimes and once from scratch. Prints CSV.
 """
 
@@ -29,7 +29,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("body", type=darlei.read_body)
     body, rng = parser.parse_args().body, np.random.default_rng(0)
-    settings = darlei.from_gin(["gin_configs/darlei/laptop.gin"]).lifetime_config
+    settings = darlei.from_gin(["gin_configs/darlei/common/plain_laptop.gin"]).lifetime_config
     quarter = dataclasses.replace(settings.lifetime, num_steps=settings.lifetime.num_steps // 4)
     short = dataclasses.replace(settings, lifetime=quarter)
 

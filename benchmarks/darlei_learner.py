@@ -20,7 +20,7 @@ from darlei.learning.lifetime import train_lifetime
 from darlei.settings import Stage
 from lerl.common import files
 
-LEARNERS = {"demo": ["demo"], "quick_learner": ["demo", "quick_learner"]}
+LEARNERS = {"plain": ["common/small"], "quick_learner": ["common/small", "quick_learner"]}
 STAGE_STEPS, STAGES = 40_960, 16
 
 

@@ -2,7 +2,7 @@
 
     python benchmarks/darlei_tasks.py benchmarks/results/laptop_champion.xml --seed 0
 
-Trains one body on each task with `laptop.gin`, and evaluates it 100 times. The untrained policy
+Trains one body on each task for 1.5M steps, and evaluates it 100 times. The untrained policy
 has had one update. The one that learned `flat` alone then plays in arenas. Prints CSV.
 """
 
@@ -42,7 +42,9 @@ def main() -> None:
     for task in ("flat", "variable_terrain", "push_box"):
         for budget in (["Lifetime.num_steps = 1"], []):
             bindings = [f"Task.name = '{task}'", *budget]
-            settings = darlei.from_gin(["gin_configs/darlei/laptop.gin"], bindings).lifetime_config
+            settings = darlei.from_gin(
+                ["gin_configs/darlei/common/plain_laptop.gin"], bindings
+            ).lifetime_config
             job = Job(0, flags.seed, flags.body, settings)
             result = lifetime.train_lifetime(job)
             for radius in (None, 1, 2, 5) if task == "flat" and not budget else (None,):

@@ -32,7 +32,7 @@ def run_experiment(
 
 def run_gin(
     base_dir: str | Path,
-    gin_files: GinFiles,
+    gin_files: GinFiles = (),
     gin_bindings: Sequence[str] = (),
     *,
     seed: int | None = None,

@@ -24,7 +24,7 @@ def whole_run(lifetimes: int) -> Figures:
         "Task.episode_steps = 32",
         "Workers.count = 1",
     ]
-    experiment = darlei.from_gin(["gin_configs/darlei/demo.gin"], bindings)
+    experiment = darlei.from_gin(["gin_configs/darlei/common/small.gin"], bindings)
     finished, marks = recorder.Recorder.finished, []
 
     def noted(*arguments, **keywords):

@@ -58,7 +58,7 @@ def brax_ppo() -> Figures:
     def as_it_is(world):
         return world.compile(), Layout.of(world.compile())
 
-    settings, marks = lifetime_config("demo.gin"), []
+    settings, marks = lifetime_config("common/small.gin"), []
     lifetime, layers = settings.lifetime, settings.ppo.hidden_sizes
     started, compiling = time.monotonic(), compilation_clock()
     with (
@@ -128,7 +128,7 @@ def workers(count: int, lifetimes: int = 8, steps: int = 100_000) -> Figures:
         f"Lifetime.num_steps = {steps}",
         f"Workers.count = {count}",
     ]
-    experiment = darlei.from_gin(["gin_configs/darlei/demo.gin"], bindings)
+    experiment = darlei.from_gin(["gin_configs/darlei/common/small.gin"], bindings)
     coordinator.train(experiment, "run")
     ends = sorted(body_files(Path("run"), id).rewards.stat().st_mtime for id in range(lifetimes))
     taken = (lifetimes - count) * experiment.lifetime.steps_taken
@@ -148,9 +148,11 @@ def _cores() -> int:
 COMPARISONS = [
     Comparison(
         "darlei_lifetime",
-        "One new body's lifetime of 1M steps, with demo.gin's PPO",
+        "One new body's lifetime of 1M steps, with small.gin's PPO",
         {
-            "darlei": Side(partial(ours, "demo.gin", f"Lifetime.num_steps={STEPS}"), cores=1),
+            "darlei": Side(
+                partial(ours, "common/small.gin", f"Lifetime.num_steps={STEPS}"), cores=1
+            ),
             "brax": Side(brax_ppo, cores=1),
             "physics": Side(bare_physics, cores=1, once=True),
         },

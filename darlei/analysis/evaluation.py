@@ -12,8 +12,9 @@ from darlei.analysis.video import write_video
 from darlei.learning.job import Job
 from darlei.run_files import body_files, naming, read_policy, write_recording
 from darlei.settings import EVALUATION_EPISODES
+from darlei.settings.lifetime import EpisodeCount
 from lerl.common import files
-from lerl.common.config.settings import Count, Natural, checked_argument
+from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.video import check_video_path
@@ -56,7 +57,7 @@ def evaluate(
         The `individual`, its `returns`, their mean and 95% interval as `estimate`, and `measures`
         such as the `distance` of a mean episode.
     """
-    episodes = checked_argument("episodes", episodes, Count)
+    episodes = checked_argument("episodes", episodes, EpisodeCount)
     seed = checked_argument("seed", seed, Natural)
     if video is not None:
         check_video_path(Path(video))

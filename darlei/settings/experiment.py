@@ -18,12 +18,13 @@ MutationName = Literal[
 StrategyName = Literal[
     "ageing", "speciation", "sharing", "novelty", "pareto", "archive", "coevolution"
 ]
-Descriptor = tuple[str | Part, float, float, Count]
+Descriptor = tuple[str | Part, float, float, Annotated[Count, Range(at_most=1000)]]
 DESCRIPTOR_NAMES = (
     *("limbs", "joints", "height"),
     *("speed", "distance", "effort", "head_height", "ground_time"),
 )
 FOOT_DESCRIPTORS = tuple(f"ground_time[{foot}]" for foot in range(10))
+_LIFETIMES_OF_A_BUDGET = 28
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,8 @@ class Tournament(Settings):
         tournaments_per_generation: T. Each tournament makes one child.
         num_generations: The run has P + T × this many lifetimes. Raising it extends a finished run.
         total_steps: If given, the run's whole budget, in place of `num_generations`. It counts
-            the steps of learning and of fitness episodes. Raising it extends a finished run.
+            the steps of learning and of fitness episodes. `'auto'` is those of 28 lifetimes.
+            Raising it extends a finished run.
         size: The contestants in a tournament.
         with_replacement: Whether one individual can be drawn twice for a tournament.
         mutations: The operators to choose from, by name or as functions `f(genotype, rng)`.
@@ -51,8 +53,8 @@ class Tournament(Settings):
     population_size: Annotated[Count, Range(at_most=100_000)] = 100
     tournaments_per_generation: Count = 50
     num_generations: Natural = 10
-    total_steps: Annotated[int, Range(at_least=1)] | None = None
-    size: Count = 4
+    total_steps: Annotated[int, Range(at_least=1, at_most=10**15)] | Literal["auto"] | None = None
+    size: Annotated[Count, Range(at_most=100_000)] = 4
     with_replacement: bool = False
     mutations: tuple[MutationName | Part, ...] = get_args(MutationName)
     selection: StrategyName | Part = "ageing"
@@ -196,10 +198,27 @@ class Experiment(LifetimeConfig):
                 "Lifetime.early_stop, which would compare bodies that have met different opponents."
             )
             raise SettingError("Task", "name", problem)
+        if self.tournament.total_steps == "auto":
+            tournament = dataclasses.replace(self.tournament, total_steps=self._fitting_budget())
+            object.__setattr__(self, "tournament", tournament)
         if self.tournament.has_budget:
             self._check_budget()
         elif self.racing != Racing():
             raise SettingError("Tournament", "total_steps", "must be given, for Racing to spend.")
+
+    def _fitting_budget(self) -> int:
+        """Returns the steps of 28 lifetimes, or more if the founders and the play-off need them."""
+        whole = Stage(0, 0, 0, self.lifetime.steps_taken, self.lifetime.fitness_episodes)
+        playoff = self.playoff_cost
+        return max(
+            _LIFETIMES_OF_A_BUDGET * self.cost_of(whole),
+            2 * self._founders_cost + playoff,
+            math.ceil((playoff + 1) / max(self.racing.final_share, 0.01)),
+        )
+
+    @property
+    def _founders_cost(self) -> int:
+        return self.tournament.population_size * self.cost_of(self.stage(0, 0))
 
     def _check_budget(self) -> None:
         racing, total = self.racing, self.total_steps
@@ -209,8 +228,7 @@ class Experiment(LifetimeConfig):
         if racing.min_episode_steps > self.task.episode_steps:
             problem = f"must be at most Task.episode_steps, {self.task.episode_steps}."
             raise SettingError("Racing", "min_episode_steps", problem)
-        founders = self.tournament.population_size * self.cost_of(self.stage(0, 0))
-        playoff = self.playoff_cost
+        founders, playoff = self._founders_cost, self.playoff_cost
         if founders + playoff > total:
             parts = "the founders' first stage" + " and the play-off" * (playoff > 0)
             problem = f"is {total:,}, but {parts} can take {founders + playoff:,}."
@@ -222,7 +240,7 @@ class Experiment(LifetimeConfig):
     @property
     def total_steps(self) -> int:
         """The budget, or without one the learning steps that the run is planned to take."""
-        return self.tournament.total_steps or self.steps_of(self.tournament.num_lifetimes)
+        return int(self.tournament.total_steps or self.steps_of(self.tournament.num_lifetimes))
 
     @property
     def playoff_cost(self) -> int:

@@ -18,6 +18,7 @@ from lerl.common.config.settings import (
 
 BackendName = Literal["auto", "mujoco", "mjx", "warp"]
 Part = Callable[..., Any]
+EpisodeCount = Annotated[Count, Range(at_most=100_000)]
 DerlTaskName = Literal[
     "patrol",
     "point_navigation",
@@ -58,7 +59,7 @@ class Lifetime(Settings):
     num_envs: Count = 8192
     horizon: Count = 16
     fitness: Literal["episode_return", "step_reward", "last_steps"] | Part = "episode_return"
-    fitness_episodes: Count = 100
+    fitness_episodes: EpisodeCount = 100
     inherited_steps: Count | None = None
     early_stop: Annotated[float, Range(at_least=0, below=1)] = 0.0
 
@@ -119,7 +120,7 @@ class PPO(Settings):
         max_normalised_value: If set, normalised values and their targets are clipped at ± this.
         discount: γ.
         anneal_after: From this age, in steps, `target_kl` falls in inverse proportion to the age.
-            So does 1 − γ, until γ is `final_discount`. With None both stay as they are.
+            So does 1 − γ, until γ is `final_discount`. Both stay if either setting is None.
         final_discount: The most that γ rises to under `anneal_after`.
         gae_lambda: The λ of generalised advantage estimation.
         reward_scale: Multiplies the rewards that are learned from, but not those reported.
@@ -131,7 +132,7 @@ class PPO(Settings):
     position_gain: NonNegative = 0.0
     velocity_gain: NonNegative = 0.0
     initial_log_std: Annotated[float, Range(at_least=-10, at_most=2)] = 0.0
-    epochs: Count = 4
+    epochs: Annotated[Count, Range(at_most=1000)] = 4
     minibatch_size: Count = 32_768
     clip: Positive = 0.2
     value_coefficient: NonNegative = 2.0
@@ -150,8 +151,6 @@ class PPO(Settings):
 
     def check(self) -> None:
         object.__setattr__(self, "network", user_parts.comparable(self.network))
-        if self.anneal_after and self.target_kl is None:
-            self.refuse("anneal_after", "lowers PPO.target_kl, which must then not be None.")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -178,7 +177,7 @@ class Task(Settings):
 
     name: TaskName | Part = "flat"
     _: dataclasses.KW_ONLY
-    episode_steps: Count = 1000
+    episode_steps: Annotated[Count, Range(at_most=1_000_000)] = 1000
     seed: Natural = 0
     rewards: tuple[Part, ...] = ()
     roughness: Annotated[float, Range(at_least=0.01, at_most=1)] = 1.0

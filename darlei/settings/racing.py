@@ -4,9 +4,11 @@ import dataclasses
 import itertools
 from typing import Annotated, NamedTuple
 
-from lerl.common.config.settings import Count, Fraction, Natural, Positive, Range, Settings
+from darlei.settings.lifetime import EpisodeCount
+from lerl.common.config.settings import Count, Fraction, Natural, Range, Settings
 
 Share = Annotated[float, Range(above=0, at_most=1)]
+Age = Annotated[float, Range(at_least=1e-6, at_most=1000)]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -30,13 +32,13 @@ class Racing(Settings):
             after each stage of its further training.
     """
 
-    ages: tuple[Positive, ...] = (1.0,)
+    ages: tuple[Age, ...] = (1.0,)
     promoted_share: Share | tuple[Share, ...] = 0.25
     min_episode_steps: Natural = 0
     final_share: Fraction = 0.0
     finalists: Count = 3
-    playoff_age: Positive = 1.0
-    playoff_episodes: Count = 32
+    playoff_age: Age = 1.0
+    playoff_episodes: EpisodeCount = 32
 
     def check(self) -> None:
         if not self.ages or any(first >= second for first, second in itertools.pairwise(self.ages)):

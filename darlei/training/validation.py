@@ -143,7 +143,8 @@ def _check_observation_layout(environment: Environment, setting: str) -> None:
     if theirs.shape != ours.shape or not np.allclose(theirs, ours):
         raise InputError(
             f"With {setting}, a task's observation must begin with that of darlei.Rules, since "
-            "that setting finds each input by its place."
+            "that setting finds each input by its place. Any observation suits PPO.observation = "
+            "'full', with 0 for PPO.position_gain and PPO.velocity_gain, and no inherited steps."
         )
 
 

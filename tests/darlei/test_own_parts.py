@@ -91,7 +91,7 @@ def test_own_network_is_told_the_body_learns_and_is_read_back(quadruped):
     job = Job.from_dict(json.loads(json.dumps(Job(0, 0, quadruped, settings).to_dict())))
     result = train_lifetime(job)
     assert result.curve[0]["kl"] > 0
-    assert result.policy["params/params/network/Dense_0/kernel"].shape == (132, 16)
+    assert result.policy["params/params/network/Dense_0/kernel"].shape == (52, 16)
     agent = Agent.from_arrays(result.policy, settings.ppo)
     assert agent.joints.parent[:9].tolist() == [-1, 0, -1, 2, -1, 4, -1, 6, -1]
     means = agent.predict(np.zeros(132), settings.ppo)[0].mean

@@ -18,6 +18,7 @@ import gin
 from gin import config_parser
 
 from lerl.common.config import gin_registry, gin_spelling
+from lerl.common.config.gin_overlays import order_of_bindings
 from lerl.common.config.gin_paths import find_file
 from lerl.common.config.gin_values import (
     MAX_NESTING,
@@ -36,7 +37,7 @@ MAX_INCLUDES = 1000
 # Among Gin files, it stands for what this process has bound with Gin's own functions.
 PARSED = "<gin.parse_config>"
 
-_Statement = tuple[Any, str]  # With its origin.
+_Statement = tuple[Any, str, tuple[Path, ...]]  # With its origin, and the files that led to it.
 _bound_by_imports: set[str] = set()
 
 
@@ -94,7 +95,7 @@ def read_gin(
     known = set(map(repr, gin_registry.parsed()[1]))
     modules = [
         _import(statement.module, origin)
-        for statement, origin in itertools.chain(*filter(None, read))
+        for statement, origin, _ in itertools.chain(*filter(None, read))
         if isinstance(statement, config_parser.ImportStatement)
         and statement.module.partition(".")[0] not in answered_imports
     ]
@@ -102,17 +103,19 @@ def read_gin(
     _bound_by_imports.update(set(map(repr, parsed)) - known)
     if PARSED not in files:
         parsed_modules, parsed = [], []
-    defined, origins, found = {}, {}, []
+    defined, origins, found, chains = {}, {}, [], []
     # What the imports have bound lies beneath everything, since they do it in every process.
     by_imports = _assignments(None, [each for each in parsed if repr(each) in _bound_by_imports])
     by_program = [each for each in parsed if repr(each) not in _bound_by_imports]
     for assignments in (by_imports, *(_assignments(each, by_program) for each in read)):
-        for (scope, selector, parameter, value), origin in assignments:
+        for (scope, selector, parameter, value), origin, chain in assignments:
             if parameter:
                 found.append(Binding(selector, parameter, value, origin, scope))
+                chains.append(chain)
             else:
                 name = f"{scope}/{selector}".lstrip("/")
                 defined[name], origins[name] = value, origin
+    found = [found[place] for place in order_of_bindings([b.name for b in found], chains)]
     macros = Macros(defined, lambda name, origin: _constant(name, constants or {}, defined, origin))
     expanded = tuple(dataclasses.replace(b, value=macros.expand(b.value, b.origin)) for b in found)
     typed_at = {origin for _, origin in typed}
@@ -136,11 +139,13 @@ def usable_lines(config: str) -> list[str]:
 
 def _assignments(
     statements: Sequence[_Statement] | None, parsed: Sequence[tuple[Any, ...]]
-) -> list[tuple[tuple[Any, ...], str]]:
+) -> list[_Statement]:
     if statements is None:
-        return [(binding, PARSED) for binding in parsed]
+        return [(binding, PARSED, ()) for binding in parsed]
     return [
-        (s[:4], origin) for s, origin in statements if isinstance(s, config_parser.BindingStatement)
+        (statement[:4], origin, chain)
+        for statement, origin, chain in statements
+        if isinstance(statement, config_parser.BindingStatement)
     ]
 
 
@@ -165,7 +170,7 @@ def _read_file(
 
 
 def _with_includes(
-    statements: Sequence[_Statement], includers: tuple[Path, ...], includes: Iterator[int]
+    statements: Sequence[tuple[Any, str]], includers: tuple[Path, ...], includes: Iterator[int]
 ) -> Iterator[_Statement]:
     for statement, origin in statements:
         if isinstance(statement, config_parser.IncludeStatement):
@@ -173,10 +178,10 @@ def _with_includes(
                 raise InputError(f"{origin}: there are more than {MAX_INCLUDES:,} includes.")
             yield from _read_file(statement.filename, includers, origin, includes)
         elif not isinstance(statement, config_parser.BlockDeclaration):
-            yield statement, origin
+            yield statement, origin, includers
 
 
-def _parse_binding(text: str) -> list[_Statement]:
+def _parse_binding(text: str) -> list[tuple[Any, str]]:
     """As it stands, or else with the quotes that a shell removed."""
     source, text = origin_of(text) or f"--gin_bindings={text!r}", plain_lines(text)
     try:
@@ -198,7 +203,7 @@ class _Parser(config_parser.ConfigParser, config_parser.ParserDelegate):
         self._open_values: list[int] = []  # The line of each value that has not ended.
         self._line = 1
 
-    def statements(self) -> list[_Statement]:
+    def statements(self) -> list[tuple[Any, str]]:
         try:
             if "\0" in self._text:
                 self._line = self._text.count("\n", 0, self._text.index("\0")) + 1

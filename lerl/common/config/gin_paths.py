@@ -13,10 +13,20 @@ SHIPPED = Path(str(importlib.resources.files("gin_configs")))
 def shipped_files(system: str) -> dict[str, str]:
     """Each shipped Gin file of `system`, with the description on its first line."""
     return {
-        _shipped_name(path): read_text(path).partition("\n")[0].lstrip("# ")
+        _shipped_name(path): description_of(path)
         for pattern in ("*.gin", "sweeps/*.gin")
         for path in sorted((SHIPPED / system).glob(pattern))
     }
+
+
+def description_of(path: Path) -> str:
+    return read_text(path).partition("\n")[0].lstrip("# ")
+
+
+def shipped_original(path: Path) -> Path | None:
+    """Returns the shipped file that `path` is, whether in the package or in a clone."""
+    _, folder, name = path.as_posix().rpartition("/gin_configs/")
+    return SHIPPED / name if folder and (SHIPPED / name).is_file() else None
 
 
 def find_file(name: str, beside: Path | None = None, origin: str | None = None) -> Path:

@@ -26,9 +26,11 @@ def with_lifetime(settings, **changes):
 
 @pytest.fixture(scope="module")
 def job():
-    """An evolved body on the paper's task and reward, with the demo's PPO in a shorter lifetime."""
+    """An evolved body on the paper's task and reward, with a small PPO in a shorter lifetime."""
     body = darlei.read_body(Path(__file__).parents[3] / "benchmarks/results/laptop_champion.xml")
-    experiment = darlei.from_gin("gin_configs/darlei/demo.gin", "Lifetime.num_steps = 400_000")
+    experiment = darlei.from_gin(
+        "gin_configs/darlei/common/small.gin", "Lifetime.num_steps = 400_000"
+    )
     assert experiment.task == darlei.Task()
     return Job(0, 0, body, experiment.lifetime_config)
 

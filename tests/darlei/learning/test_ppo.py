@@ -16,7 +16,6 @@ from darlei.morphology.mjcf import body_spec
 from darlei.physics.interface import Body
 from darlei.settings import PPO, Experiment
 from darlei.tasks.environment import TimeStep
-from lerl.common.errors import InputError
 
 PAPER = from_gin(["gin_configs/darlei/paper.gin"])
 AUTHORS = from_gin(["gin_configs/darlei/paper.gin", "gin_configs/darlei/authors_code.gin"])
@@ -186,8 +185,7 @@ def test_an_update_anneals_by_the_steps_that_it_has_learned_from(updated, trajec
 
 
 def test_annealing_needs_a_target():
-    with pytest.raises(InputError, match=r"anneal_after.*target_kl"):
-        PPO(anneal_after=100, target_kl=None)
+    assert ppo.annealed(PPO(anneal_after=100, target_kl=None), 1000) == (0.99, None)
 
 
 def test_as_in_rl_games_the_step_size_adapts_to_each_minibatchs_own_divergence(trajectory):

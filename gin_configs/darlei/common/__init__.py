@@ -1,0 +1,1 @@
+"""Parts that the shipped Gin files include."""
