@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from darlei.analysis.comparison import COMPARISON
 from darlei.analysis.evaluation import evaluate
 from darlei.analysis.history import History
 from darlei.analysis.report import write_report
@@ -49,4 +50,4 @@ def _evaluate(run: Path) -> None:
     write_report(run)
 
 
-SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate)
+SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate, COMPARISON)

@@ -36,7 +36,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
     show(
         f"Member {result.individual}{' at its best' * flags.best}: "
         f"mean return {result.estimate} over {len(result.returns)} "
-        f"evaluation episodes{', with its 95% interval' * (len(result.returns) > 1)}."
+        f"evaluation episodes{', with its 95% interval' * (result.estimate.low is not None)}."
     )
     if flags.video:
         show(f"Video: {flags.video}")

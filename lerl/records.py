@@ -165,7 +165,8 @@ class Run:
 
 def _read_metrics(path: Path, description: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """Only a run that has not finished may lack the end of its last iteration."""
-    table, members = read_table(path, ("iteration", "member")), description["members"]
+    table = read_table(path, ("iteration", "member"), COLUMNS, with_others=True)
+    members = description["members"]
     count = len(table["member"])
     if description["status"] == "finished":
         asked = description.get("settings", {}).get("Runner.num_iterations")
@@ -178,9 +179,6 @@ def _read_metrics(path: Path, description: Mapping[str, Any]) -> dict[str, np.nd
                 f"{path} is damaged: it has no row for iteration {iteration}, member {member}. "
                 f"{_REPAIR}"
             )
-    if missing := [name for name in COLUMNS if found and name not in table]:
-        raise InputError(f"{path} is damaged: it has no column {missing[0]}.")
-    table = table if found else dict.fromkeys(COLUMNS, np.empty(0))
     whole = count // members * members
     return {name: values[:whole].reshape(-1, members) for name, values in table.items()}
 

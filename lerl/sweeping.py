@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from lerl.analysis.comparison import COMPARISON
 from lerl.analysis.evaluation import evaluate
 from lerl.analysis.report import write_report
 from lerl.common.config.gin_files import PARSED
@@ -47,4 +48,4 @@ def _evaluate(path: Path) -> None:
     write_report(path)
 
 
-SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate)
+SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate, COMPARISON)

@@ -1,5 +1,6 @@
 """Sets runs side by side. Those that differ only in their seed make one condition."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,13 +14,18 @@ from lerl.common import files
 from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError
 from lerl.common.reporting import report
-from lerl.common.reporting.figures import FigureSpec, save_figures
+from lerl.common.reporting.figures import FigureSpec, colours_for, save_figures
 from lerl.common.reporting.statistics import too_few_seeds
 from lerl.common.reporting.tables import flat_rows, latex_table, shown_table, text_table
 from lerl.common.runs import comparing
-from lerl.common.runs.directory import check_output_folder
+from lerl.common.runs.outputs import Outputs
 from lerl.common.terminal import printable, show
 
+COMPARISON = Outputs(
+    "darlei compare",
+    "DARLEI: runs that differ",
+    ("summary.csv", "conditions.csv", "improvement.csv", "table.tex"),
+)
 _CONDITION_COLUMNS = {
     "task": "Task",
     "condition": "Condition",
@@ -63,19 +69,34 @@ def compare(runs: Sequence[str | Path], out: str | Path, *, verbose: bool = Fals
         verbose: Whether to print the main table and the notes.
     """
     out = Path(out).expanduser()
-    check_output_folder(out)
-    conditions = _read(as_list(runs))
-    rows = {
-        name: [summaries.run_row(history, name) for history in histories]
-        for name, histories in conditions.items()
-    }
+    COMPARISON.check(out)
+    given = _read(as_list(runs))
+    with COMPARISON.writing(out) as draft:
+        return out / _write(given, draft, verbose).name
+
+
+def _write(given: Conditions, out: Path, verbose: bool) -> Path:
+    conditions, rows, all_rows, notes = {}, {}, [], []
+    for name, histories in given.items():
+        own = [summaries.run_row(history, name) for history in histories]
+        are_whole = [row["status"] == "finished" for row in own]
+        counts = comparing.counted_seeds([row["steps"] for row in own], are_whole)
+        conditions[name] = list(itertools.compress(histories, counts))
+        rows[name] = list(itertools.compress(own, counts))
+        all_rows += own
+        notes += [
+            f"{row['run']} is {row['status']}, after {row['lifetimes']} lifetimes"
+            + ("." if is_counted else f", and is left out of {name}.")
+            for row, is_counted in zip(own, counts, strict=True)
+            if row["status"] != "finished"
+        ]
     by_condition = list(map(summaries.condition_row, rows.values()))
     improvements = list(_improvements(conditions, rows))
-    notes = list(_notes(conditions, rows))
+    notes += _notes(conditions, rows)
     header, cells = shown_table(by_condition, _CONDITION_COLUMNS)
 
     figures = save_figures(_figures(conditions, rows), out)
-    files.write_csv(out / "summary.csv", [row for runs in rows.values() for row in runs])
+    files.write_csv(out / "summary.csv", all_rows)
     files.write_csv(out / "conditions.csv", flat_rows(by_condition))
     files.write_csv(out / "improvement.csv", flat_rows(improvements))
     files.write_text(out / "table.tex", latex_table(header, cells, text_columns=2))
@@ -120,11 +141,14 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
     for name, runs in rows.items():
         if caution := too_few_seeds(name, len(runs)):
             yield caution
-        if summaries.over_seeds(runs, "score") is None:
-            yield f"{name} has no score until `darlei evaluate` has played each run's champion."
-        for run in runs:
-            if run["status"] != "finished":
-                yield f"{run['run']} is {run['status']}, after {run['lifetimes']} lifetimes."
+        unscored = [run["run"] for run in runs if run["score"] is None]
+        if len(unscored) == len(runs):
+            yield f"{name} has no score until `darlei evaluate` has played its runs."
+        elif unscored:
+            yield (
+                f"The score of {name} is that of {len(runs) - len(unscored)} of its {len(runs)} "
+                f"seeds, until `darlei evaluate` has played {', '.join(unscored)}."
+            )
     for setting, consequence in _INCOMPARABLE_SETTINGS.items():
         # A run that is older than the setting has not written it.
         if len({runs[0].written_in_full(setting) for runs in conditions.values()} - {("",)}) > 1:
@@ -146,14 +170,17 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
 
 def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[FigureSpec]:
     """Each figure that these runs have the data for."""
+    colours = dict(zip(conditions, colours_for(len(conditions)), strict=True))
     if any(run["score"] is not None for runs in rows.values() for run in runs):
         caption = "A dot for each run, a line at their interquartile mean, and its 95% interval."
-        yield FigureSpec("scores", "Scores", caption, partial(comparison_figures.scores, rows))
+        yield FigureSpec(
+            "scores", "Scores", caption, partial(comparison_figures.scores, rows, colours)
+        )
     yield FigureSpec(
         "best_so_far",
         "The best so far",
         "A line for each run.",
-        partial(comparison_figures.best_so_far, conditions),
+        partial(comparison_figures.best_so_far, conditions, colours),
     )
     if len({runs[0].experiment.lifetime.num_envs for runs in conditions.values()}) > 1:
         yield FigureSpec(
@@ -175,6 +202,9 @@ def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Itera
     if bred:
         caption = f"{paper_figures.FIGURE_7_CAPTION} A condition's seeds are pooled."
         yield FigureSpec(
-            "figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, bred)
+            "figure7",
+            "Figure 7: mutations",
+            caption,
+            partial(paper_figures.figure_7, bred, colours),
         )
-        yield from comparison_figures.diversity_figures(bred)
+        yield from comparison_figures.diversity_figures(bred, colours)

@@ -10,10 +10,10 @@ from matplotlib.ticker import EngFormatter
 from darlei.analysis import trends
 from darlei.analysis.figures import WIDTH, legend_above, spread, whole_ticks
 from darlei.analysis.history import History
-from darlei.analysis.paper_figures import Conditions
+from darlei.analysis.paper_figures import Colours, Conditions
 from darlei.analysis.summaries import over_seeds
 from darlei.analysis.trends import Row
-from lerl.common.reporting.figures import FigureSpec, Plot, colour
+from lerl.common.reporting.figures import FigureSpec, Plot
 from lerl.common.reporting.statistics import interquartile_mean
 
 _DIVERSITY_CAPTION = (
@@ -22,20 +22,22 @@ _DIVERSITY_CAPTION = (
 )
 
 
-def scores(conditions: Mapping[str, Sequence[Row]]) -> Plot:
-    figure = Figure(figsize=(WIDTH, 1.2 + 0.5 * len(conditions)))
+def scores(conditions: Mapping[str, Sequence[Row]], colours: Colours) -> Plot:
+    figure = Figure(figsize=(WIDTH, 1.5 + 0.5 * len(conditions)))
     axes = figure.subplots()
     numbers = []
-    for place, runs in enumerate(conditions.values()):
+    for place, (name, runs) in enumerate(conditions.items()):
         scored = [run for run in runs if run["score"] is not None]
         numbers += [{key: run[key] for key in ("condition", "seed", "score")} for run in scored]
         places = place + spread(range(len(scored)))
-        axes.scatter([run["score"] for run in scored], places, 30, colour(place), lw=0, zorder=3)
+        axes.scatter([run["score"] for run in scored], places, 30, colours[name], lw=0, zorder=3)
         if values := over_seeds(runs, "score"):
             middle, low, high = interquartile_mean(values)
             axes.vlines(middle, place - 0.3, place + 0.3, "black", zorder=4)
             if low is not None and high is not None:
-                axes.barh(place, high - low, 0.6, low, color=colour(place), alpha=0.2)
+                axes.barh(place, high - low, 0.6, low, color=colours[name], alpha=0.2)
+    if axes.patches:
+        legend_above(figure, axes, band="95% interval of the interquartile mean")
     axes.use_sticky_edges = False
     axes.set_yticks(range(len(conditions)), list(conditions))
     axes.set(xlabel="The champion's mean return on evaluation episodes")
@@ -43,32 +45,34 @@ def scores(conditions: Mapping[str, Sequence[Row]]) -> Plot:
     return Plot(figure, numbers)
 
 
-def best_so_far(conditions: Conditions) -> Plot:
+def best_so_far(conditions: Conditions, colours: Colours) -> Plot:
     def rows(history: History) -> list[Row]:
         steps = np.cumsum([result.cost for result in history.results])
         best = np.fmax.accumulate(np.array([result.fitness for result in history.results], float))
         return [{"steps": x, "best_fitness": y} for x, y in zip(steps, best, strict=True)]
 
-    labels = {"steps": "Steps, all bodies together", "best_fitness": "Best fitness"}
-    drawn = _lines(conditions, rows, labels, drawstyle="steps-post")
+    labels = {"steps": "Steps, all bodies together", "best_fitness": "Best fitness, at any age"}
+    drawn = _lines(conditions, colours, rows, labels, drawstyle="steps-post")
     drawn.figure.axes[0].xaxis.set_major_formatter(EngFormatter(sep=""))
     return drawn
 
 
-def diversity_figures(conditions: Conditions) -> Iterator[FigureSpec]:
+def diversity_figures(conditions: Conditions, colours: Colours) -> Iterator[FigureSpec]:
     """One, of the conditions in which it is known who was alive, if there are any."""
     known = {name: runs for name, runs in conditions.items() if all(r.tournament for r in runs)}
     if known:
-        yield FigureSpec("diversity", "Diversity", _DIVERSITY_CAPTION, partial(diversity, known))
+        yield FigureSpec(
+            "diversity", "Diversity", _DIVERSITY_CAPTION, partial(diversity, known, colours)
+        )
 
 
-def diversity(conditions: Conditions) -> Plot:
+def diversity(conditions: Conditions, colours: Colours) -> Plot:
     labels = {
         "lifetimes": "Lifetimes finished",
         "founders_alive": "Founders with living descendants",
         "body_distance": "Distance between bodies",
     }
-    drawn = _lines(conditions, trends.diversity, labels, marker=".")
+    drawn = _lines(conditions, colours, trends.diversity, labels, marker=".")
     founders, distance = drawn.figure.axes
     founders.set_ylim(0, 1.05 * max(row["founders_alive"] for row in drawn.numbers))
     distance.set_ylim(0, 1)
@@ -79,6 +83,7 @@ def diversity(conditions: Conditions) -> Plot:
 
 def _lines(
     conditions: Conditions,
+    colours: Colours,
     rows_of: Callable[[History], list[Row]],
     labels: Mapping[str, str],
     **style: str,
@@ -88,13 +93,13 @@ def _lines(
     figure = Figure(figsize=(WIDTH, 4))
     panels = figure.subplots(1, len(measures), squeeze=False)[0]
     numbers = []
-    for index, (name, runs) in enumerate(conditions.items()):
+    for name, runs in conditions.items():
         for run in runs:
             rows, label = rows_of(run), name if run is runs[0] else None
             numbers += [{"condition": name, "seed": run.experiment.run.seed} | row for row in rows]
             for axes, measure in zip(panels, measures, strict=True):
                 points = np.transpose([(row[x], row[measure]) for row in rows])
-                axes.plot(*points, color=colour(index), alpha=0.85, label=label, **style)
+                axes.plot(*points, color=colours[name], alpha=0.85, label=label, **style)
                 axes.set(xlabel=labels[x], ylabel=labels[measure])
     if len(conditions) > 1:
         legend_above(figure, panels[0])

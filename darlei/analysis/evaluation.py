@@ -18,8 +18,8 @@ from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.video import check_video_path
-from lerl.common.runs.directory import output_folder
 from lerl.common.runs.evaluation import Evaluation
+from lerl.common.runs.outputs import output_folder
 from lerl.common.terminal import say
 
 if TYPE_CHECKING:
@@ -91,11 +91,9 @@ def evaluate(
 
 def describe(evaluation: Evaluation) -> str:
     count, measures = len(evaluation.returns), evaluation.measures
-    episodes = (
-        f"{count} evaluation episodes, with its 95% interval"
-        if count > 1
-        else "1 evaluation episode"
-    )
+    episodes = "1 evaluation episode" if count == 1 else f"{count} evaluation episodes"
+    if evaluation.estimate.low is not None:
+        episodes += ", with its 95% interval"
     return (
         f"Body {evaluation.individual}: mean return {evaluation.estimate} over {episodes}.\n"
         f"{measures['speed']:.2f} m/s, {measures['episode_length']:.0f} steps per episode, "

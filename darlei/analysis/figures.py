@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lerl.common.reporting.figures import colour
+from lerl.common.reporting.figures import band_key, colour
 
 WIDTH = 10
 BLUE, RED, GREY = colour(0), colour(3), "#8a94a3"
@@ -23,8 +24,13 @@ def spread(numbers: Iterable[int]) -> np.ndarray:
     return 0.4 * ((np.fromiter(numbers, float) * 0.618 + 0.5) % 1 - 0.5)
 
 
-def legend_above(figure: Figure, axes: Axes, columns: int = 4) -> None:
-    """Of `axes`' lines. Matplotlib's own search would skip a name that starts with `_`."""
-    lines = [line for line in axes.lines if not str(line.get_label()).startswith("_child")]
-    labels = [str(line.get_label()) for line in lines]
-    figure.legend(lines, labels, loc="outside upper center", ncols=columns)
+def legend_above(figure: Figure, axes: Axes, columns: int = 4, band: str | None = None) -> None:
+    """Names the lines of `axes` and any `band`. Matplotlib would skip names that start with `_`."""
+    handles: list[Artist] = [
+        line for line in axes.lines if not str(line.get_label()).startswith("_child")
+    ]
+    if band:
+        handles.append(band_key(band))
+    if handles:
+        labels = [str(handle.get_label()) for handle in handles]
+        figure.legend(handles, labels, loc="outside upper center", ncols=columns)

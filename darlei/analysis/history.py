@@ -283,7 +283,7 @@ class History:
         """Columns of a body's learning curve, with NaN for an empty cell."""
         path = body_files(self.run.path, id).curve
         with naming(path, "a learning curve"):
-            table = read_table(path, ["steps"], columns)
+            table = read_table(path, ["steps"], columns or (), with_others=columns is None)
             if (np.diff(table["steps"]) != table["steps"][0]).any():
                 raise ValueError("an update is missing")
             return table

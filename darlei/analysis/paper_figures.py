@@ -17,6 +17,7 @@ from lerl.common.reporting.figures import Plot, colour
 from lerl.common.reporting.tables import readable
 
 Conditions = Mapping[str, Sequence[History]]
+Colours = Mapping[str, str]  # By condition.
 
 FIGURE_7_CAPTION = (
     "Dots are medians, and bars hold the middle half. The change is from a founder to each of "
@@ -126,26 +127,26 @@ def figure_6(history: History) -> Plot:
     return Plot(figure, [record.columns("id", "mutation", "fitness", "speed") for record in line])
 
 
-def figure_7(conditions: Conditions) -> Plot:
+def figure_7(conditions: Conditions, colours: Colours) -> Plot:
     """Against the number of mutations: fitness, its change since the founder, and a head count."""
     figure = Figure(figsize=(WIDTH, 7.5))
     top, middle, bottom = figure.subplots(3, sharex=True)
     width, numbers = 0.8 / len(conditions), []
     for index, (name, runs) in enumerate(conditions.items()):
-        rows, shade = trends.by_mutations(runs), colour(index)
+        rows, shade = trends.by_mutations(runs), colours[name]
         numbers += [{"condition": name} | row for row in rows]
+        label = name if len(conditions) > 1 else "The median"
         column = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         places = column["mutations"] + width * (index - (len(conditions) - 1) / 2)
         for axes, measure in ((top, "fitness"), (middle, "change")):
             quartiles = column[f"{measure}_q1"], column[f"{measure}_q3"]
             axes.vlines(places, *quartiles, shade, lw=5, alpha=0.3)
-            axes.plot(places, column[f"{measure}_median"], "o-", color=shade, ms=4, label=name)
+            axes.plot(places, column[f"{measure}_median"], "o-", color=shade, ms=4, label=label)
         bottom.bar(places, column["count"], width, color=shade)
     middle.axhline(0, color=GREY, lw=1)
     top.set(ylabel="Fitness")
     middle.set(ylabel="Change since the founder, %")
     bottom.set(xlabel="Mutations since the founder", ylabel="Individuals in a run")
     whole_ticks(bottom.xaxis)
-    if len(conditions) > 1:
-        legend_above(figure, top)
+    legend_above(figure, top, band="The middle half of the bodies")
     return Plot(figure, numbers)

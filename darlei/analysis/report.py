@@ -17,6 +17,7 @@ from darlei.analysis import (
     stills,
     trends,
 )
+from darlei.analysis.figures import BLUE
 from darlei.analysis.history import History
 from darlei.analysis.learning_speed import baldwin_effect
 from darlei.analysis.motion import Motion
@@ -26,7 +27,7 @@ from lerl.common import files
 from lerl.common.reporting import report as page
 from lerl.common.reporting.figures import FigureSpec, save_figures
 from lerl.common.reporting.statistics import mean_with_interval
-from lerl.common.runs.directory import output_folder
+from lerl.common.runs.outputs import output_folder, writing_report
 
 _BALDWIN_CAPTION = (
     "That would be the Baldwin effect. The dashed mark is the return that the best quarter of the "
@@ -46,8 +47,13 @@ def write_report(run: str | Path, *, out: str | Path | None = None) -> Path:
     They go into the run, or else to the folder `out`.
     """
     history = History.read(run)
-    folder, out = history.run.path, output_folder(history.run.path, out)
-    history = dataclasses.replace(history, out=out)
+    out = output_folder(history.run.path, out)
+    with writing_report(history.run.path, out) as draft:
+        return out / _write(dataclasses.replace(history, out=out), draft).name
+
+
+def _write(history: History, out: Path) -> Path:
+    folder = history.run.path
     sections = [page.Section("No results yet", "No lifetime has finished.")]
     with history.selection_in_force():
         facts = _facts(history)
@@ -139,7 +145,7 @@ def _results(history: History, out: Path) -> list[page.Section]:
 
 
 def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
-    alone = {history.run.name: [history]}
+    alone, colours = {history.run.name: [history]}, {history.run.name: BLUE}
     if motion:
         caption = "About one stride, from the middle of that episode. The camera follows it."
         yield FigureSpec("gait", "The champion's gait", caption, partial(stills.gait, motion))
@@ -214,9 +220,9 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
     )
     caption = paper_figures.FIGURE_7_CAPTION
     yield FigureSpec(
-        "figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, alone)
+        "figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, alone, colours)
     )
-    yield from comparison_figures.diversity_figures(alone)
+    yield from comparison_figures.diversity_figures(alone, colours)
     yield FigureSpec(
         "operators",
         "What each mutation did",

@@ -58,8 +58,9 @@ def describe(fitness: list[float | None]) -> str:
     succeeded = [value for value in fitness if value is not None]
     if not succeeded:
         return "Every lifetime failed."
-    interval = ", with its 95% interval" if len(succeeded) > 1 else ""
+    mean = mean_with_interval(succeeded)
+    interval = "" if mean.low is None else ", with its 95% interval"
     return (
-        f"Trained again, its fitness is {mean_with_interval(succeeded)}{interval}. "
+        f"Trained again, its fitness is {mean}{interval}. "
         f"Lifetimes: {len(fitness)}, of which {len(fitness) - len(succeeded)} failed."
     )

@@ -40,9 +40,8 @@ def run_row(history: History, condition: str) -> Row:
 
 
 def over_seeds(runs: Sequence[Row], measure: str) -> list[float] | None:
-    """Each run's value, or None if one lacks it: the rest would be a choice of seeds."""
-    values = [run[measure] for run in runs]
-    return None if None in values else values
+    """Returns the values of the runs that have one, or None if none has."""
+    return [run[measure] for run in runs if run[measure] is not None] or None
 
 
 def condition_row(runs: Sequence[Row]) -> Row:
@@ -61,7 +60,7 @@ def condition_row(runs: Sequence[Row]) -> Row:
 def improvements(
     runs: Sequence[Row], reference: Sequence[Row], measures: Sequence[str]
 ) -> Iterator[Row]:
-    """A row for each of `measures` that all runs on both sides have."""
+    """A row for each of `measures` that both sides have."""
     for measure in measures:
         ours, theirs = over_seeds(runs, measure), over_seeds(reference, measure)
         if ours and theirs:

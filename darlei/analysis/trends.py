@@ -11,6 +11,7 @@ from darlei.analysis.history import History
 from darlei.evolution import niches
 from darlei.evolution.diversity import mean_distance
 from darlei.morphology.mutations import OPERATORS
+from lerl.common.reporting.statistics import FEWEST_FOR_AN_INTERVAL
 
 Row = dict[str, Any]
 
@@ -109,7 +110,10 @@ def _spread(name: str, values: Sequence[float]) -> Row:
     columns = [f"{name}_{kind}" for kind in ("q1", "median", "q3", "mean")]
     if not values:
         return dict.fromkeys(columns, math.nan)
-    return dict(zip(columns, [*np.percentile(values, (25, 50, 75)), np.mean(values)], strict=True))
+    low, median, high = np.percentile(values, (25, 50, 75))
+    if len(values) < FEWEST_FOR_AN_INTERVAL:
+        low = high = math.nan
+    return dict(zip(columns, [low, median, high, np.mean(values)], strict=True))
 
 
 def thinned(items: Sequence[int], most: int) -> Sequence[int]:

@@ -135,11 +135,11 @@ def open_batch(
     shared = Shared(workers.timeout, to_gin(experiment), parts, device != "cpu")
     with (
         stopping.deferring_signals(),
-        locked(out),
-        Progress(steps, out / LOG) as progress,
+        locked(out / LIFETIMES),
+        Progress(steps, out / LIFETIMES / LOG) as progress,
         open_workers(workers, count, shared) as pool,
     ):
-        files.remove_partials(out)
+        files.remove_partials(out / LIFETIMES)
         progress.say(f"Steps of learning: {steps:,}. Workers: {count}, on {device}.")
         yield Batch(experiment, out / LIFETIMES, pool, progress)
 

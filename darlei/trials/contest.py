@@ -28,11 +28,15 @@ from darlei.trials.contest_report import Match, write_contest
 from darlei.trials.entrants import Given, read_entrants
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.errors import InputError
-from lerl.common.runs.directory import CONFIG, check_output_folder
+from lerl.common.runs.directory import CONFIG
+from lerl.common.runs.outputs import Outputs
 from lerl.common.user_files import user_path
 from lerl.common.workers.processes import exit_if_unguarded
 
 PHASES = 3  # Of each body's lifetime: one against a dummy, and the rest against the others.
+_OUTPUTS = Outputs(
+    "darlei contest", "DARLEI: every pair of bodies", ("contest.csv", "ratings.csv", "bout.mp4")
+)
 
 Players = Mapping[str, Opponent]
 
@@ -71,7 +75,7 @@ def contest(
         checked_seeds(seeds),
         checked_argument("game", game, GameName),
     )
-    check_output_folder(out)
+    _OUTPUTS.check(out)
     if hall_of_fame:
         experiment, champions = _hall_of_fame(as_list(bodies), game, gin_files, gin_bindings)
         entrants = {name: champion.genotype for name, champion in champions.items()}
@@ -91,7 +95,8 @@ def contest(
             for phase in range(0 if champions else PHASES):
                 by_seed = _train(batch, entrants, by_seed, phase, settings)
             matches = _round_robin(batch, by_seed, settings)
-        return write_contest(matches, to_gin(experiment), out, is_trained=not champions)
+        with _OUTPUTS.writing(out) as draft:
+            return out / write_contest(matches, to_gin(experiment), draft, not champions).name
 
 
 def _hall_of_fame(

@@ -16,9 +16,13 @@ from darlei.trials.entrants import Given, read_entrants
 from darlei.trials.transfer_report import Trial, write_transfer
 from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError, suggestion
-from lerl.common.runs.directory import check_output_folder
+from lerl.common.runs.outputs import Outputs
 from lerl.common.user_files import user_path
 from lerl.common.workers.processes import exit_if_unguarded
+
+_OUTPUTS = Outputs(
+    "darlei transfer", "DARLEI: each body learns", ("transfer.csv", "scores.tex", "scores.md")
+)
 
 
 def transfer(
@@ -48,7 +52,7 @@ def transfer(
     """
     exit_if_unguarded()
     out, seeds = user_path(out), checked_seeds(seeds)
-    check_output_folder(out)
+    _OUTPUTS.check(out)
     base, by_task = _read_settings(as_list(tasks), gin_files, gin_bindings)
     entrants = read_entrants(bodies, founders)
     if not (entrants and by_task):
@@ -71,7 +75,9 @@ def transfer(
         titles = [title for title, _ in jobs]
         if not any(trial.has_succeeded for trial in trials):
             check_succeeded(titles, results, "so there is nothing to report")
-        report = write_transfer(trials, to_gin(base, [task.name for task in chosen]), out)
+        config = to_gin(base, [task.name for task in chosen])
+        with _OUTPUTS.writing(out) as draft:
+            report = out / write_transfer(trials, config, draft).name
     check_succeeded(titles, results, f"and {report} has the others")
     return report
 

@@ -22,7 +22,7 @@ from darlei.trials.portraits import portraits
 from lerl.common import files
 from lerl.common.reporting import report as page
 from lerl.common.reporting.figures import COLOURS, FigureSpec, Plot, colour, save_figures
-from lerl.common.reporting.statistics import mean_with_interval
+from lerl.common.reporting.statistics import FEWEST_FOR_AN_INTERVAL, mean_with_interval
 from lerl.common.reporting.tables import write_for_papers
 
 MARK_SHARE = 0.5
@@ -202,8 +202,9 @@ def _learning_curves(grid: Grid, marks: Mapping[str, float]) -> Plot:
             steps, returns = seeds[0].curve.steps, np.array([one.curve.returns for one in seeds])
             style = ("-", "-.", ":")[index // len(COLOURS) % 3]
             axes.plot(steps, returns.mean(axis=0), style, color=colour(index), label=body)
-            band = returns.min(axis=0), returns.max(axis=0)
-            axes.fill_between(steps, *band, color=colour(index), alpha=0.15, lw=0)
+            if len(seeds) >= FEWEST_FOR_AN_INTERVAL:
+                band = returns.min(axis=0), returns.max(axis=0)
+                axes.fill_between(steps, *band, color=colour(index), alpha=0.15, lw=0)
             numbers += [
                 {"body": body, "task": task, "seed": one.job.seed, "steps": at, "return": value}
                 for one, values in zip(seeds, returns, strict=True)
@@ -214,7 +215,8 @@ def _learning_curves(grid: Grid, marks: Mapping[str, float]) -> Plot:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     figure.supxlabel("Steps of learning", fontsize=10)
     figure.supylabel("Return", fontsize=10)
-    legend_above(figure, max(figure.axes, key=lambda axes: len(axes.lines)), columns=3)
+    shown = "The range over the seeds" if any(axes.collections for axes in figure.axes) else None
+    legend_above(figure, max(figure.axes, key=lambda axes: len(axes.lines)), 3, band=shown)
     return Plot(figure, numbers)
 
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.figure import Figure
 
 from lerl.analysis.aggregation import Aggregate
 from lerl.analysis.factors import Factors
 from lerl.common import files
 from lerl.common.reporting import report, statistics
-from lerl.common.reporting.figures import COLOURS, FigureSpec, Plot, colour, save_figures
+from lerl.common.reporting.figures import FigureSpec, Plot, band_key, save_figures
 from lerl.common.reporting.tables import text_table, write_for_papers
 from lerl.common.terminal import printable, show
 
@@ -27,14 +28,9 @@ _COLUMNS = {
 }
 _PROFILES = "performance_profiles"
 _RUNS = "normalised.csv"
-_FILES = (
-    _RUNS,
-    *(f"aggregate.{kind}" for kind in ("csv", "tex", "md")),
-    *(f"figures/{_PROFILES}.{kind}" for kind in ("csv", "pdf", "png")),
-)
 _THRESHOLDS = 201
 _WIDEST = 8  # A few Atari games give tens of times the human score, and would crowd out the rest.
-_DASHES = ("-", "--", ":", "-.")
+_DASHES, _MOST_COLOURS = ("-", "--", ":", "-."), 20
 
 
 def write(aggregate: Aggregate, factors: Factors, out: Path, verbose: bool) -> list[report.Section]:
@@ -74,19 +70,13 @@ def write(aggregate: Aggregate, factors: Factors, out: Path, verbose: bool) -> l
     return [report.Section(title, caption, body), *save_figures([profiles], out).values()]
 
 
-def remove(out: Path) -> None:
-    """An earlier comparison's aggregate must not pass for that of one which has none."""
-    if (out / "figures" / f"{_PROFILES}.csv").exists():  # Or such files are the user's own.
-        for name in _FILES:
-            (out / name).unlink(missing_ok=True)
-
-
 def _run_rows(aggregate: Aggregate, factors: Factors) -> Iterator[dict[str, Any]]:
     for method, values in aggregate.results:
         for game, scale in aggregate.scales.items():
             condition = method.games[game]
+            runs = condition.scored if aggregate.measure == "score" else condition.runs
             # Unlinked runs may have one value for all, and have no seeds.
-            for run, value in zip(condition.runs, values[game], strict=False):
+            for run, value in zip(runs, values[game], strict=False):
                 yield {
                     "condition": method.name,
                     "task": game,
@@ -108,7 +98,8 @@ def _profiles(aggregate: Aggregate) -> Plot:
     labels = [textwrap.fill(name, 42, max_lines=2) for name in scores]
     legend_lines = math.ceil(len(labels) / 2) * max(label.count("\n") + 1 for label in labels)
     figure = Figure(figsize=(7.5, 3.8 + 0.2 * legend_lines))
-    axes, lines, numbers = figure.subplots(), [], []
+    axes, numbers = figure.subplots(), []
+    lines: list[Artist] = []
     for place, (name, by_game) in enumerate(scores.items()):
         profile = statistics.performance_profile(by_game, thresholds)
         numbers += [
@@ -116,9 +107,14 @@ def _profiles(aggregate: Aggregate) -> Plot:
             for threshold, estimate in zip(thresholds, profile, strict=True)
         ]
         value, low, high = np.array(profile, float).T
-        dashes = _DASHES[place // len(COLOURS) % len(_DASHES)]
-        lines += axes.step(thresholds, value, where="post", color=colour(place), linestyle=dashes)
-        axes.fill_between(thresholds, low, high, step="post", color=colour(place), alpha=0.15, lw=0)
+        colour = aggregate.results[place].method.first.colour
+        dashes = _DASHES[place // _MOST_COLOURS % len(_DASHES)]
+        lines += axes.step(thresholds, value, where="post", color=colour, linestyle=dashes)
+        if np.isfinite(low).all():
+            axes.fill_between(thresholds, low, high, step="post", color=colour, alpha=0.15, lw=0)
+    if axes.collections:
+        labels.append("95% interval")
+        lines.append(band_key(labels[-1]))
     axes.axvline(1, color="0.5", linewidth=0.8, zorder=1)
     axes.set(
         xlabel=f"{aggregate.quantity} (τ)", ylabel="Fraction of runs above τ", ylim=(-0.02, 1.02)

@@ -59,9 +59,22 @@ def aggregate(
     if len(all_games) < 2:
         return None
     methods = find_methods(conditions, factors)
-    ours = [m for m in methods if m.first.source == "lerl" and len(m.games) > 1]
-    is_evaluated = all(summaries.scores(c) for method in ours for c in method.games.values())
-    uses_score = is_evaluated and not window.is_chosen
+    runs = [run for method in _ours(methods) for c in method.games.values() for run in c.runs]
+    if not window.is_chosen and 2 * sum(run.score is not None for run in runs) > len(runs):
+        by_score = _aggregate(methods, all_games, window, uses_score=True)
+        if isinstance(by_score, Aggregate):
+            return by_score
+    return _aggregate(methods, all_games, window, uses_score=False)
+
+
+def _ours(methods: Sequence[Method]) -> list[Method]:
+    return [method for method in methods if method.first.source == "lerl" and len(method.games) > 1]
+
+
+def _aggregate(
+    methods: Sequence[Method], all_games: Sequence[str], window: Window, uses_score: bool
+) -> Aggregate | str:
+    ours = _ours(methods)
     results = [_our_results(method, None if uses_score else window) for method in ours]
     results = [each for each in results if len(each.values) > 1]
     games = [game for game in all_games if all(game in each.values for each in results)]
@@ -74,9 +87,9 @@ def aggregate(
         )
 
     notes = [_measure_note(uses_score, window, games)]
-    if not (is_evaluated or window.is_chosen):
-        notes.append("Scores take its place once `lerl evaluate` has played every run.")
-    left_out = list(_left_out(methods, results, all_games))
+    if not (uses_score or window.is_chosen):
+        notes.append("Scores take its place once `lerl evaluate` has played the runs.")
+    left_out = [*_left_out(methods, results, all_games), *_left_out_runs(ours, uses_score)]
     for method in methods:
         if method.first.source == "published":
             found = _published_results(method, results, games, None if uses_score else window)
@@ -94,12 +107,17 @@ def aggregate(
 
 
 def _our_results(method: Method, window: Window | None) -> Results:
-    """Scores, or with a `window` training returns. A game counts only if every seed has one."""
+    """Returns scores, or with a `window` training returns, on the games that have them.
+
+    Where the method has finished on some games, those on which it has not would be read too early.
+    """
+    finished = {game: c for game, c in method.games.items() if c.has_finished}
     values = {
-        game: c.by_run(c.outcomes("per agent"), window) if window else np.array(summaries.scores(c))
-        for game, c in method.games.items()
+        game: c.by_run(c.outcomes("per agent"), window) if window else summaries.scores(c) or np.nan
+        for game, c in (finished or method.games).items()
     }
-    return Results(method, {game: each for game, each in values.items() if np.isfinite(each).all()})
+    known = {game: np.array(each) for game, each in values.items() if np.isfinite(each).all()}
+    return Results(method, known)
 
 
 def _published_results(
@@ -168,6 +186,15 @@ def _left_out(
     for game in games:
         if lacking := [each.method.name for each in results if game not in each.values]:
             yield f"{game} is left out for all, since it has no result of {_listed(lacking)}."
+
+
+def _left_out_runs(methods: Sequence[Method], uses_score: bool) -> Iterator[str]:
+    conditions = [condition for method in methods for condition in method.games.values()]
+    if short := [str(run.path) for c in conditions for run in c.left_out]:
+        yield f"Left out, since they stopped short: {_listed(short)}."
+    unscored = [str(run.path) for c in conditions for run in c.runs if run.score is None]
+    if uses_score and unscored:
+        yield f"Left out until `lerl evaluate` has played them: {_listed(unscored)}."
 
 
 def _cautions(results: Sequence[Results], games: Sequence[str]) -> Iterator[str]:

@@ -28,8 +28,8 @@ BaselineSet = Literal["jax", "tf"]
 # The TensorFlow file also holds two early JAX agents.
 _ADAM_DQN = "DQN (Adam + MSE in JAX)"
 _EARLY_JAX = {_ADAM_DQN: "DQN", "Quantile (JAX)": "QR-DQN"}
-_PUBLISHED_AGENTS = ("DQN", "C51", "Rainbow", "IQN", "QR-DQN")
-_DOPAMINES_AGENTS = (*_PUBLISHED_AGENTS, "Full Rainbow", "Atari 100k Rainbow", "GAPLS")
+PUBLISHED_AGENTS = ("DQN", "C51", "Rainbow", "IQN", "QR-DQN")
+_DOPAMINES_AGENTS = (*PUBLISHED_AGENTS, "Full Rainbow", "Atari 100k Rainbow", "GAPLS")
 
 
 def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) -> list[Condition]:
@@ -70,9 +70,20 @@ def matching_baseline(
         return "tf", _name("tf", "DQN")
     if agent not in _DOPAMINES_AGENTS:  # Any other algorithm is set beside the usual reference.
         agent, optimizer = "DQN", "adam"
-    if optimizer != "adam" or agent not in _PUBLISHED_AGENTS:
+    if optimizer != "adam" or agent not in PUBLISHED_AGENTS:
         return f"Dopamine publishes no curve of {agent} with {optimizer}"
-    if baseline_set == "tf":
+    return curve_of(agent, baseline_set)
+
+
+def curve_of(agent: str, baseline_set: BaselineSet | None) -> tuple[BaselineSet, str] | str:
+    """Returns the set and the name of the curve that has the settings of `agent`'s file, with Adam.
+
+    Dopamine has raised C51's learning rate to 2.5e-4. Early on its JAX curves differ twofold from
+    its TensorFlow ones, which have that rate, so we take them to be from before the change.
+    """
+    if agent == "C51" and baseline_set == "jax":
+        return "the JAX set's C51 appears to have a lower learning rate. Use --baseline-set tf"
+    if baseline_set == "tf" or agent == "C51":
         early = {label: name for name, label in _EARLY_JAX.items()}
         return "tf", _name("tf", early.get(agent, agent))
     return "jax", _name("jax", agent)

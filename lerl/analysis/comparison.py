@@ -1,5 +1,6 @@
 """Sets runs side by side, and beside Dopamine's baselines."""
 
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterator, Sequence
@@ -12,22 +13,30 @@ from lerl.analysis import aggregate_outputs, paper_figures, summaries
 from lerl.analysis.aggregation import aggregate
 from lerl.analysis.curves import Condition
 from lerl.analysis.factors import Factors
-from lerl.analysis.loading import BaselineChoice, load_inputs
+from lerl.analysis.loading import BaselineChoice, Inputs, load_inputs
+from lerl.analysis.methods import find_methods
 from lerl.analysis.paper_figures import Panels
 from lerl.analysis.window import Window
 from lerl.common import files
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.reporting import report
-from lerl.common.reporting.figures import FigureSpec, save_figures
+from lerl.common.reporting.figures import FigureSpec, colours_for, save_figures
 from lerl.common.reporting.statistics import too_few_seeds
 from lerl.common.reporting.tables import flat_rows, shown_table, text_table, write_for_papers
-from lerl.common.runs.directory import check_output_folder
+from lerl.common.runs.outputs import Outputs
 from lerl.common.terminal import printable, show
 from lerl.common.user_files import user_path
 
+COMPARISON = Outputs(
+    "lerl compare",
+    "LERL on ",
+    ("summary.csv", "conditions.csv", "improvement.csv", "table.tex", "table.md"),
+)
 _CONDITION_COLUMNS = {
     "seeds": "Seeds",
     "members": "Members",
+    "steps_per_agent": "Steps per agent",
+    "steps": "Steps in total",
     "frames_per_agent": "Frames per agent",
     "frames": "Frames in total",
     "mean_train_return": "Training return, mean",
@@ -75,9 +84,14 @@ def compare(
     checked_argument("baseline_set", baseline_set, BaselineChoice | None)
     window = Window.checked(last, auc)
     runs, out = as_list(runs), user_path(out)
-    check_output_folder(out)
+    COMPARISON.check(out)
     inputs = load_inputs(runs, game, user_path(baselines) if baselines else None, baseline_set)
-    conditions = sorted(inputs.conditions, key=lambda condition: condition.task)
+    with COMPARISON.writing(out) as draft:
+        return out / _write(inputs, window, draft, verbose).name
+
+
+def _write(inputs: Inputs, window: Window, out: Path, verbose: bool) -> Path:
+    conditions = _coloured(sorted(inputs.conditions, key=lambda condition: condition.task))
     outcomes = [
         outcome
         for condition in conditions
@@ -86,7 +100,11 @@ def compare(
     ]
     improvements = [outcome._asdict() for outcome in outcomes if not isinstance(outcome, str)]
     notes = [*inputs.notes, *(o for o in outcomes if isinstance(o, str)), *_cautions(conditions)]
-    notes += [*_window_notes(conditions, window), *_lack_of_control(conditions)]
+    notes += [
+        *_left_out(conditions),
+        *_window_notes(conditions, window),
+        *_lack_of_control(conditions),
+    ]
     factors = Factors(conditions)
     by_run = [r | factors.values(c) for c in conditions for r in summaries.run_rows(c, window)]
     by_condition = [summaries.condition_row(c, window) | factors.values(c) for c in conditions]
@@ -100,18 +118,16 @@ def compare(
     files.write_csv(out / "improvement.csv", flat_rows(improvements))
     header, rows, text_columns = factors.table(
         [row | factors.shown(c) for c, row in zip(conditions, by_condition, strict=True)],
-        _CONDITION_COLUMNS,
+        _columns(conditions),
     )
-    meaning = [f"Training and evaluation returns are taken {window}."] * window.is_chosen
-    write_for_papers(out / "table", header, rows, text_columns, meaning)
+    meaning = [f"Training and evaluation returns are taken {window}."] if window.is_chosen else []
+    write_for_papers(out / "table", header, rows, text_columns, [*meaning, *_left_out(conditions)])
     if verbose:
         show("\n".join(map(printable, [text_table(header, rows), *meaning, *notes])))
 
     sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
     if over_games:
         sections += aggregate_outputs.write(over_games, factors, out, verbose)
-    else:
-        aggregate_outputs.remove(out)
     sections.append(
         report.Section(
             "Area under the curve" if window.auc else str(window).capitalize(),
@@ -133,10 +149,48 @@ def compare(
         )
     sections += save_figures(_figures(conditions), out).values()
     facts = {"Conditions": len(conditions), "Runs": sum(len(c.runs) for c in conditions)}
-    credit = " Published curves are by the Dopamine authors (Apache-2.0)."
     subtitle = f"LERL on {', '.join(dict.fromkeys(c.task for c in conditions))}."
-    subtitle += credit * any(condition.source == "published" for condition in conditions)
+    if any(condition.source == "published" for condition in conditions):
+        subtitle += " Published curves are by the Dopamine authors (Apache-2.0)."
     return report.write_report(out, "Comparison", subtitle, facts, sections)
+
+
+def _coloured(conditions: Sequence[Condition]) -> list[Condition]:
+    """Gives each method one colour, on every game and in every figure."""
+    methods = find_methods(conditions, Factors(conditions))
+    colours = {
+        id(condition): colour
+        for method, colour in zip(methods, colours_for(len(methods)), strict=True)
+        for condition in method.games.values()
+    }
+    return [dataclasses.replace(each, colour=colours[id(each)]) for each in conditions]
+
+
+def _columns(conditions: Sequence[Condition]) -> dict[str, str]:
+    """Returns the main table's titles, which count frames only if every task has them."""
+    unused = "steps" if all(each.unit == "Frames" for each in conditions) else "frames"
+    return {name: title for name, title in _CONDITION_COLUMNS.items() if unused not in name}
+
+
+def _left_out(conditions: Sequence[Condition]) -> Iterator[str]:
+    for condition in conditions:
+        for run in condition.left_out:
+            yield (
+                f"{run.path} is left out of {condition.name}, since it has only "
+                f"{len(run.steps)} iterations, or has not finished."
+            )
+        if condition.source != "lerl":
+            continue
+        if not condition.has_finished:
+            yield f"No run of {condition.name} has finished."
+        if not condition.scored:
+            yield f"{condition.name} has no score until `lerl evaluate` has played its runs."
+        elif unscored := [str(run.path) for run in condition.runs if run.score is None]:
+            yield (
+                f"The score of {condition.name} is that of {len(condition.scored)} of its "
+                f"{len(condition.runs)} seeds, until `lerl evaluate` has played "
+                f"{', '.join(unscored)}."
+            )
 
 
 def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
@@ -164,8 +218,6 @@ def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:
                 "last training return, since they diverged or finished no episode. Its returns "
                 "are those of the others, and so may be too high."
             )
-        if condition.source == "lerl" and summaries.scores(condition) is None:
-            yield f"{condition.name} has no score until `lerl evaluate` has played each run."
 
 
 def _lack_of_control(conditions: Sequence[Condition]) -> Iterator[str]:
@@ -205,8 +257,12 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
         # The first iterations may end before any episode does.
         return [c for c in conditions if np.isfinite(c.returns(column)[-1]).any(axis=1).all()]
 
+    def comparable(ours: Condition) -> list[Condition]:
+        found = summaries.references(ours, trained)
+        return [other for other in found if summaries.overlap(ours, other, "per agent")]
+
     trained = having("train_return")
-    pairs = [[c, *summaries.references(c, trained)[:1]] for c in trained if c.source == "lerl"]
+    pairs = [[c, *comparable(c)[:1]] for c in trained if c.source == "lerl"]
     matched = {c.baseline for c in trained}
     leading = [c for c in trained if c.source != "dopamine" and c.name not in matched]
     for agent in dict.fromkeys(c.agent or "Dopamine" for c in leading):
@@ -236,7 +292,9 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
     of_the_best = f"{bands} A population's best member is high partly by chance."
     if trained:
         draw = partial(paper_figures.equal_frames, _by_task(trained))
-        yield FigureSpec("equal_frames", "Per agent, and at equal total frames", of_the_best, draw)
+        yield FigureSpec(
+            "equal_frames", "Per agent, and at equal steps in total", of_the_best, draw
+        )
     if timed := [c for c in trained if c.cpu_seconds_so_far() is not None]:
         caption = (
             f"{of_the_best} The time is the mean over seeds, on all cores, with compilation. It is "

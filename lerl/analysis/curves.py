@@ -1,6 +1,8 @@
 """Learning curves in one form, whoever recorded them."""
 
 import dataclasses
+import itertools
+import operator
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ import numpy as np
 
 from lerl.analysis.window import Window
 from lerl.common.errors import InputError
+from lerl.common.runs.comparing import counted_seeds
 from lerl.records import REACHED_TARGET, Run
 
 Basis = Literal["per agent", "in total"]
@@ -91,6 +94,36 @@ class Condition:
     is_atari: bool = False
     # Its value on each axis of a sweep's grid, by Gin name. None where it ignores the axis.
     factors: Mapping[str, str | None] = dataclasses.field(default_factory=dict)
+    left_out: tuple[Curves, ...] = ()  # Runs that stopped short, and count in no statistic.
+    colour: str = "black"
+
+    def without_short_runs(self) -> "Condition":
+        """Moves the runs that would cut the others short to `left_out`."""
+        longest = max((len(run.steps) for run in self.runs if run.status == "finished"), default=0)
+        are_whole = [
+            run.reached_target or (run.status == "finished" and len(run.steps) == longest)
+            for run in self.runs
+        ]
+        counts = counted_seeds([len(run.steps) for run in self.runs], are_whole)
+        return dataclasses.replace(
+            self,
+            runs=tuple(itertools.compress(self.runs, counts)),
+            left_out=tuple(itertools.compress(self.runs, map(operator.not_, counts))),
+        )
+
+    @property
+    def has_finished(self) -> bool:
+        return any(run.status == "finished" for run in self.runs)
+
+    @property
+    def scored(self) -> list[Curves]:
+        """The runs whose champion has been evaluated."""
+        return [run for run in self.runs if run.score is not None]
+
+    @property
+    def unit(self) -> str:
+        """What its experience is counted in. Only an emulator has frames."""
+        return "Frames" if self.frames_per_step > 1 else "Steps"
 
     @property
     def num_iterations(self) -> int:
@@ -136,7 +169,7 @@ class Condition:
         if window.is_wide and any(run.reached_target for run in self.runs):
             raise InputError(
                 f"{self.name} has runs that ended at Runner.target_return, so they have no common "
-                "span for last or auc. Leave those out, and compare the frames that the runs took."
+                "span for last or auc. Leave those out, and compare the steps that the runs took."
             )
         if self.is_unlinked and window.is_wide:
             curves = curves.mean(axis=1, keepdims=True)

@@ -14,8 +14,8 @@ from lerl.common.config.settings import Count, Natural, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.video import check_video_path, video_writer
-from lerl.common.runs.directory import output_folder
 from lerl.common.runs.evaluation import Evaluation
+from lerl.common.runs.outputs import output_folder
 from lerl.common.user_files import user_path
 from lerl.config.setup import Setup
 from lerl.envs import open_environment

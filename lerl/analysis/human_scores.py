@@ -1,7 +1,8 @@
 """The mean returns of a random agent and of a human tester, on 57 Atari games.
 
-They are those of Wang and others (2016), as DeepMind's DQN Zoo lists them. Episodes began with up
-to 30 no-ops, and lasted at most 108,000 frames.
+They are those of Wang and others (2016), as Dopamine and rliable list them. Episodes began with up
+to 30 no-ops, and lasted at most 108,000 frames. Like those two, we take 0 for random play in Video
+Pinball, where the paper's 16,256.9 is so near the human's that the game would swamp every mean.
 """
 
 RANDOM_AND_HUMAN = {
@@ -58,7 +59,7 @@ RANDOM_AND_HUMAN = {
     "Tutankham": (11.4, 167.6),
     "UpNDown": (533.4, 11693.2),
     "Venture": (0.0, 1187.5),
-    "VideoPinball": (16256.9, 17667.9),
+    "VideoPinball": (0.0, 17667.9),
     "WizardOfWor": (563.5, 4756.5),
     "YarsRevenge": (3092.9, 54576.9),
     "Zaxxon": (32.5, 9173.3),

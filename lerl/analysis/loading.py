@@ -81,7 +81,7 @@ def _add_our_runs(inputs: Inputs, given: Sequence[Run], game: str | None) -> lis
             is_atari=description["sticky_actions"] is not None,
             factors=next(filter(None, map(_factors, seeds)), {}),
         )
-        inputs.conditions.append(condition)
+        inputs.conditions.append(condition.without_short_runs())
     return firsts
 
 
@@ -114,11 +114,11 @@ def _add_dopamines_runs(inputs: Inputs, paths: Sequence[Path], game: str | None)
         by_folder[comparing.path_without_seed(path)].append(read_dopamine_run(path))
     for folder, name in comparing.distinct_names(by_folder).items():
         label, runs = f"{name} (Dopamine)", by_folder[folder]
-        inputs.conditions.append(Condition(task, label, "dopamine", tuple(runs), frames_per_step))
+        condition = Condition(task, label, "dopamine", tuple(runs), frames_per_step)
+        inputs.conditions.append(condition.without_short_runs())
     inputs.notes.append(
         "Dopamine's own logs are pickles. Only plain data was loaded from them. They do not record "
-        f"their game, and are taken to be of {task}, with {frames_per_step} frames to a step. "
-        "For Atari, --game says which."
+        f"their game, and are taken to be of {task}. For Atari, --game says which."
     )
 
 
@@ -152,5 +152,10 @@ def _add_baselines(
             inputs.notes.append(f"The baseline of {condition.name} is {baseline.name}.")
     if not first_runs and inputs.conditions[0].frames_per_step == baselines.FRAMES_PER_STEP:
         game = inputs.conditions[0].task  # Dopamine's runs do not record their agent either.
-        added = {(game, name): c for name, c in published(game, choice or "jax").items()}
+        for agent in baselines.PUBLISHED_AGENTS:
+            match = baselines.curve_of(agent, choice)
+            if not isinstance(match, str) and (found := published(game, match[0]).get(match[1])):
+                added[game, found.name] = found
+        if choice == "tf":  # That file has two DQNs.
+            added = {(game, name): c for name, c in published(game, choice).items()}
     inputs.conditions += added.values()

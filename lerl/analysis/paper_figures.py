@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -18,13 +18,12 @@ from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
 from lerl.analysis.curves import Basis, Condition, over_known
 from lerl.analysis.methods import game_pattern
-from lerl.analysis.summaries import SLACK
-from lerl.common.reporting.figures import COLOURS, Plot, colour
+from lerl.analysis.summaries import SLACK, overlap
+from lerl.common.reporting.figures import Plot, band_key
 from lerl.common.reporting.statistics import interquartile_mean
 
 SMOOTHING_REACH = 5  # The most iterations on each side.
 PANELS_IN_A_ROW = 4
-_MANY_COLOURS = colormaps["tab20"]
 Panels = Sequence[Sequence[Condition]]  # The conditions of a panel share their task.
 
 
@@ -36,6 +35,7 @@ class PanelFigure:
         blocks = math.ceil(len(panels) / columns)
         self._legend_columns = 2 if columns == 1 else 1
         legend_lines = max(sum(_legend_text(c).count("\n") + 1 for c in panel) for panel in panels)
+        legend_lines += 1  # For the bands.
         legend_height = 0.1 + 0.17 * math.ceil(legend_lines / self._legend_columns)
         # Each panel is a strip for its legend, which then covers no curve, above its axes.
         heights = [legend_height, *[2.3] * rows] * blocks
@@ -44,7 +44,7 @@ class PanelFigure:
         self.numbers: list[dict[str, Any]] = []
         self._grid = self.figure.add_gridspec(len(heights), columns, height_ratios=heights)
         self._panels, self._rows, self._panel = panels, rows, 0
-        self._shades: dict[str, Any] = {}
+        self._drawn: set[str] = set()  # In the present panel.
 
     def panels(self) -> Iterator[tuple[list[Axes], Sequence[Condition]]]:
         """Each panel's column of axes, with its conditions."""
@@ -55,17 +55,19 @@ class PanelFigure:
                 self.figure.add_subplot(self._grid[top + row, column])
                 for row in range(self._rows + 1)
             )
-            shade = colour if len(conditions) <= len(COLOURS) else lambda i: _MANY_COLOURS(i % 20)
-            self._panel = place
-            self._shades = {condition.name: shade(i) for i, condition in enumerate(conditions)}
-            self._draw_legend(strip, conditions)
+            self._panel, self._drawn = place, set()
             yield stack, conditions
+            self._draw_legend(strip, conditions, any(axes.collections for axes in stack))
 
-    def _draw_legend(self, strip: Axes, conditions: Sequence[Condition]) -> None:
+    def _draw_legend(self, strip: Axes, conditions: Sequence[Condition], has_bands: bool) -> None:
         strip.set_title(conditions[0].task, fontsize=11)
         strip.set_axis_off()
-        handles = [Line2D([], [], color=shade) for shade in self._shades.values()]
-        texts = list(map(_legend_text, conditions))
+        drawn = [condition for condition in conditions if condition.name in self._drawn]
+        handles: list[Artist] = [Line2D([], [], color=condition.colour) for condition in drawn]
+        texts = list(map(_legend_text, drawn))
+        if has_bands:
+            texts.append("95% interval over the seeds")
+            handles.append(band_key(texts[-1]))
         options: dict[str, Any] = {"fontsize": 8, "borderaxespad": 0, "ncols": self._legend_columns}
         strip.legend(handles, texts, loc="upper center", **options).set_in_layout(False)
 
@@ -79,7 +81,8 @@ class PanelFigure:
         **style: Any,
     ) -> None:
         style = {"linewidth": 1.3, "marker": "." if len(x) < 4 else ""} | style
-        axes.plot(x, y, color=self._shades[condition.name], **style)
+        axes.plot(x, y, color=condition.colour, **style)
+        self._drawn.add(condition.name)
         labels = {
             "panel": self._panel,
             "task": condition.task,
@@ -95,7 +98,7 @@ class PanelFigure:
         value, low, high = np.array([interquartile_mean(row) for row in by_run], float).T
         self.plot(axes, condition, "interquartile mean", x, value)
         if np.isfinite(low).all():
-            axes.fill_between(x, low, high, color=self._shades[condition.name], alpha=0.15, lw=0)
+            axes.fill_between(x, low, high, color=condition.colour, alpha=0.15, lw=0)
             for name, edge in (("interval low", low), ("interval high", high)):
                 self.plot(axes, condition, name, x, edge, linewidth=0, marker="")
 
@@ -103,7 +106,7 @@ class PanelFigure:
 def figure_2(panels: Panels) -> Plot:
     grid = PanelFigure(panels, rows=3)
     for (every, mean, best), conditions in grid.panels():
-        for condition in conditions:
+        for condition in _comparable(every, conditions, "per agent"):
             frames, agents = _agents(condition, conditions)
             dots = {"linestyle": "", "marker": ".", "markersize": 2 if len(frames) > 20 else 6}
             for agent, curve in enumerate(agents.T):
@@ -115,9 +118,9 @@ def figure_2(panels: Panels) -> Plot:
             grid.plot(mean, condition, "mean", frames, raw, linewidth=0.8, alpha=0.5)
             grid.plot(mean, condition, "smoothed mean", frames, smoothed(raw), linewidth=2)
             _best_and_median(grid, best, condition, conditions)
-        _label(every, "per agent", "Training return,\nevery agent")
-        _label(mean, "per agent", "Mean (thin) and\nsmoothed (thick)")
-        _label(best, "per agent", "Best (solid) and\nmedian (dashed)")
+        _label(every, conditions, "per agent", "Training return,\nevery agent")
+        _label(mean, conditions, "per agent", "Mean (thin) and\nsmoothed (thick)")
+        _label(best, conditions, "per agent", "Best (solid) and\nmedian (dashed)")
     return Plot(grid.figure, grid.numbers)
 
 
@@ -154,7 +157,7 @@ def figure_4(panels: Panels) -> Plot:
     for (axes,), conditions in grid.panels():
         for condition in conditions:
             _best_and_median(grid, axes, condition, conditions)
-        _label(axes, "per agent", "Training return: best (solid)\nand median (dashed)")
+        _label(axes, conditions, "per agent", "Training return: best (solid)\nand median (dashed)")
     return Plot(grid.figure, grid.numbers)
 
 
@@ -165,10 +168,10 @@ def equal_frames(panels: Panels) -> Plot:
     grid = PanelFigure(panels, rows=len(views))
     for stack, conditions in grid.panels():
         for axes, (basis, label) in zip(stack, views, strict=True):
-            for condition in conditions:
+            for condition in _comparable(axes, conditions, basis):
                 frames = _frames(condition, conditions, basis)
                 grid.band(axes, condition, frames, condition.outcomes(basis)[: len(frames)])
-            _label(axes, basis, label)
+            _label(axes, conditions, basis, label)
     return Plot(grid.figure, grid.numbers)
 
 
@@ -188,7 +191,7 @@ def evaluation_returns(panels: Panels) -> Plot:
         for condition in conditions:
             by_run = over_known(np.nanmean, condition.returns("eval_return"), 2)
             grid.band(axes, condition, condition.frames_so_far("per agent"), by_run)
-        _label(axes, "per agent", "Evaluation return,\nmean of the members")
+        _label(axes, conditions, "per agent", "Evaluation return,\nmean of the members")
     return Plot(grid.figure, grid.numbers)
 
 
@@ -224,6 +227,21 @@ def _ratio(values: np.ndarray, bases: np.ndarray) -> np.ndarray:
     return np.divide(values, bases, out=np.full(len(values), np.nan), where=bases > 0)
 
 
+def _comparable(axes: Axes, panel: Sequence[Condition], basis: Basis) -> list[Condition]:
+    """Leaves out a published curve that starts after the runs end, and says so above `axes`."""
+    runs = [condition for condition in panel if condition.source != "published"]
+    kept = [
+        condition
+        for condition in panel
+        if condition.source != "published"
+        or not runs
+        or any(overlap(condition, other, basis) for other in runs)
+    ]
+    if len(kept) < len(panel):
+        axes.set_title("Dopamine's curve starts after these runs end.", fontsize=8, loc="left")
+    return kept
+
+
 def _frames(condition: Condition, panel: Sequence[Condition], basis: Basis) -> np.ndarray:
     """A published curve is drawn only as far as the runs beside it go, and one point further."""
     frames = condition.frames_so_far(basis)
@@ -248,8 +266,8 @@ def _best_and_median(
     grid.plot(axes, condition, "median", frames, over_known(np.nanmedian, agents, 1), **hollow)
 
 
-def _label(axes: Axes, basis: Basis, quantity: str) -> None:
-    axes.set(xlabel=f"Frames {basis}", ylabel=quantity)
+def _label(axes: Axes, panel: Sequence[Condition], basis: Basis, quantity: str) -> None:
+    axes.set(xlabel=f"{panel[0].unit} {basis}", ylabel=quantity)
     ends = [np.asarray(line.get_xdata()).max() for line in axes.lines]
     if max(ends) > 4 * min(ends):  # Or the shortest curve would be a smudge at the left edge.
         axes.set_xscale("log")

@@ -13,7 +13,7 @@ from lerl.analysis import run_figures
 from lerl.analysis.validation import read_run
 from lerl.common.reporting import report
 from lerl.common.reporting.figures import FigureSpec, save_figures
-from lerl.common.runs.directory import output_folder
+from lerl.common.runs.outputs import output_folder, writing_report
 from lerl.common.user_files import read_text
 from lerl.records import Run
 
@@ -24,9 +24,13 @@ def write_report(path: str | Path, *, out: str | Path | None = None) -> Path:
     They go into the run, or else to the folder `out`.
     """
     run = read_run(path)
+    out = output_folder(run.directory.path, out)
+    with writing_report(run.directory.path, out) as draft:
+        return out / _write(dataclasses.replace(run, out=out), draft).name
+
+
+def _write(run: Run, out: Path) -> Path:
     description, folder = run.description, run.directory.path
-    out = output_folder(folder, out)
-    run = dataclasses.replace(run, out=out)
     sections = [report.Section("No results", "No iteration has finished.")]
     if run.num_iterations:
         sections = [*save_figures(_figures(run), out).values(), _members(run)]

@@ -63,7 +63,7 @@ def run_rows(condition: Condition, window: Window = _LAST) -> list[dict[str, Any
         } | changes
 
     if condition.source != "published":
-        return [row(run) for run in condition.runs]
+        return [row(run) for run in (*condition.runs, *condition.left_out)]
     mean, count = (
         condition.by_run(condition.outcomes("per agent"), window).mean(),
         len(condition.runs),
@@ -72,9 +72,8 @@ def run_rows(condition: Condition, window: Window = _LAST) -> list[dict[str, Any
 
 
 def scores(condition: Condition) -> list[float] | None:
-    """Each run's score, if all have one. Leaving some out could be picking seeds."""
-    found = [run.score for run in condition.runs if run.score is not None]
-    return found if len(found) == len(condition.runs) else None
+    """Returns the scores of the runs that have one, or None if none has."""
+    return [run.score for run in condition.runs if run.score is not None] or None
 
 
 def condition_row(condition: Condition, window: Window = _LAST) -> dict[str, Any]:
@@ -91,12 +90,15 @@ def condition_row(condition: Condition, window: Window = _LAST) -> dict[str, Any
         "condition": condition.name,
         "seeds": len(condition.runs),
         "members": condition.num_members,
+        "steps_per_agent": round(condition.steps_so_far("per agent")[-1]),
+        "steps": round(condition.total_steps),
         "frames_per_agent": round(condition.frames_so_far("per agent")[-1]),
         "frames": round(condition.total_steps * condition.frames_per_step),
         "mean_train_return": training.mean(),
         "train_return": over_seeds(training),
         "eval_return": over_seeds(condition.by_run(evaluation, window)),
         "score": over_seeds(scores(condition)),
+        "scored_seeds": len(condition.scored),
     }
 
 
@@ -152,7 +154,7 @@ def improvements(
     """Each measure on which the two can be compared, or a note on why they cannot."""
 
     def improvement(measure: str, steps: Sequence[float], ours: Any, theirs: Any) -> Improvement:
-        has_runs = len(theirs) == len(reference.runs)  # Or else only their mean is known.
+        has_runs = not (reference.is_unlinked and window.is_wide)  # Or only their mean is known.
         return Improvement(
             condition.task,
             condition.name,
@@ -190,6 +192,11 @@ def improvements(
             yield improvement(
                 f"{measure} training return, equal steps {basis}", steps, ours, theirs
             )
+
+
+def overlap(first: Condition, second: Condition, basis: Basis) -> bool:
+    """Says whether each reaches the other's first point, so that they can be compared."""
+    return equal_points(first.steps_so_far(basis), second.steps_so_far(basis)) is not None
 
 
 def equal_points(first: np.ndarray, second: np.ndarray) -> tuple[int, int] | None:

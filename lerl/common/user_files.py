@@ -48,14 +48,18 @@ def read_text(path: Path, errors: str = "strict") -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.{hint}") from None
     if len(data) > MAX_TEXT_BYTES:
         raise InputError(f"{path} is larger than the limit of {MAX_TEXT_BYTES >> 20} MiB.")
-    # Windows PowerShell's `>` writes UTF-16.
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
     try:
-        return plain_lines(data.decode(encoding, errors))
+        return decoded(data, errors)
     except UnicodeDecodeError as error:
-        before = plain_lines(data[: error.start].decode(encoding, "replace"))
+        before = decoded(data[: error.start], "replace")
         line = line_at(before, len(before))
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def decoded(data: bytes, errors: str = "strict") -> str:
+    """Returns UTF-8 as `plain_lines`, or UTF-16, which PowerShell and Excel write."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    return plain_lines(data.decode(encoding, errors))
 
 
 def plain_lines(text: str) -> str:

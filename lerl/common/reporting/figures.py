@@ -11,7 +11,9 @@ from typing import Any, NamedTuple
 import matplotlib as mpl
 from cycler import cycler
 from matplotlib import font_manager
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 from matplotlib.text import Text
 
 from lerl.common import files
@@ -66,6 +68,18 @@ def figure_style() -> Iterator[None]:
 
 def colour(index: int) -> str:
     return COLOURS[index % len(COLOURS)]
+
+
+def colours_for(count: int) -> list[str]:
+    """Returns a colour for each of `count` conditions, from a larger set if ours are too few."""
+    if count <= len(COLOURS):
+        return list(COLOURS[:count])
+    return [to_hex(mpl.colormaps["tab20"](index % 20)) for index in range(count)]
+
+
+def band_key(label: str) -> Patch:
+    """Returns a legend's entry for the shaded bands of a figure."""
+    return Patch(color="0.4", alpha=0.25, linewidth=0, label=label)
 
 
 def png_bytes(figure: Figure, **options: Any) -> bytes:

@@ -30,9 +30,9 @@ class Estimate(NamedTuple):
 
 
 def mean_with_interval(values: Sequence[float] | np.ndarray) -> Estimate:
-    """The mean of independent episodes, with Student's interval."""
+    """Returns the mean of independent values, with Student's interval if there are three."""
     mean = float(np.mean(values))
-    if len(values) < 2:
+    if len(values) < FEWEST_FOR_AN_INTERVAL:
         return Estimate(mean)
     margin = float(
         scipy.stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * scipy.stats.sem(values)

@@ -84,6 +84,18 @@ def by_condition(
     return groups
 
 
+def counted_seeds(lengths: Sequence[int], are_whole: Sequence[bool]) -> list[bool]:
+    """Says which seeds make a condition's statistics, so that a stopped one does not spoil them.
+
+    They are those that ran to their end. If none has, they are the longer ones, from the length
+    that keeps the most of their data.
+    """
+    if any(are_whole):
+        return list(are_whole)
+    shortest = max(lengths, key=lambda length: length * sum(n >= length for n in lengths))
+    return [length >= shortest for length in lengths]
+
+
 def _condition_names(runs: Sequence[RunDirectory], reread: Reread) -> list[str]:
     """A name for each run, shared by those whose settings differ in nothing but the seed.
 

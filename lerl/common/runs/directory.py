@@ -12,7 +12,6 @@ import filelock
 
 from lerl.common import files
 from lerl.common.errors import InputError, RunError
-from lerl.common.user_files import user_path
 
 FORMAT = 1
 CONFIG = "config.gin"
@@ -148,24 +147,6 @@ def locked(folder: Path, name: str = ".lock", doing: str = "training") -> Iterat
         raise InputError(f"Cannot write to {folder}: {error.strerror}.") from None
     with lock, files.pinning(folder):
         yield
-
-
-def output_folder(run: Path, out: str | Path | None) -> Path:
-    """Where the report or an evaluation of a `run` goes: to `out`, or else into the run."""
-    if out is None:
-        files.check_writable(run, "into the run", " Choose another folder with --out.")
-        return run
-    folder = user_path(out)
-    if not (folder.exists() and folder.samefile(run)):
-        check_output_folder(folder)
-    return folder
-
-
-def check_output_folder(out: Path, flag: str = "--out") -> None:
-    """It gets a `report.html` and `figures/`, which must not replace a run's."""
-    files.check_writable(out, f"{flag} {out}")
-    if holds_run(out):
-        raise InputError(f"{flag} {out} is a run directory, whose report would be overwritten.")
 
 
 def version_of(library: str) -> str | None:

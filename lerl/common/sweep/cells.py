@@ -11,6 +11,7 @@ from lerl.common import stopping
 from lerl.common.errors import RunError
 from lerl.common.exit_status import exit_status
 from lerl.common.runs.directory import RunDirectory, holds_run
+from lerl.common.runs.outputs import Outputs
 from lerl.common.sweep.conditions import Condition
 from lerl.common.workers.processes import WorkerContext
 
@@ -30,13 +31,14 @@ class System:
     """What a sweep is handed. Cells are processes, so each must be a module's own function.
 
     `plan` checks Gin files and bindings. `train` takes a folder, those two, and `seed`, and
-    continues any run that the folder holds.
+    continues any run that the folder holds. `comparison` is what the sweep writes at its end.
     """
 
     plan: Callable[[Sequence[str], Sequence[str]], CellPlan]
     train: Callable[..., object]
     is_evaluated: Callable[[Path], bool]
     evaluate: Callable[[Path], object]
+    comparison: Outputs = dataclasses.field(default_factory=lambda: Outputs("compare"))
 
 
 @dataclasses.dataclass(frozen=True)

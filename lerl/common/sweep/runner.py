@@ -9,7 +9,7 @@ from lerl.common import files, stopping
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
 from lerl.common.runs.comparing import significant_settings
-from lerl.common.runs.directory import CONFIG, RunDirectory, check_output_folder, holds_run, locked
+from lerl.common.runs.directory import CONFIG, RunDirectory, holds_run, locked
 from lerl.common.runs.resuming import changes, settings_of, updated_settings, with_unrecorded
 from lerl.common.sweep.cells import SWEEP_LOCK, Cell, CellPlan, System
 from lerl.common.sweep.conditions import Condition, Sweep, name_from, read_executor, split_executor
@@ -35,7 +35,7 @@ def run_sweep(
 
     `when_done` is told of each wanted cell that has finished, now or earlier.
     """
-    check_output_folder(base_dir, "--base_dir")
+    system.comparison.check(base_dir, "--base_dir")
     plans, executor = _plans(system, sweep.expand())
     # Seed by seed, so that a sweep that is cut short has some of every condition.
     cells = [

@@ -70,15 +70,30 @@ def test_what_makes_a_comparison_weak_is_said(dictated_run, tmp_path, capsys):
     said = capsys.readouterr().out
     for note in (
         "a has 2 seeds",
-        "a has no score",
+        "score of a is that of 1 of its 2 seeds",
         "b is stopped",
         "Lifetime.fitness",
         "200 to 400",
     ):
         assert note in said
     assert [row["score"] for row in rows_of(tmp_path / "out/summary.csv")] == ["3.0", "", ""]
-    assert [row["score"] for row in rows_of(tmp_path / "out/conditions.csv")] == ["", ""]
+    assert [row["score"] for row in rows_of(tmp_path / "out/conditions.csv")] == ["3.0", ""]
     assert rows_of(tmp_path / "out/improvement.csv") == []
+
+
+def test_a_stopped_seed_is_left_out_of_its_condition(dictated_run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("darlei.analysis.comparison._figures", lambda *_: [])
+    scored(dictated_run(tmp_path / "a/seed_0", [(1.0,), (9.0,)]), 9)
+    stopped = scored(dictated_run(tmp_path / "a/seed_1", [(1.0,)], seed=1), 1)
+    RunDirectory(stopped).update(status="stopped")
+    assert main(["compare", str(tmp_path / "a"), f"--out={tmp_path / 'out'}"]) == 0
+    assert "seed_1 is stopped, after 1 lifetimes, and is left out of a" in capsys.readouterr().out
+    (row,) = rows_of(tmp_path / "out/conditions.csv")
+    assert (row["seeds"], row["score"], len(rows_of(tmp_path / "out/summary.csv"))) == (
+        "1",
+        "9.0",
+        2,
+    )
 
 
 @pytest.mark.parametrize(

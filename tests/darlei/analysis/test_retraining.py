@@ -39,7 +39,7 @@ def test_the_report_sets_mutations_beside_the_noise_and_maps_the_archive(
     run = dictated_run(tmp_path, records, tournament=settings)
     files.write_json(run / "retrainings/2.json", {"fitness": [110, None, 130]})
     assert main(["retrain", str(run)]) == 0
-    assert "fitness is 120.0 [" in capsys.readouterr().out
+    assert "fitness is 120.0. Lifetimes: 3" in capsys.readouterr().out
 
     changes = [(row["mutation"][:4], float(row["change"])) for row in numbers(run, "operators")]
     assert changes == [("gear", 50), ("gear", -30), ("none", -40), ("none", -20)]

@@ -1,6 +1,10 @@
 """Comparisons over several games, and the iterations that a table is made of."""
 
+import importlib.metadata
+import itertools
 import json
+import runpy
+import shutil
 
 import numpy as np
 import pytest
@@ -105,6 +109,58 @@ def test_human_scores_are_under_the_names_that_runs_record():
     assert all(atari_game(game, "game") == game for game in RANDOM_AND_HUMAN)
 
 
+def test_human_scores_are_dopamines():
+    package = importlib.metadata.distribution("dopamine-rl")
+    theirs = runpy.run_path(package.locate_file("dopamine/labs/atari_100k/normalization_utils.py"))
+    ours = {game.lower(): scores for game, scores in RANDOM_AND_HUMAN.items()}
+    for game, human in theirs["ATARI_HUMAN_SCORES"].items():
+        assert ours[game] == (theirs["ATARI_RANDOM_SCORES"][game], human), game
+
+
+def two_methods(folder):
+    """Three seeds on two games. `b` starts below `a`, and ends above it."""
+    for game, seed in itertools.product(("Pong", "Boxing"), range(3)):
+        played(folder / f"a_{game}/seed_{seed}", game, [3, 4, 5], seed, score=5)
+        played(folder / f"b_{game}/seed_{seed}", game, [1, 6, 9], seed, score=9, cycle=9)
+
+
+def stop(folder, game, seed):
+    shutil.rmtree(folder)
+    RunDirectory(played(folder, game, [1], seed, score=1, cycle=9)).update(status="stopped")
+
+
+@pytest.mark.parametrize("window", [{}, {"last": 1}])
+def test_a_stopped_seed_is_left_out_and_cuts_no_other(tmp_path, window):
+    two_methods(tmp_path)
+    stop(tmp_path / "b_Pong/seed_1", "Pong", 1)
+    found = aggregated(tmp_path, **window)
+    assert values(found)["b"] == {"Boxing": [9, 9, 9], "Pong": [9, 9]}
+    assert f"stopped short: {tmp_path / 'b_Pong/seed_1'}." in " ".join(found.notes)
+
+    lerl.compare([tmp_path], tmp_path / "out", baseline_set="none", game="Pong", **window)
+    row = rows(tmp_path / "out/conditions.csv")[1]
+    assert (row["seeds"], row["train_return"], row["steps"]) == ("2", "9.0", "750000")
+    assert [row["iterations"] for row in rows(tmp_path / "out/summary.csv")][3:] == ["3", "3", "1"]
+
+
+def test_a_game_on_which_a_method_has_only_stopped_runs_is_left_out(tmp_path):
+    two_methods(tmp_path)
+    played(tmp_path / "a_Qbert", "Qbert", [3, 4, 5], score=5)
+    stop(played(tmp_path / "b_Qbert", "Qbert", [1]), "Qbert", 0)
+    assert list(aggregated(tmp_path).scales) == ["Boxing", "Pong"]
+
+
+def test_a_run_that_was_not_evaluated_leaves_the_others_their_scores(tmp_path):
+    two_methods(tmp_path)
+    shutil.rmtree(tmp_path / "b_Pong/seed_0/evaluations")
+    lerl.compare([tmp_path], out := tmp_path / "out", baseline_set="none")
+    counted = [row for row in rows(out / "normalised.csv") if row["condition"] == "b"]
+    assert [(r["measure"], r["seed"]) for r in counted[3:]] == [("score", "1"), ("score", "2")]
+    row = rows(out / "conditions.csv")[3]
+    assert (row["score"], row["seeds"], row["scored_seeds"]) == ("9.0", "3", "2")
+    assert "b_Pong/seed_0" in (out / "aggregate.tex").read_text()
+
+
 def test_without_a_human_score_the_runs_set_the_scale(tmp_path):
     for name, cycle, last in (("a", None, -300), ("b", 9, -100)):
         played(tmp_path / f"{name}_acrobot", "Acrobot-v1", [-500, last], cycle=cycle)
@@ -118,7 +174,7 @@ def test_without_a_human_score_the_runs_set_the_scale(tmp_path):
     notes = " ".join(found.notes)
     assert "no human score for Acrobot-v1 and Freeway-MinAtar" in notes
     assert "-500 to -100 on Acrobot-v1" in notes
-    assert "once `lerl evaluate` has played every run" in notes
+    assert "once `lerl evaluate` has played the runs" in notes
     assert "no interval for a and b" in notes
 
 

@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lerl
 from lerl import records
 from lerl.__main__ import main
-from lerl.analysis import baselines, paper_figures
+from lerl.analysis import baselines, comparison, paper_figures
 from lerl.analysis.curves import Condition, Curves
 from lerl.analysis.loading import load_inputs
 from lerl.analysis.summaries import equal_points, references
@@ -182,6 +182,46 @@ def test_the_baseline_matches_the_implementation(
     run = made_up_run(tmp_path / "run", [[1, 2]], **changes)
     (note,) = load_inputs([run], None, published, baseline_set).notes
     assert expected in note
+
+
+def test_c51_meets_the_curves_that_have_its_learning_rate():
+    run = {"agent": "C51", "optimizer": "adam", "sticky_actions": True}
+    assert baselines.matching_baseline(run, None) == ("tf", "Dopamine C51 (TensorFlow)")
+    assert "learning rate" in baselines.matching_baseline(run, "jax")
+
+
+def drawn(folder, name, published=None):
+    """The axes of one of a comparison's figures."""
+    conditions = load_inputs([folder], None, published, None if published else "none").conditions
+    specs = comparison._figures(comparison._coloured(sorted(conditions, key=lambda c: c.task)))
+    return [spec.draw().figure.axes for spec in specs if spec.name == name][0]  # noqa: RUF015
+
+
+def keys_of(strip):
+    legend = strip.get_legend()
+    return dict(zip((text.get_text() for text in legend.texts), legend.legend_handles, strict=True))
+
+
+def test_a_method_keeps_its_colour_and_its_bands_and_steps_are_named(tmp_path):
+    task = {"frames_per_step": 1, "sticky_actions": None}
+    made_up_run(tmp_path / "a_X", [[1]], environment="X", cycle=None, **task)
+    made_up_run(tmp_path / "b_X", [[1]], environment="X", **task)
+    for seed in range(3):
+        made_up_run(tmp_path / f"b_Y/seed_{seed}", [[seed]], seed, environment="Y", **task)
+    first, axes, second, _ = drawn(tmp_path, "equal_frames")
+    first, second = keys_of(first), keys_of(second)
+    assert first["a_X"].get_color() != first["b_X"].get_color() == second["b_Y"].get_color()
+    assert (list(first), list(second)) == (["a_X", "b_X"], ["b_Y", "95% interval over the seeds"])
+    assert axes.get_xlabel() == "Steps per agent"
+
+
+@pytest.mark.parametrize("name", ["figure2_dqn", "figure4", "equal_frames"])
+def test_a_published_curve_is_drawn_only_beside_runs_that_reach_it(tmp_path, published, name):
+    short = made_up_run(tmp_path / "short", [[1, 2]] * 2, steps=1000)
+    assert list(keys_of(drawn(short, name, published)[0])) == ["short"]
+    strip, axes, *_ = drawn(made_up_run(tmp_path / "long", [[1, 2]] * 2), name, published)
+    assert "Dopamine DQN (JAX)" in keys_of(strip)
+    assert axes.get_xlabel() == "Frames per agent"
 
 
 def test_long_names_leave_the_numbers_in_view(tmp_path, open_page):

@@ -19,8 +19,10 @@ def test_the_probability_of_improvement_counts_a_tie_as_half():
 
 def test_students_interval():
     # The standard error is 1, and t is 12.706 for one degree of freedom.
-    assert statistics.mean_with_interval([9, 11]) == pytest.approx((10, -2.706, 22.706), abs=1e-3)
-    assert statistics.mean_with_interval([9]) == (9, None, None)
+    # Student's 4.303 for two degrees of freedom, times a standard error of 1 / √3.
+    found = statistics.mean_with_interval([9, 10, 11])
+    assert found == pytest.approx((10, 7.516, 12.484), abs=1e-3)
+    assert statistics.mean_with_interval([9, 11]) == (10, None, None)
 
 
 def test_bootstrap_intervals_cover_the_truth_about_as_often_as_they_say():
