@@ -14,7 +14,7 @@ from darlei.settings import (
     DerlTaskName,
     GameName,
 )
-from darlei.train import run_command, train
+from darlei.train import dry_run, run_command, train
 from lerl.common import cli
 from lerl.common.terminal import show
 
@@ -120,7 +120,7 @@ def _system() -> "System":
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    commands = cli.Commands(SYSTEM, "Evolve bodies that learn to move.", train, _report)
+    commands = cli.Commands(SYSTEM, "Evolve bodies that learn to move.", train, _report, dry_run)
     evaluate = commands.add_evaluate(_evaluate, EVALUATION_EPISODES)
     evaluate.add_argument(
         "--course",

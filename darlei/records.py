@@ -7,6 +7,7 @@ from typing import Any
 
 from darlei.evolution import Birth, Individual, Terrain
 from darlei.evolution.racing import StageResult
+from darlei.learning.job import STILLBORN
 from darlei.morphology import Genotype
 from darlei.run_files import INDIVIDUALS, body_files, naming
 from lerl.common import files
@@ -65,6 +66,11 @@ class LifetimeRecord(Settings):
 
     def columns(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
+
+    @property
+    def outcome(self) -> str:
+        """Why it has no fitness. A stillborn body is ruled out on purpose, which is no failure."""
+        return self.status.capitalize() if self.status == STILLBORN else f"Failed: {self.status}"
 
     @property
     def all_blow_ups(self) -> int:

@@ -5,9 +5,11 @@ from pathlib import Path
 
 from darlei.config import from_gin, in_force, with_parsed_gin
 from darlei.run_files import SYSTEM
-from darlei.settings import Experiment
+from darlei.settings import Experiment, Lifetime
 from lerl.common.config.settings import as_list
+from lerl.common.errors import InputError
 from lerl.common.reporting.callbacks import Callback, checked_callbacks
+from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.stored_gin import GinFiles, load_over_stored
 from lerl.common.workers.processes import exit_if_unguarded
 
@@ -50,18 +52,63 @@ def run_gin(
     """
     exit_if_unguarded()
     folder = Path(base_dir).expanduser()
+    experiment = _load(folder, gin_files, gin_bindings, seed)
+    if not (as_list(gin_files) or holds_run(folder)):
+        _refuse_the_papers_run_on_a_cpu(experiment)
+    return _run(experiment, folder, callbacks)
+
+
+def dry_run(
+    folder: Path, gin_files: GinFiles, gin_bindings: Sequence[str], seed: int | None
+) -> list[str]:
+    """Checks the run that `run_gin` would train, and returns its cost. It writes nothing."""
+    experiment = _load(folder, gin_files, gin_bindings, seed)
+    from darlei.training import coordinator
+
+    with in_force(experiment):
+        return coordinator.dry_run(experiment, folder)
+
+
+def _load(
+    folder: Path, gin_files: GinFiles, gin_bindings: Sequence[str], seed: int | None
+) -> Experiment:
     bindings = [*as_list(gin_bindings), *([] if seed is None else [f"Run.seed = {seed}"])]
-    experiment = load_over_stored(
+    return load_over_stored(
         folder, SYSTEM, as_list(gin_files), lambda files: from_gin(files, bindings)
     )
-    return _run(experiment, folder, callbacks)
+
+
+def _refuse_the_papers_run_on_a_cpu(experiment: Experiment) -> None:
+    """The defaults are the paper's, so a forgotten file would start weeks of work."""
+    from darlei.training.planning import resolve_defaults
+
+    if experiment.lifetime.num_steps == Lifetime.num_steps:
+        with in_force(experiment):
+            _, device = resolve_defaults(experiment)
+        if device == "cpu":
+            raise InputError(
+                f"With no Gin file, each body learns for the paper's {Lifetime.num_steps:,} steps. "
+                f"That is {experiment.total_steps:,} in all, on a CPU. Give --gin_files, such as "
+                "gin_configs/darlei/demo.gin, or bind Lifetime.num_steps."
+            )
 
 
 def _run(experiment: Experiment, base_dir: str | Path, callbacks: Sequence[Callback]) -> Path:
     callbacks = checked_callbacks(callbacks)
-    # These take seconds to import, which a mistake in the settings should not wait for.
-    from darlei.analysis.report import write_report
+    # This takes seconds to import, which a mistake in the settings should not wait for.
     from darlei.training import coordinator
 
     with in_force(experiment):
-        return coordinator.train(experiment, base_dir, write_report, callbacks)
+        return coordinator.train(experiment, base_dir, _score_and_report, callbacks)
+
+
+def _score_and_report(run: Path) -> None:
+    """A run that was stopped or has failed gets its report at once, without a score."""
+    from darlei.analysis.evaluation import score
+    from darlei.analysis.report import write_report
+
+    try:
+        if RunDirectory(run).describe()["status"] == "finished":
+            score(run)
+    finally:
+        write_report(run)

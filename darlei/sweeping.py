@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from darlei.analysis.comparison import COMPARISON
-from darlei.analysis.evaluation import evaluate
-from darlei.analysis.history import History
+from darlei.analysis.evaluation import score, unscored
 from darlei.analysis.report import write_report
 from darlei.config import from_gin, in_force, to_gin
 from darlei.morphology.importing import read_founder
@@ -33,21 +32,14 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:
     )
 
 
-def _unevaluated(run: Path) -> set[int]:
-    """Of the champion and the best founder, which together show what evolution gained."""
-    history = History.read(run)
-    chosen = filter(None, (history.champion, history.best_founder))
-    return {record.id for record in chosen if history.evaluation(record) is None}
-
-
 def _is_evaluated(run: Path) -> bool:
-    return not _unevaluated(run)
+    return not unscored(run)
 
 
 def _evaluate(run: Path) -> None:
-    for id in _unevaluated(run):
-        evaluate(run, individual=id)
-    write_report(run)
+    if unscored(run):
+        score(run)
+        write_report(run)
 
 
 SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate, COMPARISON)

@@ -20,6 +20,12 @@ def train(flags: argparse.Namespace) -> None:
     show(f"Report: {report}")
 
 
+def dry_run(flags: argparse.Namespace) -> list[str]:
+    from darlei import running
+
+    return running.dry_run(flags.base_dir, flags.gin_files, flags.gin_bindings, flags.seed)
+
+
 def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int:
     os.environ["MUJOCO_GL"] = "disable"  # MuJoCo renders nothing, so it need not seek OpenGL.
     return cli.run(parser, arguments)
@@ -27,7 +33,7 @@ def run_command(parser: argparse.ArgumentParser, arguments: Sequence[str] | None
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.Parser(prog="python -m darlei.train", description="Evolve bodies that learn.")
-    cli.add_train_flags(parser, train)
+    cli.add_train_flags(parser, train, dry_run)
     return run_command(parser, arguments)
 
 

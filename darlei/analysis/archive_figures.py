@@ -14,7 +14,7 @@ from darlei.settings import Tournament
 from darlei.settings.experiment import Descriptor
 from darlei.settings.user_parts import name_of
 from lerl.common.reporting.figures import Plot
-from lerl.common.reporting.tables import readable
+from lerl.common.reporting.tables import readable, short_count
 
 _SMALLEST_LABELLED_CELL = 0.7  # Inches.
 _TITLES = {
@@ -72,15 +72,16 @@ def body_map(history: History, settings: Tournament) -> Plot:
     figure = Figure(figsize=(2.6 + side * len(columns), 1 + side * len(rows)))
     axes = figure.subplots()
     for (x, y), one in tiles.items():
-        fitness[y - rows[0], x - columns[0]] = own = history.records[one.id].fitness
+        fitness[y - rows[0], x - columns[0]], own = history.fitness[one.id], history.records[one.id]
         inset = axes.inset_axes((x - 0.42, y - 0.34, 0.84, 0.84), transform=axes.transData)
         rendering.draw(inset, drawings[x, y], size)
         if side >= _SMALLEST_LABELLED_CELL:
-            label = f"{one.id}: {readable(own)}"
+            age = f" at {short_count(own.steps)}" if history.has_stages else ""
+            label = f"{one.id}: {readable(own.fitness)}{age}"
             axes.text(x, y - 0.44, label, ha="center", va="bottom", fontsize=8)
     edges = (np.append(centres, centres[-1] + 1) - 0.5 for centres in (columns, rows))
     mesh = axes.pcolormesh(*edges, fitness, cmap="summer_r", alpha=0.5, edgecolors="white")
-    figure.colorbar(mesh, label="Fitness", pad=0.02)
+    figure.colorbar(mesh, label=history.fitness_label(), pad=0.02)
     axes.set(yticks=[], aspect="equal")
     shown = zip((axes.xaxis, axes.yaxis), (columns, rows), settings.descriptors, strict=False)
     for axis, places, descriptor in shown:
@@ -89,7 +90,7 @@ def body_map(history: History, settings: Tournament) -> Plot:
     axes.tick_params("x", labelrotation=90 * (side < _SMALLEST_LABELLED_CELL))
     axes.grid(False)
     numbers = [
-        _lower_edges(cell, settings) | history.records[one.id].columns("id", "fitness")
+        _lower_edges(cell, settings) | history.records[one.id].columns("id", "fitness", "steps")
         for cell, one in sorted(cells.items())
     ]
     return Plot(figure, numbers)
@@ -109,6 +110,4 @@ def _range(descriptor: Descriptor, place: int) -> str:
 
 def _lower_edges(cell: Cell, settings: Tournament) -> Row:
     pairs = zip(settings.descriptors, cell, strict=True)
-    edges = {name_of(descriptor[0]): _edge(descriptor, place) for descriptor, place in pairs}
-    # Released maps have this column.
-    return edges | ({"height_from_cm": round(100 * edges["height"])} if "height" in edges else {})
+    return {name_of(descriptor[0]): _edge(descriptor, place) for descriptor, place in pairs}

@@ -150,17 +150,13 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
                 f"seeds, until `darlei evaluate` has played {', '.join(unscored)}."
             )
     for setting, consequence in _INCOMPARABLE_SETTINGS.items():
-        # A run that is older than the setting has not written it.
-        if len({runs[0].written_in_full(setting) for runs in conditions.values()} - {("",)}) > 1:
+        if len({runs[0].written_in_full(setting) for runs in conditions.values()}) > 1:
             yield f"The conditions differ in {setting}, so {consequence}."
     for name, (first, *_) in conditions.items():
         if first.has_stages:
-            yield (
-                f"In {name}, the best founder may have learned far less than the champion, and the "
-                "paper's figures show each body after its first stage."
-            )
+            yield f"In {name}, the best founder may have learned far less than the champion."
         if first.experiment.tournament.selection == "coevolution":
-            yield f"In {name}, each champion is scored on its own terrain, which may be easy."
+            yield f"In {name}, each champion is scored on its own terrain."
         if first.is_game:
             yield f"In {name}, each champion meets its own run's opponents. Use `darlei contest`."
     steps = [run["steps"] for runs in rows.values() for run in runs]

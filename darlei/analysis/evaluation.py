@@ -89,6 +89,19 @@ def evaluate(
     return evaluation
 
 
+def unscored(run: Path) -> set[int]:
+    """Returns which of the champion and the best founder have yet to be evaluated."""
+    history = History.read(run)
+    chosen = filter(None, (history.champion, history.best_founder))
+    return {record.id for record in chosen if history.evaluation(record) is None}
+
+
+def score(run: Path) -> None:
+    """Evaluates the champion and the best founder, which together show what evolution gained."""
+    for id in sorted(unscored(run)):
+        evaluate(run, individual=id)
+
+
 def describe(evaluation: Evaluation) -> str:
     count, measures = len(evaluation.returns), evaluation.measures
     episodes = "1 evaluation episode" if count == 1 else f"{count} evaluation episodes"
@@ -125,7 +138,9 @@ def _play(job: Job, policy: Path, episodes: int, seed: int) -> EpisodeResults:
     # Only now, so that bad input is refused without the seconds that JAX takes to load.
     from darlei.learning import bouts, fitness, lifetime
     from darlei.learning.agent import Agent
+    from lerl.common.runs.compilation_cache import enable_compilation_cache
 
+    enable_compilation_cache()
     # Two at least, since settings refuse a batch of one step.
     num_envs = max(min(episodes, EPISODES_AT_ONCE), 2)
     at_once = dataclasses.replace(job.settings.lifetime, num_envs=num_envs, horizon=32)

@@ -8,16 +8,16 @@ import re
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import get_args
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
 from darlei.analysis.motion import Motion
-from darlei.config import VOCABULARY, from_gin
+from darlei.config import VOCABULARY, from_gin, to_gin
 from darlei.evolution import Individual, hall_of_fame, racing
 from darlei.evolution.lineage import Origin, origins
-from darlei.learning.job import Job, Opponent
+from darlei.learning.job import STILLBORN, Job, Opponent
 from darlei.morphology import Genotype
 from darlei.records import LifetimeRecord, read_records, stored_genotype
 from darlei.run_files import (
@@ -29,9 +29,11 @@ from darlei.run_files import (
     read_policy,
     retraining_file,
 )
-from darlei.settings import Experiment, GameName, Racing, Tournament
+from darlei.settings import Experiment, Tournament
+from darlei.standings import standings
 from lerl.common import files
 from lerl.common.errors import InputError
+from lerl.common.reporting.tables import short_count
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.keyed_tables import read_table
@@ -39,6 +41,18 @@ from lerl.common.runs.stored_gin import stored_config_in_force
 
 _SELECTION = ("Tournament.selection ", "Tournament.descriptors ")
 _PART = re.compile(r"(?<![^ (])@([\w.]+/)*(\w+\.)+")
+
+
+class SharedAge(NamedTuple):
+    """The fitness of a body and of another, at an age that both have reached."""
+
+    steps: int
+    fitness: float
+    others_fitness: float
+
+    @property
+    def lead(self) -> float:
+        return self.fitness - self.others_fitness
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,7 +80,10 @@ class History:
     @functools.cached_property
     def records(self) -> dict[int, LifetimeRecord]:
         """The line of each body's stored policy, by id, in the order of their first lines."""
-        kept = {result[:2] for result in racing.kept_stages(self.results, self._racing).values()}
+        kept = {
+            result[:2]
+            for result in racing.kept_stages(self.results, self.experiment.racing).values()
+        }
         return {one.id: one for one in self.lines if one.stage == 0 or (one.id, one.stage) in kept}
 
     @functools.cached_property
@@ -84,13 +101,46 @@ class History:
 
     @functools.cached_property
     def first_lines(self) -> dict[int, LifetimeRecord]:
-        """Each body after its first stage, which is an age that all have. Compare bodies by it."""
+        """Each body after its first stage, which is the one age that all have."""
         return {line.id: line for line in self.lines if line.stage == 0}
 
     @functools.cached_property
     def failed(self) -> set[int]:
         """The bodies of which any stage failed."""
-        return {line.id for line in self.lines if line.fitness is None}
+        return {line.id for line in self.lines if line.fitness is None} - self.stillborn
+
+    @functools.cached_property
+    def stillborn(self) -> set[int]:
+        """The bodies that could not stay up, and were given no lifetime."""
+        return {line.id for line in self.lines if line.status == STILLBORN}
+
+    def at_shared_age(self, id: int, other: int) -> SharedAge | None:
+        """Compares two bodies at the greatest age at which both have a fitness, if there is one."""
+        ours, theirs = self._by_stage.get(id, {}), self._by_stage.get(other, {})
+        if not (shared := ours.keys() & theirs.keys()):
+            return None
+        (steps, fitness), (_, others) = ours[max(shared)], theirs[max(shared)]
+        return SharedAge(steps, fitness, others)
+
+    @functools.cached_property
+    def _by_stage(self) -> dict[int, dict[int, tuple[int, float]]]:
+        """Each body's steps and fitness at the stages that end at one age for all."""
+        found: dict[int, dict[int, tuple[int, float]]] = {}
+        for line in self.lines:
+            if line.fitness is not None and line.stage <= self.experiment.racing.playoff:
+                found.setdefault(line.id, {})[line.stage] = line.steps, line.fitness
+        return found
+
+    def after(self, steps: int) -> str:
+        """Returns the words that give a fitness its age. Without stages, it needs none."""
+        return f" after {short_count(steps)} steps" if self.has_stages else ""
+
+    def fitness_label(self, stage: int = 0) -> str:
+        """Names the fitness after a stage. Children that inherit have an age of their own."""
+        if not self.has_stages:
+            return "Fitness"
+        ages = {ages[stage][0] for ages in self._by_stage.values() if stage in ages}
+        return f"Fitness after {' or '.join(map(short_count, sorted(ages)))} steps"
 
     @property
     def has_stages(self) -> bool:
@@ -118,18 +168,11 @@ class History:
     @functools.cached_property
     def ranked(self) -> list[LifetimeRecord]:
         """The lifetimes that succeeded, with the champion first."""
-        if self.is_game:
-            return [self.records[one.id] for one in hall_of_fame.standings(self.population)]
-        return [self.records[id] for id in racing.standings(self.results, self._racing)]
-
-    @functools.cached_property
-    def is_game(self) -> bool:
-        return any(f"Task.name = {game!r}" in self._config for game in get_args(GameName))
+        return [self.records[id] for id in standings(self.lines, self.experiment)]
 
     @property
-    def _racing(self) -> Racing:
-        has_budget = any(line.cost is not None for line in self.lines[:1])
-        return self.experiment.racing if has_budget else Racing()
+    def is_game(self) -> bool:
+        return self.experiment.task.is_game
 
     @property
     def champion(self) -> LifetimeRecord | None:
@@ -170,8 +213,12 @@ class History:
 
     def written(self, setting: str) -> str:
         """A setting as `config.gin` has it, without quotes or the modules of the user's parts."""
-        values = dict(line.rstrip().partition(" = ")[::2] for line in self._config)
-        return _PART.sub("", values.get(setting, "")).replace("'", "")
+        return _PART.sub("", self._values.get(setting, "")).replace("'", "")
+
+    @functools.cached_property
+    def _values(self) -> dict[str, str]:
+        lines = [*to_gin(self.experiment).splitlines(), *self._config]
+        return dict(line.rstrip().partition(" = ")[::2] for line in lines)
 
     def written_in_full(self, setting: str) -> tuple[str, ...]:
         """`written`, and then the lines that give those parts their arguments."""
@@ -197,7 +244,7 @@ class History:
         individuals = [line.with_body(self.genotype(line.id)) for line in self.lines]
         if self.is_game:
             return hall_of_fame.with_ranks(individuals)
-        return racing.contenders(individuals, self.results, self._racing)
+        return racing.contenders(individuals, self.results, self.experiment.racing)
 
     @functools.cached_property
     def retrained(self) -> dict[int, list[float | None]]:
@@ -224,9 +271,7 @@ class History:
             )
         record = self.records[individual]
         if record.fitness is None:
-            raise InputError(
-                f"Body {individual} has no policy. Its lifetime failed: {record.status}"
-            )
+            raise InputError(f"Body {individual} has no policy. {record.outcome}")
         return record
 
     def genotype(self, id: int) -> Genotype:

@@ -61,7 +61,9 @@ def family_tree(history: History) -> Markup:
     def node(record: LifetimeRecord) -> dict[str, Any]:
         (x, y), has_failed = place[record.id], record.fitness is None
         above = None if record.parent is None else place[record.parent]
-        result = "failed" if has_failed else f"fitness {readable(record.fitness)}"
+        result = f"fitness {readable(record.fitness)}{history.after(record.steps)}"
+        if has_failed:
+            result = "stillborn" if record.id in history.stillborn else "failed"
         return {
             "id": record.id,
             "x": x,
@@ -86,6 +88,7 @@ def family_tree(history: History) -> Markup:
         radius=min(round(across * 0.45), 10),
         is_labelled=is_small,
         ramp=[to_hex(ramp(level)) for level in np.linspace(0, 1, 6)],
+        measure=history.fitness_label(),
         lowest=readable(min(fitness)),
         highest=readable(max(fitness)),
     )
@@ -103,6 +106,7 @@ def gallery(history: History) -> Markup:
         genotype=history.genotype,
         portrait=rendering.svg,
         readable=readable,
+        after=history.after,
     )
 
 
@@ -110,11 +114,16 @@ def _details(history: History, id: int, with_curves: bool) -> dict[str, Any]:
     """What the tree shows of the individual that is chosen."""
     record = history.records[id]
     details: dict[str, Any] = record.columns("parent", "mutation")
-    details |= {"changes": [], "curves": [], "terms": [], "outcome": f"Failed: {record.status}"}
+    details |= {"changes": [], "curves": [], "terms": [], "outcome": record.outcome}
     if record.parent is not None:
         details["changes"] = differences(history.genotype(record.parent), history.genotype(id))
         if record.terrain != (before := history.records[record.parent].terrain):
             details["changes"].append(f"terrain's seed and roughness {before} → {record.terrain}")
+        if history.has_stages and (pair := history.at_shared_age(id, record.parent)):
+            details["changes"].append(
+                f"fitness {readable(pair.others_fitness)} → {readable(pair.fitness)}, both"
+                + history.after(pair.steps)
+            )
     if record.fitness is not None:
         terms = history.reward_terms(id)
         details["terms"] = [(name, round(total, 1)) for name, total in terms.items()]

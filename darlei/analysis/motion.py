@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -23,6 +24,8 @@ FRAMES_PER_SECOND = 30
 _STRIDE = round(1 / (CONTROL_STEP * FRAMES_PER_SECOND))
 _SMOOTHING_FRAMES = 15
 _HEAD_POSITIONS = 7
+_OWN_GEOM = re.compile(r"(\d+/)?(head|limb\d+)")
+_ROUND = [int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)]
 # In metres: how far the camera looks aside, and how far it backs off, to hold other creatures.
 _MOST_ASIDE, _MOST_DISTANCE = 3.0, 12.0
 _GOAL_COLOUR, _GOAL_HEIGHT, _GOAL_RADIUS = "#009E73", 0.8, 0.03
@@ -176,14 +179,16 @@ class _Poses:
             places.append(data.geom_xpos.copy())
             turns.append(data.geom_xmat.reshape(-1, 3, 3).copy())
         self._places, self._turns = np.array(places), np.array(turns)
-        self._is_own = model.body_rootid[model.geom_bodyid] == heads(model)[0]
+        # A task may give the creature a load, which is drawn as scenery is.
+        is_limb = [bool(_OWN_GEOM.fullmatch(model.geom(id).name)) for id in range(model.ngeom)]
+        self._is_own = (model.body_rootid[model.geom_bodyid] == heads(model)[0]) & is_limb
 
     def creature(self, genotype: Genotype, is_other: bool) -> _Solids:
         colours = [HEAD_COLOUR, *(limb_colour(part, is_other) for part in express(genotype))]
         return self._capsules(self._is_own, colours)
 
     def balls(self) -> _Solids:
-        chosen = ~self._is_own & (self._model.geom_type == mujoco.mjtGeom.mjGEOM_SPHERE)
+        chosen = ~self._is_own & np.isin(self._model.geom_type, _ROUND)
         return self._capsules(chosen, list(map(to_hex, self._model.geom_rgba[chosen])))
 
     def boxes(self) -> tuple[np.ndarray, list[str]]:

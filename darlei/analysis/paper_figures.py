@@ -13,16 +13,18 @@ from darlei.analysis.figures import BLUE, GREY, RED, WIDTH, legend_above, spread
 from darlei.analysis.history import History
 from darlei.analysis.run_figures import MAX_LABELLED_BODIES
 from darlei.evolution.lineage import ancestry
+from darlei.records import LifetimeRecord
 from lerl.common.reporting.figures import Plot, colour
-from lerl.common.reporting.tables import readable
+from lerl.common.reporting.tables import readable, short_count
 
 Conditions = Mapping[str, Sequence[History]]
 Colours = Mapping[str, str]  # By condition.
 
 FIGURE_7_CAPTION = (
     "Dots are medians, and bars hold the middle half. The change is from a founder to each of "
-    "its descendants that has no child. Selection colours both: the fittest are mutated most, and "
-    "a founder that bred was partly lucky, where a body that did not may have been unlucky."
+    "its descendants that has no child, at the greatest age that the two share. Selection colours "
+    "both: the fittest are mutated most, and a founder that bred was partly lucky, where a body "
+    "that did not may have been unlucky."
 )
 _FOUNDER_MEASURES = {"fitness": "Fitness", "seconds": "Seconds for a lifetime"}
 MOST_ANCESTORS = 48
@@ -60,6 +62,7 @@ def _founders_by(
         for record in (run.first_lines[best.id] for best in run.ranked)
         if record.parent is None
     ]
+    measures = {**measures, "fitness": _fitness_label(conditions)}
     is_ambiguous = len(set(values.values())) < len(names)
     ticks = [
         ("alone" if values[name] is None else f"{values[name]:,g}") + f"\n{name}" * is_ambiguous
@@ -100,11 +103,12 @@ def figure_5(history: History) -> Plot:
         trace({founder}, colour(rank), label, layer=3 + rank)
     others = {origin.founder for origin in history.origins.values()} - set(largest)
     trace(others, GREY, "Others" if len(sizes) > len(largest) else "Extinct", layer=2)
-    axes.set(xlabel="Generation", ylabel="Fitness")
+    axes.set(xlabel="Generation", ylabel=history.fitness_label())
     whole_ticks(axes.xaxis)
     legend_above(figure, axes)
     numbers = [
-        record.columns("id", "parent", "generation", "fitness") | history.origins[id]._asdict()
+        record.columns("id", "parent", "generation", "fitness", "steps")
+        | history.origins[id]._asdict()
         for id, record in history.first_lines.items()
     ]
     return Plot(figure, numbers)
@@ -112,19 +116,39 @@ def figure_5(history: History) -> Plot:
 
 def figure_6(history: History) -> Plot:
     """The champion's body at each mutation since its founder."""
-    line = [history.first_lines[id] for id in ancestry(history.ranked[0].id, history.parents)]
+    line = [history.records[id] for id in ancestry(history.ranked[0].id, history.parents)]
     shown = np.unique(np.linspace(0, len(line) - 1, MOST_ANCESTORS).round().astype(int)).tolist()
     drawings = [rendering.strokes(history.genotype(line[index].id)) for index in shown]
     size = max(map(rendering.frame_size, drawings))
     rows = math.ceil(len(shown) / _BODIES_IN_A_ROW)
     columns = math.ceil(len(shown) / rows)
-    figure = Figure(figsize=(WIDTH, rows * (0.6 + min(WIDTH / columns, 2.2))))
+    figure = Figure(figsize=(WIDTH, rows * (1 + min(WIDTH / columns, 2.2))))
     for place, (index, drawing) in enumerate(zip(shown, drawings, strict=True), start=1):
         record, axes = line[index], figure.add_subplot(rows, columns, place)
         rendering.draw(axes, drawing, size)
         step = f"{index}. {record.mutation}" if index else "Founder"
-        axes.set_title(f"{step}\nbody {record.id}, fitness {readable(record.fitness)}", fontsize=9)
-    return Plot(figure, [record.columns("id", "mutation", "fitness", "speed") for record in line])
+        axes.set_title(f"{step}\n{_ancestor(history, record)}", fontsize=9)
+    columns_shown = "id", "mutation", "fitness", "speed", "steps"
+    return Plot(figure, [record.columns(*columns_shown) for record in line])
+
+
+def _ancestor(history: History, record: LifetimeRecord) -> str:
+    """Gives its fitness, and with racing how it compares with its parent at an equal age."""
+    text = f"body {record.id}, fitness {readable(record.fitness)}"
+    if not history.has_stages:
+        return text
+    pair = None if record.parent is None else history.at_shared_age(record.id, record.parent)
+    lead = f"{pair.lead:+,.0f} on its parent at {short_count(pair.steps)}" if pair else ""
+    return f"{text}\n{history.after(record.steps).strip()}\n{lead}"
+
+
+def _fitness_label(conditions: Conditions) -> str:
+    labels = {run.fitness_label() for runs in conditions.values() for run in runs}
+    return labels.pop() if len(labels) == 1 else "Fitness after the first stage"
+
+
+def _named_with_age(name: str, runs: Sequence[History]) -> str:
+    return name + runs[0].fitness_label().removeprefix("Fitness")
 
 
 def figure_7(conditions: Conditions, colours: Colours) -> Plot:
@@ -135,7 +159,7 @@ def figure_7(conditions: Conditions, colours: Colours) -> Plot:
     for index, (name, runs) in enumerate(conditions.items()):
         rows, shade = trends.by_mutations(runs), colours[name]
         numbers += [{"condition": name} | row for row in rows]
-        label = name if len(conditions) > 1 else "The median"
+        label = _named_with_age(name, runs) if len(conditions) > 1 else "The median"
         column = {key: np.array([row[key] for row in rows]) for key in rows[0]}
         places = column["mutations"] + width * (index - (len(conditions) - 1) / 2)
         for axes, measure in ((top, "fitness"), (middle, "change")):
@@ -144,7 +168,7 @@ def figure_7(conditions: Conditions, colours: Colours) -> Plot:
             axes.plot(places, column[f"{measure}_median"], "o-", color=shade, ms=4, label=label)
         bottom.bar(places, column["count"], width, color=shade)
     middle.axhline(0, color=GREY, lw=1)
-    top.set(ylabel="Fitness")
+    top.set(ylabel=_fitness_label(conditions))
     middle.set(ylabel="Change since the founder, %")
     bottom.set(xlabel="Mutations since the founder", ylabel="Individuals in a run")
     whole_ticks(bottom.xaxis)

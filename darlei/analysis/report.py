@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import statistics
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ from lerl.common import files
 from lerl.common.reporting import report as page
 from lerl.common.reporting.figures import FigureSpec, save_figures
 from lerl.common.reporting.statistics import mean_with_interval
+from lerl.common.reporting.tables import shown_table
 from lerl.common.runs.outputs import output_folder, writing_report
 
 _BALDWIN_CAPTION = (
@@ -34,6 +35,14 @@ _BALDWIN_CAPTION = (
     "founders end with. A dot is a body that reached it, and the line is the median, where at "
     "least half did. Returns are estimated during learning, when actions are noisy."
 )
+_OPERATOR_COLUMNS = {
+    "name": "Mutation",
+    "count": "Children",
+    "fitter": "Fitter than the parent",
+    "stillborn": "Stillborn",
+    "failed": "Failed",
+    "mean": "Mean change",
+}
 _INHERITED = " These children inherit a policy, so what they gain is not their bodies' alone."
 _OTHER_OPPONENTS = (
     " Each generation meets other opponents, so fitness cannot show progress. "
@@ -80,15 +89,20 @@ def _facts(history: History) -> dict[str, Any]:
     if budget := history.experiment.tournament.total_steps:
         facts["Lifetimes"] = f"{len(records)}, in {len(history.lines)} stages"
         facts["Steps"] = f"{history.total_steps:,} of {budget:,}"
+    if history.stillborn:
+        facts["Stillborn"] = len(history.stillborn)
     if (arena := history.experiment.arena).creatures_per_world > 1:
         facts["Arena"] = f"{arena.copies} copies, radius {arena.radius:g} m"
     if best := history.champion:
         facts["Champion"] = f"Body {best.id}"
-        facts[f"Fitness ({history.written('Lifetime.fitness')})"] = best.fitness
+        if played := history.evaluation(best):
+            facts[f"Its score, on {len(played.returns)} new episodes"] = str(played.estimate)
+        measure = f"Fitness ({history.written('Lifetime.fitness')})"
+        facts[measure + history.after(best.steps)] = best.fitness
     if selection := history.written("Tournament.selection"):
         facts["Selection"] = selection
     if best and best.terrain:
-        facts["Champion's terrain, which may be easy"] = f"Roughness {best.terrain[1]:g}"
+        facts["Champion's terrain"] = f"Roughness {best.terrain[1]:g}"
     if best and (settings := _archive_settings(history)):
         now = archive_figures.archive_growth(history, settings)[-1]
         facts["Coverage"] = f"{now['cells']:,} cells, or {now['coverage']:.1%}"
@@ -116,8 +130,8 @@ def _results(history: History, out: Path) -> list[page.Section]:
     limit = f" Only the {most:,} fittest have their learning drawn." * (len(history.records) > most)
     tree = page.Section(
         "Family tree",
-        "Founders are in the top row, and each step down is one mutation. A hollow dot is a failed "
-        "lifetime. Choose a dot to see its body, its mutation, its learning and its reward terms."
+        "Founders are in the top row, and each step down is one mutation. A hollow dot is "
+        "stillborn or failed. Choose a dot to see its body, mutation, learning and reward terms."
         + limit,
         interactive.family_tree(history),
     )
@@ -153,7 +167,7 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
         "family_tree",
         "The whole tree",
         "The tree above scrolls sideways, and this is all of it. Red marks the champion's line, "
-        "and a cross a failed lifetime.",
+        "and a cross a body that is stillborn or failed.",
         partial(run_figures.family_tree, history),
     )
     yield FigureSpec(
@@ -164,8 +178,8 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
     )
     if history.has_stages:
         caption = (
-            "The best at each age go on to the next. The family tree's colours, and the figures "
-            "of generations, lineages and mutations, show the fitness after the first stage."
+            "The best at each age go on to the next. Fitness grows with age, so the other figures "
+            "compare bodies at the greatest age that they share, and name it."
         )
         yield FigureSpec("race", "The race", caption, partial(run_figures.race, history))
     yield FigureSpec(
@@ -239,10 +253,13 @@ def _what_else_counts(history: History) -> str:
         return "A child goes on from its parent's policy, so a gain may be that of more learning."
     if lifetime.early_stop:
         return "A child that stopped early counts against its mutation, and so does a lucky parent."
-    return (
+    luck = (
         "A parent won its tournament partly by luck, so even a mutation that changed nothing would "
-        "tend to fall below zero. `darlei retrain` on some parents adds a column for that."
+        "tend to fall below zero."
     )
+    if history.has_stages:
+        return f"Each is compared at the greatest age that it shares with its parent. {luck}"
+    return f"{luck} `darlei retrain` on some parents adds a column for that."
 
 
 def _walk(history: History, champion: LifetimeRecord, motion: Motion | None) -> page.Section:
@@ -273,7 +290,7 @@ def _evaluations(history: History) -> page.Section:
     if history.champion is history.best_founder:
         roles = {"Champion, a founder": history.champion}
     if history.has_stages:
-        roles = {f"{role}, after {one.steps:,} steps": one for role, one in roles.items() if one}
+        roles = {f"{role},{history.after(one.steps)}": one for role, one in roles.items() if one}
     header = (
         "",
         "Body",
@@ -297,34 +314,50 @@ def _retrained(history: History) -> Iterator[page.Section]:
         values = [fitness for fitness in again if fitness is not None]
         mean = str(mean_with_interval(values)) if values else "all failed"
         noise = statistics.stdev(values) if len(values) > 1 else None
-        rows.append((str(id), history.records[id].fitness, len(again), mean, noise))
+        own = history.records[id]
+        rows.append((f"{id}{history.after(own.steps)}", own.fitness, len(again), mean, noise))
     if rows:
         header = ("Body", "Fitness", "Further lifetimes", "Their mean", "Their standard deviation")
-        caption = "The same body, from scratch with other seeds. Means have their 95% intervals."
+        steps = history.experiment.lifetime.steps_taken
+        caption = (
+            f"The same body, from scratch with other seeds, for {steps:,} steps each. Means of "
+            "three or more have their 95% intervals."
+        )
         yield page.Section("Trained again", caption, page.table(header, rows))
 
 
 def _operators(history: History) -> page.Section:
-    rows: list[tuple[Any, ...]] = []
+    def row(name: str, count: int, changes: Sequence[float]) -> dict[str, Any]:
+        mean = mean_with_interval(changes) if changes else None
+        fitter = sum(change > 0 for change in changes)
+        return dict.fromkeys(_OPERATOR_COLUMNS) | {
+            "name": name,
+            "count": count,
+            "fitter": fitter,
+            "mean": mean,
+        }
+
+    rows = []
     for name, children in trends.fitness_changes(history).items():
-        changes = [change for change in children.values() if change is not None]
-        failed = sum(id not in history.fitness for id in children)
-        mean = str(mean_with_interval(changes)) if changes else None
-        rows.append((name, len(children), sum(change > 0 for change in changes), failed, mean))
+        rows.append(row(name, len(children), [pair.lead for pair in children.values() if pair]))
+        rows[-1]["failed"] = len(children.keys() - history.fitness.keys() - history.stillborn)
+        if history.stillborn:
+            rows[-1]["stillborn"] = len(children.keys() & history.stillborn)
     if noise := [change for _, change in trends.noise(history)]:
-        fitter, mean = sum(change > 0 for change in noise), str(mean_with_interval(noise))
-        rows.append((trends.NO_MUTATION, len(noise), fitter, None, mean))
-    header = ("Mutation", "Children", "Fitter than the parent", "Failed", "Mean change")
+        rows.append(row(trends.NO_MUTATION, len(noise), noise))
     caption = "The 95% intervals take children as independent, though siblings share a parent."
-    return page.Section("Mutations in numbers", caption, page.table(header, rows))
+    if history.has_stages:
+        caption = f"A child meets its parent at the greatest age that they share. {caption}"
+    table = page.table(*shown_table(rows, _OPERATOR_COLUMNS))
+    return page.Section("Mutations in numbers", caption, table)
 
 
 def _failures(history: History) -> page.Section:
     records = history.last_lines
     troubled = collections.defaultdict(list)
     for line in history.lines:
-        if line.fitness is None:
-            troubled[f"Failed: {line.status}"].append(line.id)
+        if line.id in history.failed and line.fitness is None:
+            troubled[line.outcome].append(line.id)
     for record in records:
         if record.blow_ups:
             troubled["Blew up while learning"].append(record.id)

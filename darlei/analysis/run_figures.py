@@ -2,7 +2,6 @@
 
 import collections
 import math
-from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -13,33 +12,37 @@ from darlei.analysis import rendering, trends
 from darlei.analysis.figures import BLUE, GREY, RED, WIDTH, spread, whole_ticks
 from darlei.analysis.history import History
 from darlei.evolution.lineage import Parents, ancestry, children_of
-from lerl.common.reporting.figures import Plot
-from lerl.common.reporting.tables import readable
+from lerl.common.reporting.figures import Plot, colours_for
+from lerl.common.reporting.tables import readable, short_count
 
 CURVE_LABELS = {"step_reward": "Reward per step", "episode_length": "Steps per episode"}
 MAX_LABELLED_BODIES = 60  # With more bodies, labels go, the tree may scroll and the gallery folds.
 _CURVE_POINTS = 12
+_AGES_IN_A_ROW = 3
 _MOST_LABELS = 20  # Along the champion's line.
 
 
 def fitness_by_generation(history: History) -> Plot:
-    first = history.first_lines.values()
-    numbers = [line.columns("id", "generation", "fitness") for line in first]
-    generation = np.array([record.generation for record in history.ranked])
-    fitness = np.array([history.fitness[record.id] for record in history.ranked])
-    generations = np.unique(generation)
-    figure = Figure(figsize=(WIDTH, 4))
-    axes = figure.subplots()
-    places = generation + spread(record.id for record in history.ranked)
-    size = 28 if len(fitness) <= MAX_LABELLED_BODIES else 10
-    axes.scatter(places, fitness, size, GREY, lw=0, alpha=0.7, label="One body")
-    for label, summarise, shade in (("Best", np.max, RED), ("Median", np.median, BLUE)):
-        values = [summarise(fitness[generation == each]) for each in generations]
-        axes.plot(generations, values, "D-", color=shade, markersize=4, label=label)
-    axes.set(xlabel="Generation", ylabel="Fitness", xlim=(-0.5, generations[-1] + 0.5))
-    whole_ticks(axes.xaxis)
-    figure.legend(loc="outside upper center", ncols=3)
-    return Plot(figure, numbers)
+    """With racing, it has a panel for each age of the search."""
+    lines = [line for line in history.lines if line.stage < history.experiment.racing.playoff]
+    stages = sorted({line.stage for line in lines if line.fitness is not None})
+    figure = Figure(figsize=(WIDTH, 4 * math.ceil(len(stages) / _AGES_IN_A_ROW)))
+    last = max(line.generation for line in lines)
+    for place, stage in enumerate(stages):
+        shape = math.ceil(len(stages) / _AGES_IN_A_ROW), min(len(stages), _AGES_IN_A_ROW)
+        axes = figure.add_subplot(*shape, place + 1, sharey=figure.axes[0] if place else None)
+        own = [line for line in lines if line.stage == stage and line.fitness is not None]
+        generation, fitness = np.transpose([(line.generation, line.fitness) for line in own])
+        generations, places = np.unique(generation), generation + spread(line.id for line in own)
+        size = 28 if len(fitness) <= MAX_LABELLED_BODIES else 10
+        axes.scatter(places, fitness, size, GREY, lw=0, alpha=0.7, label="One body")
+        for label, summarise, shade in (("Best", np.max, RED), ("Median", np.median, BLUE)):
+            values = [summarise(fitness[generation == each]) for each in generations]
+            axes.plot(generations, values, "D-", color=shade, markersize=4, label=label)
+        axes.set(xlabel="Generation", ylabel=history.fitness_label(stage), xlim=(-0.5, last + 0.5))
+        whole_ticks(axes.xaxis)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3)
+    return Plot(figure, [line.columns("id", "generation", "fitness", "steps") for line in lines])
 
 
 def race(history: History) -> Plot:
@@ -64,7 +67,7 @@ def race(history: History) -> Plot:
     axes.set(xlabel="The body's steps of learning", ylabel="Fitness", xscale="log")
     ages = [line.steps for line in lines if line.stage <= history.experiment.racing.playoff]
     axes.set_xticks(sorted({*ages, max(line.steps for line in lines)}))
-    axes.xaxis.set_major_formatter(lambda steps, _: EngFormatter(sep="")(float(f"{steps:.2g}")))
+    axes.xaxis.set_major_formatter(lambda steps, _: short_count(steps))
     axes.xaxis.minorticks_off()
     figure.legend(loc="outside upper center", ncols=3)
     return Plot(figure, [line.columns("id", "stage", "steps", "fitness") for line in lines])
@@ -119,9 +122,9 @@ def family_tree(history: History) -> Plot:
     whole_ticks(axes.yaxis)
     axes.spines["bottom"].set_visible(False)
     axes.grid(False)
-    figure.colorbar(dots, label="Fitness", pad=0.02)
+    figure.colorbar(dots, label=history.fitness_label(), pad=0.02)
     numbers = [
-        record.columns("id", "parent", "mutation", "fitness") | {"mutations": place[id][1]}
+        record.columns("id", "parent", "mutation", "fitness", "steps") | {"mutations": place[id][1]}
         for id, record in history.first_lines.items()
     ]
     return Plot(figure, numbers)
@@ -137,10 +140,11 @@ def best_bodies(history: History) -> Plot:
         axes = figure.add_subplot(rows, min(len(best), 5), place)
         rendering.draw(axes, drawing, size)
         axes.set_title(
-            f"Body {record.id}\nfitness {readable(record.fitness)}, {record.speed:.2f} m/s",
+            f"Body {record.id}{history.after(record.steps)}\n"
+            f"fitness {readable(record.fitness)}, {record.speed:.2f} m/s",
             fontsize=10,
         )
-    return Plot(figure, [record.columns("id", "fitness", "speed") for record in best])
+    return Plot(figure, [record.columns("id", "fitness", "speed", "steps") for record in best])
 
 
 def learning_curves(history: History) -> Plot:
@@ -164,28 +168,36 @@ def learning_curves(history: History) -> Plot:
 
 def operators(history: History) -> Plot:
     """What each mutation operator did to fitness, and what training a body again did."""
-    numbers = [
-        {"mutation": name, "id": id, "parent": history.parents[id], "change": change}
+    numbers: list[trends.Row] = [
+        {"mutation": name, "id": id, "parent": history.parents[id]}
+        | {"change": pair and pair.lead, "steps": pair and pair.steps}
         for name, children in trends.fitness_changes(history).items()
-        for id, change in children.items()
+        for id, pair in children.items()
     ]
     numbers += [
-        {"mutation": trends.NO_MUTATION, "id": id, "parent": id, "change": change}
+        {"mutation": trends.NO_MUTATION, "id": id, "parent": id}
+        | {"change": change, "steps": history.first_lines[id].steps}
         for id, change in trends.noise(history)
     ]
-    by_operator: dict[Any, list[Any]] = {}
-    for row in numbers:
-        by_operator.setdefault(row["mutation"], []).append(row["change"])
+    names = list(dict.fromkeys(row["mutation"] for row in numbers))
+    known = [row for row in numbers if row["change"] is not None]
     figure = Figure(figsize=(WIDTH, 4))
     axes = figure.subplots()
     size = 28 if len(history.records) <= MAX_LABELLED_BODIES else 10
-    for place, children in enumerate(by_operator.values()):
-        if changes := [change for change in children if change is not None]:
-            axes.scatter(place + spread(range(len(changes))), changes, size, BLUE, lw=0, alpha=0.6)
-            axes.hlines(np.mean(changes), place - 0.3, place + 0.3, RED, lw=2)
+    places = [names.index(row["mutation"]) for row in known] + spread(range(len(known)))
+    changes = np.array([row["change"] for row in known])
+    ages = np.array([row["steps"] if history.has_stages else 0 for row in known])
+    for age, shade in zip(np.unique(ages), colours_for(len(set(ages))), strict=True):
+        shown, label = ages == age, f"Both{history.after(age)}"
+        axes.scatter(places[shown], changes[shown], size, shade, lw=0, alpha=0.7, label=label)
+    for place, name in enumerate(names):
+        if own := [row["change"] for row in known if row["mutation"] == name]:
+            axes.hlines(np.mean(own), place - 0.3, place + 0.3, RED, lw=2)
     axes.axhline(0, color=GREY, lw=1)
-    axes.set_xticks(range(len(by_operator)), list(by_operator))
-    axes.set(ylabel="Child's fitness less its parent's", xlim=(-0.5, len(by_operator) - 0.5))
+    axes.set_xticks(range(len(names)), names)
+    axes.set(ylabel="Child's fitness less its parent's", xlim=(-0.5, len(names) - 0.5))
+    if history.has_stages and known:
+        figure.legend(loc="outside upper center", ncols=4)
     return Plot(figure, numbers)
 
 

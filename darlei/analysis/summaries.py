@@ -32,6 +32,7 @@ def run_row(history: History, condition: str) -> Row:
         **trends.diversity_at(history, len(records)),
         "lifetimes": len(records),
         "failed": len(history.failed),
+        "stillborn": len(history.stillborn),
         "blow_ups": sum(record.all_blow_ups for record in history.last_lines),
         "worker_seconds": round(sum(line.seconds for line in history.lines), 3),
         "status": description["status"],

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from darlei.analysis.history import History
+from darlei.analysis.history import History, SharedAge
 from darlei.evolution import niches
 from darlei.evolution.diversity import mean_distance
 from darlei.morphology.mutations import OPERATORS
@@ -57,15 +57,13 @@ def diversity_at(history: History, finished: int) -> Row:
     }
 
 
-def fitness_changes(history: History) -> dict[str, dict[int, float | None]]:
-    """By operator, each child's fitness less its parent's, or None if either lifetime failed."""
-    changes: dict[str, dict[int, float | None]] = {name: {} for name in OPERATORS}
-    fitness = history.fitness
+def fitness_changes(history: History) -> dict[str, dict[int, SharedAge | None]]:
+    """Sets each child beside its parent, by operator. It gives None where either has no fitness."""
+    changes: dict[str, dict[int, SharedAge | None]] = {name: {} for name in OPERATORS}
     for id, record in history.records.items():
         if record.parent is not None:
-            is_known = id in fitness and record.parent in fitness
-            change = fitness[id] - fitness[record.parent] if is_known else None
-            changes.setdefault(str(record.mutation), {})[id] = change
+            pair = history.at_shared_age(id, record.parent)
+            changes.setdefault(str(record.mutation), {})[id] = pair
     return {name: children for name, children in changes.items() if children}
 
 
@@ -86,7 +84,8 @@ def noise(history: History) -> list[tuple[int, float]]:
 def by_mutations(histories: Sequence[History]) -> list[Row]:
     """Figure 7's numbers, with the individuals of all runs pooled. `count` is per run.
 
-    `change` is the percentage by which the end of a line, a body with no child, beats its founder.
+    `change` is the percentage by which the end of a line, a body with no child, beats its founder,
+    at the greatest age that the two share. `fitness` is that of the first stage.
     """
     counts: collections.Counter[int] = collections.Counter()
     fitness, changes = collections.defaultdict(list), collections.defaultdict(list)
@@ -96,8 +95,9 @@ def by_mutations(histories: Sequence[History]) -> list[Row]:
         for id, value in history.fitness.items():
             founder, mutations = history.origins[id]
             fitness[mutations].append(value)
-            if mutations and id not in parents and (start := history.fitness.get(founder)):
-                changes[mutations].append(100 * (value - start) / abs(start))
+            pair = history.at_shared_age(id, founder)
+            if mutations and id not in parents and pair and pair.others_fitness:
+                changes[mutations].append(100 * pair.lead / abs(pair.others_fitness))
     return [
         {"mutations": mutations, "count": counts[mutations] / len(histories)}
         | _spread("fitness", fitness[mutations])

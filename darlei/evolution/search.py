@@ -95,11 +95,18 @@ class Search:
 
         The `measures` are for the strategies and descriptors that read them: `speed`, `distance`,
         `effort`, `head_height`, and `ground_time`, which is a list with a share for each foot.
+        One that they read must be given, unless the lifetime failed.
         """
         if not isinstance(birth, Birth) or self._untold.get(birth.id) != birth:
             raise InputError("Tell each birth that this search's ask has returned, and only once.")
         is_valid = fitness is not None and math.isfinite(fitness)
         known = {name: _checked_measure(name, value) for name, value in measures.items()}
+        missing = [name for name in _measures_read(self._settings) if name not in known]
+        if is_valid and missing:
+            raise InputError(
+                f"The selection {self._settings.selection!r} reads {' and '.join(missing)}, so "
+                f"tell it too, as in tell(birth, fitness, {missing[0]}=...)."
+            )
         self.population.append(
             Individual(birth, float(fitness or 0) if is_valid else None, **known)
         )
@@ -117,12 +124,25 @@ class Search:
         return id < len(self._founders) or len(population) >= len(self._founders)
 
 
+def _measures_read(settings: Tournament) -> list[str]:
+    """Returns the names of the measures that one of our strategies selects by."""
+    if settings.selection == "archive":
+        names = (
+            name.partition("[")[0] for name, *_ in settings.descriptors if isinstance(name, str)
+        )
+        return [name for name in dict.fromkeys(names) if name in MEASURES]
+    if settings.selection == "pareto":
+        return ["distance", "effort"]
+    needs_travel = settings.selection in ("novelty", "coevolution") and settings.min_travel > 0
+    return ["distance"] if needs_travel else []
+
+
 def _checked_measure(name: str, value: Any) -> Any:
     """A birth is told only once, so a measure that cannot be read would spoil every later ask."""
     if name not in MEASURES:
         raise InputError(f"There is no measure {name!r}. They are {', '.join(MEASURES)}.")
     numbers, is_list = np.asarray(value), name == "ground_time"
-    if numbers.dtype.kind not in "fiu" or numbers.ndim != is_list:
+    if numbers.dtype.kind not in "fiu" or numbers.ndim != is_list or np.isnan(numbers).any():
         expected = "a list with a number for each foot" if is_list else "a number"
         raise InputError(f"{name} must be {expected}, not {value!r}.")
     return tuple(map(float, numbers)) if is_list else float(numbers)

@@ -39,6 +39,7 @@ class EpisodeResults(NamedTuple):
     advance: np.ndarray
     collisions: np.ndarray
     blew_up: np.ndarray
+    effort: np.ndarray
     walk: np.ndarray | None = None
     scene: Scene | None = None
 
@@ -118,7 +119,7 @@ def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Meas
         collisions=float(results.collisions.mean()),
         fitness_blow_ups=int(results.blew_up.sum()),
         distance=float(results.distance.mean()),
-        effort=float(-np.sum(results.terms.get("effort", 0)) / results.length.sum()),
+        effort=float(results.effort.sum() / results.length.sum()),
     )
 
 
@@ -134,7 +135,7 @@ def _play_round(play: Play, episodes: Episodes, key: jax.Array, count: int) -> E
     worlds, copies = episodes.length.shape
     unfinished = np.ones(count, bool)
     terms: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(count))
-    sums, poses = np.zeros((4, count)), []
+    sums, poses = np.zeros((5, count)), []
     while unfinished.any():
         awake = np.isin(np.arange(worlds), np.flatnonzero(unfinished) // copies)
         episodes, steps, key = play(episodes, key, awake)
@@ -144,12 +145,14 @@ def _play_round(play: Play, episodes: Episodes, key: jax.Array, count: int) -> E
         counts = unfinished & (np.cumsum(timestep.ended, axis=0) == timestep.ended)
         for name, term in (timestep.terms | {"forfeit": -timestep.forfeit}).items():
             terms[name] += np.sum(term, axis=0, where=counts, dtype=float)
-        measured = [counts, timestep.advance, timestep.collided, timestep.blew_up]
+        measured = [counts, timestep.advance, timestep.collided, timestep.blew_up, timestep.effort]
         sums += np.sum(measured, axis=1, where=counts, dtype=float)
         unfinished &= ~timestep.ended.any(axis=0)
-    length, advance, collisions, blew_up = sums
+    length, advance, collisions, blew_up, effort = sums
     returns, recorded = np.sum(list(terms.values()), axis=0), poses[0][0].shape[1]
     median = np.argsort(returns[:recorded], kind="stable")[(recorded - 1) // 2]
     episode = np.s_[: int(length[median]), median]
     shown = jax.tree.map(lambda *parts: np.concatenate(parts)[episode], *poses)
-    return EpisodeResults(returns, dict(terms), length, advance, collisions, blew_up > 0, *shown)
+    return EpisodeResults(
+        returns, dict(terms), length, advance, collisions, blew_up > 0, effort, *shown
+    )

@@ -249,6 +249,11 @@ class Experiment(LifetimeConfig):
         each = max(self.cost_of(self.stage(id, racing.playoff)) for id in (0, child))
         return racing.finalists * each if racing.final_share else 0
 
+    @property
+    def steps_of_the_winner(self) -> int:
+        """Those that are kept for training the winner of the play-off, on one worker."""
+        return max(round(self.racing.final_share * self.total_steps) - self.playoff_cost, 0)
+
     def stage(self, id: int, number: int) -> Stage:
         """Body `id`'s stage of the search or the play-off, for one that has had all before it."""
         racing, is_founder = self.racing, id < self.tournament.population_size

@@ -82,7 +82,7 @@ class ContestEnvironment(Environment):
         terms = {name: jnp.where(blew_up, 0, self.shaping * term) for name, term in shaped.items()}
         terms |= {name: OUTCOME_PAY[name] * (is_over & holds) for name, holds in outcomes.items()}
         has_won = is_over & outcomes["win"]
-        return self._time_step(episodes, after, terms, blew_up, is_over & ~has_won, has_won)
+        return self._time_step(episodes, after, action, terms, blew_up, is_over & ~has_won, has_won)
 
     def _initial_state(
         self, key: jax.Array, chosen: jax.Array, others: Creatures | None = None

@@ -28,7 +28,7 @@ from darlei.settings import Task
 from darlei.settings.user_parts import name_of
 from darlei.tasks.arena import spawn_positions
 from darlei.tasks.catalogue import rules_of
-from darlei.tasks.rules import Rules
+from darlei.tasks.rules import Rules, effort
 
 POSTURE_TERMS = ("alive", "upright", "heading")
 RESET_ANGLE = 0.2
@@ -59,6 +59,7 @@ class TimeStep(NamedTuple):
     reward: jax.Array
     terms: dict[str, jax.Array]
     advance: jax.Array
+    effort: jax.Array
     collided: jax.Array
     died: jax.Array
     succeeded: jax.Array
@@ -140,7 +141,7 @@ class Environment:
         terms = {name: jnp.where(died, 0.0, term) for name, term in alive.items()}
         terms["death"] = jnp.where(died, rules.fall_reward - self.task.fall_penalty, 0.0)
         succeeded = ~died & rules.has_succeeded(body, after)
-        return after, self._time_step(episodes, after, terms, blew_up, died, succeeded)
+        return after, self._time_step(episodes, after, action, terms, blew_up, died, succeeded)
 
     def observe(self, creatures: Creatures, last_action: jax.Array) -> jax.Array:
         return self.rules.observe(self.body, creatures, applied(self.body, last_action))
@@ -175,6 +176,7 @@ class Environment:
         self,
         episodes: Episodes,
         after: Creatures,
+        action: jax.Array,
         terms: dict[str, jax.Array],
         blew_up: jax.Array,
         died: jax.Array,
@@ -187,6 +189,7 @@ class Environment:
             reward=reward,
             terms=terms,
             advance=jnp.where(blew_up, 0, self.rules.advance(episodes.creatures, after)),
+            effort=jnp.where(died, 0, effort(after, action)),
             collided=~blew_up & after.is_colliding,
             died=died,
             succeeded=succeeded,

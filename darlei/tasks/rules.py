@@ -63,7 +63,6 @@ class Rules:
     ) -> dict[str, jax.Array]:
         """Equation 1: the reward for surviving a step, by term, each shaped (world, creature)."""
         bearing = observations.bearing(after, self.target(after))
-        power = action * observations.JOINT_VELOCITY_SCALE * after.joint_velocities
         at_limit = observations.scaled_joint_positions(body, after) > 0.99
         return {
             "progress": self.advance(before, after) / CONTROL_STEP,
@@ -71,7 +70,7 @@ class Rules:
             "upright": 0.1 * (bearing.up > 0.93),
             "heading": 0.5 * jnp.minimum(bearing.heading / 0.8, 1),
             "action": -0.005 * jnp.sum(action**2, axis=-1),
-            "effort": -0.05 * jnp.sum(jnp.abs(power), axis=-1),
+            "effort": -effort(after, action),
             "joint_limit": -0.1 * jnp.sum(at_limit, axis=-1),
         }
 
@@ -90,6 +89,12 @@ class Rules:
     def head_height(self, creatures: Creatures) -> jax.Array:
         """The head's height above the ground beneath it, shaped (world, creature)."""
         return creatures.head_position[..., 2] - self.ground(creatures.head_position[..., :2])
+
+
+def effort(after: Creatures, action: jax.Array) -> jax.Array:
+    """Returns the cost of Equation 1's effort term, which is measured on every task."""
+    power = action * observations.JOINT_VELOCITY_SCALE * after.joint_velocities
+    return 0.05 * jnp.sum(jnp.abs(power), axis=-1)
 
 
 def approach(start: jax.Array, end: jax.Array, target: jax.Array) -> jax.Array:

@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from darlei import run_files
-from darlei.evolution import Birth, hall_of_fame, racing
+from darlei.evolution import Birth, racing
 from darlei.learning.job import Job
 from darlei.records import LifetimeRecord, individuals_of, read_records
 from darlei.settings import Experiment, Stage
+from darlei.standings import standings
 from darlei.training.recorder import interrupted_stages, stored_pool_size
 from darlei.training.schedule import Schedule
 
@@ -30,6 +31,7 @@ class Agenda(abc.ABC):
     ) -> None:
         self._experiment, self._schedule, self._run = experiment, schedule, run
         self._population = individuals_of(run, records)
+        self.records = list(records)
         self.results = [record.stage_result for record in records]
         self.under_way: dict[int, _Work] = {}
 
@@ -57,9 +59,7 @@ class Agenda(abc.ABC):
 
     @property
     def champion(self) -> int | None:
-        if self._experiment.task.is_game:
-            return next((one.id for one in hall_of_fame.standings(self._population)), None)
-        return next(iter(racing.standings(self.results, self._experiment.racing)), None)
+        return next(iter(standings(self.records, self._experiment)), None)
 
     def keeps(self, stage: Stage | None, fitness: float | None) -> bool:
         """Whether a job's policy takes the place of any that its body has."""
@@ -71,6 +71,7 @@ class Agenda(abc.ABC):
 
     def finish(self, record: LifetimeRecord) -> None:
         self._population.append(record.with_body(self.under_way.pop(record.id).birth.genotype))
+        self.records.append(record)
         self.results.append(record.stage_result)
 
     def _start_new(self, id: int, stage: Stage | None) -> tuple[Job, int | None] | None:

@@ -14,19 +14,23 @@ from darlei.morphology import Genotype
 from darlei.morphology.importing import is_genotype_text, read_founder
 from darlei.records import LifetimeRecord, stored_genotype
 from darlei.settings import Experiment, Stage
+from darlei.training import extension, rehearsal
 from darlei.training.agenda import Agenda, open_agenda
 from darlei.training.main_parts import pickled_main_parts
 from darlei.training.planning import plan_run
 from darlei.training.pool import LifetimePool, Shared, count_workers, open_workers
 from darlei.training.recorder import Recorder, stored_events
+from darlei.training.repair import restore_policies
 from darlei.training.schedule import Schedule
 from lerl.common import files, stopping
-from lerl.common.config.gin_writing import OTHER_BINDINGS, unstored_names
 from lerl.common.errors import InputError, RunError
+from lerl.common.machine import available_cores
 from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
 from lerl.common.reporting.progress import Progress
+from lerl.common.runs.cost import cost_lines
 from lerl.common.runs.directory import RunDirectory, holds_run
-from lerl.common.runs.lifecycle import Train, train_or_resume
+from lerl.common.runs.lifecycle import RunPlan, Train, train_or_resume
+from lerl.common.terminal import say
 from lerl.common.workers.pool import check_executor
 from lerl.common.workers.processes import check_main_guard
 
@@ -45,26 +49,24 @@ def train(
 
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
-    experiment, plan = plan_run(experiment, Path(base_dir).expanduser())
-    parts = pickled_main_parts(experiment)
-    shared = Shared(experiment.workers.timeout, plan.config, parts, plan.device != "cpu")
-    if plan.check():
-        check_executor(experiment.workers)
-        if experiment.workers.executor == "local":
-            check_main_guard()
-    schedule = Schedule(experiment, _imported(experiment.founders.files, plan.folder))
+    experiment, plan, shared, schedule = _checked(experiment, Path(base_dir).expanduser())
 
     @contextlib.contextmanager
     def prepare() -> Iterator[Train]:
-        agenda, events = open_agenda(experiment, schedule, plan.folder), stored_events(plan.folder)
+        agenda, events = _open_agenda(experiment, schedule, plan.folder), stored_events(plan.folder)
         left = agenda.most_at_once
         count = min(count_workers(experiment.workers, plan.device), left) if left else 0
+        if extension.has_finished(plan.folder):
+            remember()
 
         def evolve(run: RunDirectory, estimate: str) -> None:
             with (
                 wandb_callbacks(experiment.run.wandb_project, run, "place") as logging,
                 Progress(experiment.total_steps, run.path / run_files.LOG) as progress,
             ):
+                if workers:
+                    at_once = _at_once(experiment, plan.device, count)
+                    progress.expect_slower_end(experiment.steps_of_the_winner, at_once)
                 coordinator = _Coordinator(
                     experiment, agenda, run, progress, [*logging, *callbacks]
                 )
@@ -77,7 +79,55 @@ def train(
         with opening if left else contextlib.nullcontext() as workers:
             yield evolve
 
-    return train_or_resume(plan, prepare, write_report)
+    with extension.undone_if_fruitless(plan.folder, write_report) as remember:
+        return train_or_resume(plan, prepare, write_report)
+
+
+def dry_run(experiment: Experiment, folder: Path) -> list[str]:
+    """Checks a run as `train` does, and returns the lines that give its cost."""
+    experiment, plan, shared, schedule = _checked(experiment, folder)
+    agenda = _open_agenda(experiment, schedule, folder)
+    if not agenda.most_at_once:
+        return [f"The run in {folder} has no steps left."]
+    steps, seconds = experiment.total_steps - agenda.finished_steps, None
+    if experiment.workers.executor == "local":
+        count = min(count_workers(experiment.workers, plan.device), agenda.most_at_once)
+        count = _at_once(experiment, plan.device, count)
+        say("The workers train some founders for a moment, to time them.")
+        with open_workers(experiment.workers, count, shared) as workers:
+            pace = rehearsal.measure_pace(experiment, schedule, workers, count, plan.device)
+        seconds = rehearsal.seconds_left(experiment, steps, pace, count)
+    return cost_lines(steps, seconds, plan.needs)
+
+
+def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan, Shared, Schedule]:
+    """Refuses what cannot be run in `folder`, and returns what running it takes."""
+    experiment, plan = plan_run(experiment, folder)
+    parts = pickled_main_parts(experiment)
+    shared = Shared(experiment.workers.timeout, plan.config, parts, plan.device != "cpu")
+    if plan.check():
+        check_executor(experiment.workers)
+        if experiment.workers.executor == "local":
+            check_main_guard()
+    return (
+        experiment,
+        plan,
+        shared,
+        Schedule(experiment, _imported(experiment.founders.files, folder)),
+    )
+
+
+def _open_agenda(experiment: Experiment, schedule: Schedule, folder: Path) -> Agenda:
+    agenda = open_agenda(experiment, schedule, folder)
+    if experiment.tournament.has_budget and agenda.most_at_once and extension.has_finished(folder):
+        extension.check_paused(folder, agenda.records)
+    return agenda
+
+
+def _at_once(experiment: Experiment, device: str, count: int) -> int:
+    """Returns how many of `count` workers make headway at once. More than the cores take turns."""
+    shares_cores = device == "cpu" and experiment.workers.executor == "local"
+    return min(count, available_cores()) if shares_cores else count
 
 
 def _imported(paths: Sequence[str], folder: Path) -> list[Genotype]:
@@ -114,11 +164,9 @@ class _Coordinator:
             f"{self._agenda.introduction} Workers: {count}. "
             f"Physics: {self._experiment.physics.backend} on {device}. {estimate}"
         )
-        if unstored := unstored_names("\n".join([OTHER_BINDINGS, *self._experiment.bindings])):
-            self._progress.say(
-                f"Warning: Gin's text cannot hold the value of {', '.join(unstored)}. Workers have "
-                "it only if importing your code binds it."
-            )
+        records, racing = self._agenda.records, self._experiment.racing
+        for path in restore_policies(self._run.path, records, racing):
+            self._progress.say(f"{path} was damaged, and is restored from the paused lifetime.")
         if files.repair_json_lines(self._run.path / run_files.INDIVIDUALS):
             self._progress.say(
                 f"The last line of {run_files.INDIVIDUALS} was truncated, and is dropped."
@@ -181,6 +229,8 @@ class _Coordinator:
 
     def _summary(self, birth: Birth, stage: Stage | None, result: Result) -> str:
         origin = "a founder" if birth.parent is None else f"{birth.mutation} of {birth.parent}"
+        if result.status == STILLBORN:
+            return f"Body {birth.id}, {origin}, is {STILLBORN}"
         if result.status != OK:
             return f"Body {birth.id}, {origin}, failed: {result.status}"
         if stage:

@@ -13,10 +13,11 @@ from darlei.morphology.importing import body_files_in, is_genotype_text
 from darlei.physics.backends import choose_backend
 from darlei.records import read_records
 from darlei.settings import Experiment, Founders, Physics
+from darlei.standings import standings
 from darlei.training.recorder import interrupted_stages
+from darlei.training.repair import restorable_policies
 from darlei.training.resources import estimate_resources
 from darlei.training.validation import validate_user_parts
-from lerl.common import files
 from lerl.common.reporting.callbacks import check_wandb
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan
@@ -57,12 +58,20 @@ def length_setting(experiment: Experiment) -> str:
 
 
 def _is_complete(experiment: Experiment, folder: Path) -> bool:
-    if not experiment.tournament.has_budget:
-        lines = files.read_json_lines(folder / run_files.INDIVIDUALS)
-        return len(lines) == experiment.tournament.num_lifetimes
+    """It refuses to call a run complete whose champion has lost its policy for good."""
     records = read_records(folder)
-    results = [record.stage_result for record in records]
-    return not (interrupted_stages(folder, records) or next_stage(results, (), experiment))
+    if experiment.tournament.has_budget:
+        results = [record.stage_result for record in records]
+        if interrupted_stages(folder, records) or next_stage(results, (), experiment):
+            return False
+        if restorable_policies(folder, records, experiment.racing):
+            return False
+    elif len(records) != experiment.tournament.num_lifetimes:
+        return False
+    for champion in standings(records, experiment)[:1]:
+        contents = "the champion's policy, of which the run has no other copy"
+        run_files.read_arrays(run_files.body_files(folder, champion).policy, contents)
+    return True
 
 
 def resolve_defaults(experiment: Experiment) -> tuple[Experiment, str]:

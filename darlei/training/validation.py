@@ -102,7 +102,7 @@ def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
         ones = np.ones(experiment.lifetime.fitness_episodes)
         terms = dict.fromkeys([*timestep.terms, "forfeit"], ones)
         with _attributing_errors_to("Lifetime.fitness"):
-            float(fitness(EpisodeResults(ones, terms, ones, ones, ones, ones < 0), body))
+            float(fitness(EpisodeResults(ones, terms, ones, ones, ones, ones < 0, ones), body))
 
 
 def _check_task_state(started: Creatures, stepped: Creatures) -> None:

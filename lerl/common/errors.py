@@ -27,6 +27,19 @@ def in_one_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Says whether Python or XLA could not allocate. XLA's error may have any class."""
+    words = r"(?i)RESOURCE_EXHAUSTED.*(memory|allocat)|out of memory|std::bad_alloc"
+    return isinstance(error, MemoryError) or re.search(words, str(error)) is not None
+
+
+def out_of_memory(cause: str) -> RunError:
+    return RunError(
+        f"Memory ran out ({cause}). What was saved is kept: free some memory, or use fewer "
+        "workers, then give the command again. Or start a run with a smaller batch or network."
+    )
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to `name`, or nothing if none is near."""
     names = list(dict.fromkeys(known))

@@ -46,3 +46,9 @@ def quick_warp():
 
     warp.config.optimization_level = 0
     warp.config.cpu_compiler_flags = ""
+
+
+@pytest.fixture(autouse=True)
+def _room_for_the_papers_workers(monkeypatch):
+    """Many tests plan a run of the paper's size, which a small machine would refuse."""
+    monkeypatch.setattr("lerl.common.runs.resources.memory_limit", lambda: 64e9)

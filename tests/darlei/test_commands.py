@@ -63,6 +63,9 @@ def test_a_task_that_cannot_share_a_world_is_refused_by_name(task, tmp_path, cap
 def test_the_papers_days_of_training_do_not_start_by_accident(tmp_path, capsys):
     assert main(["train", f"--base_dir={tmp_path}"]) == 2
     assert "--gin_files" in capsys.readouterr().err
+    bare = ["--gin_bindings=Workers.count=1", "--gin_bindings=Physics.backend='mujoco'"]
+    assert main(["train", f"--base_dir={tmp_path}", *bare]) == 2
+    assert "18,009,292,800 in all, on a CPU" in capsys.readouterr().err
     assert main(["sweep", f"--base_dir={tmp_path}", "--grid=Workers.count=1,2"]) == 2
     assert "no Gin file" in capsys.readouterr().err
 

@@ -141,11 +141,11 @@ def test_all_four_from_python_and_a_report_where_their_code_is_absent(tmp_path, 
 
 
 NOTEBOOK = """
-import sys, darlei, dataclasses, gin
+import sys, darlei, dataclasses, gin, numpy
 
 @gin.configurable
-def amount(value=0.0):
-    return value
+def amount(value=0.0, shares=()):
+    return value * float(sum(shares))
 
 SCALE = 2
 
@@ -153,6 +153,7 @@ def pocket_money(body, before, after, action):
     return SCALE * amount() + 0 * after.head_position[..., 0]
 
 gin.bind_parameter("amount.value", 0.25)
+gin.bind_parameter("amount.shares", numpy.full(4, 0.25))
 tiny = darlei.from_gin("tiny.gin", "Tournament.num_generations=0")
 task = dataclasses.replace(tiny.task, rewards=[pocket_money])
 darlei.run_experiment(dataclasses.replace(tiny, task=task), sys.argv[1])

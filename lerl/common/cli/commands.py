@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lerl.common.sweep.cells import System
 
 Handler = Callable[[argparse.Namespace], None]
+DryRun = Callable[[argparse.Namespace], Sequence[str]]  # It returns the lines of a run's cost.
 
 
 def add_gin_flags(parser: argparse.ArgumentParser) -> None:
@@ -39,12 +40,17 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_train_flags(parser: argparse.ArgumentParser, train: Handler) -> None:
+def add_train_flags(
+    parser: argparse.ArgumentParser, train: Handler, dry_run: DryRun | None = None
+) -> None:
     """Makes `parser` the train command: Dopamine's flags, and a seed."""
 
     def train_until_stopped(flags: argparse.Namespace) -> None:
         with stopping.deferring_signals():
-            train(flags)
+            if dry_run and flags.dry_run:
+                show("\n".join(dry_run(flags)))
+            else:
+                train(flags)
 
     parser.add_argument(
         "--base_dir", type=folder, required=True, metavar="DIR", help="where the run is written"
@@ -53,6 +59,9 @@ def add_train_flags(parser: argparse.ArgumentParser, train: Handler) -> None:
     parser.add_argument(
         "--seed", type=whole_number(0), metavar="N", help="the seed of the whole run (default: 0)"
     )
+    if dry_run:
+        said = "check the settings, and print the steps, time, memory and disk; write nothing"
+        parser.add_argument("--dry_run", action="store_true", help=said)
     parser.set_defaults(handler=train_until_stopped)
 
 
@@ -65,11 +74,12 @@ class Commands:
         description: str,
         train: Handler,
         report: Callable[[Path, Path | None], Path],
+        dry_run: DryRun | None = None,
     ) -> None:
         self.parser = Parser(prog=system, description=description)
         self._subparsers = self.parser.add_subparsers(required=True, metavar="COMMAND")
         self.parser.commands = self._subparsers.choices
-        add_train_flags(self.add("train", "Train a population.", train), train)
+        add_train_flags(self.add("train", "Train a population.", train), train, dry_run)
         self.add("configs", "List the shipped Gin files.", lambda _: _list_configs(system))
         reporting = self.add(
             "report",

@@ -21,6 +21,7 @@ class Progress:
     def __init__(self, total: int, log_file: Path | None = None, unit: str = "steps") -> None:
         self._total, self._log_file, self._unit = max(total, 1), log_file, unit
         self._done = self._inherited = 0
+        self._last_steps, self._slowness = 0, 1.0
         self._first: tuple[float, int] | None = None  # When the first steps came, and how many.
         self._started = self._last_line = time.monotonic()
         self._bar = rich.progress.Progress(
@@ -49,6 +50,10 @@ class Progress:
         """An earlier process took `done` steps, which say nothing of this one's pace."""
         self._done = self._inherited = done
 
+    def expect_slower_end(self, steps: int, slowness: float) -> None:
+        """Says that each of the last `steps` will take `slowness` times as long as the others."""
+        self._last_steps, self._slowness = steps, slowness
+
     def update(self, done: int) -> None:
         """Sets the number of steps done so far."""
         self._done = done
@@ -68,9 +73,15 @@ class Progress:
         if self._done <= before or now - since < (since - self._started) / 10:
             since, before = self._started, self._inherited
         rate = max(self._done - before, 1) / max(now - since, 1e-9)
-        left = datetime.timedelta(seconds=round(max(self._total - self._done, 0) / rate))
+        done, whole = (self._weighed(steps) for steps in (self._done, self._total))
+        seconds = max(whole - done, 0) * (now - since) / max(done - self._weighed(before), 1)
+        left = datetime.timedelta(seconds=round(seconds))
         speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
         return f"{min(self._done / self._total, 1):.0%}, {speed} {self._unit}/s, {left} left"
+
+    def _weighed(self, steps: int) -> float:
+        slow = max(steps - (self._total - self._last_steps), 0)
+        return steps + slow * (self._slowness - 1)
 
     def say(self, line: str) -> None:
         line = printable(line)

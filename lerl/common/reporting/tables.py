@@ -119,6 +119,15 @@ def readable(value: Any) -> Any:
     return f"{value:,}" if type(value) is int else value
 
 
+def short_count(count: float) -> str:
+    """Returns a count to three digits, as in `41k` and `1.25M`."""
+    rounded = float(f"{count:.3g}")
+    scale, letter = next(
+        ((n, x) for n, x in ((1e9, "G"), (1e6, "M"), (1e3, "k")) if rounded >= n), (1, "")
+    )
+    return f"{rounded / scale:g}{letter}"
+
+
 def one_line(value: Any) -> str:
     """`readable`, with no line break or control character."""
     return printable(" ".join(str(readable(value)).split()))

@@ -1,14 +1,11 @@
-"""Refuses a run that this machine cannot hold.
-
-Needs are lower bounds, and limits are those of an idle machine. So a run that fits is not refused.
-"""
+"""Refuses a run that this machine cannot hold. The limits are those of an idle machine."""
 
 import contextlib
 import math
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import psutil
 
@@ -40,12 +37,18 @@ def check_resources(needs: Sequence[Requirement], folder: Path | None = None) ->
         if total > limit:
             largest = max(own, key=lambda need: need.size)
             raise InputError(
-                f"This run needs at least {_amount(total)} of {resource}, and may use "
-                f"{_amount(limit)}. {_amount(largest.size)} is for {largest.purpose}: lower "
+                f"This run needs about {amount(total)} of {resource}, and may use "
+                f"{amount(limit)}. {amount(largest.size)} is for {largest.purpose}: lower "
                 f"{largest.settings}."
             )
-        estimates.append(f"{_amount(total)} of {resource}")
-    return f"The run needs at least {' and '.join(estimates)}."
+        estimates.append(f"{amount(total)} of {resource}")
+    return f"The run needs about {' and '.join(estimates)}."
+
+
+def totals(needs: Sequence[Requirement]) -> dict[Resource, float]:
+    """Returns the bytes of each resource that any of the `needs` takes."""
+    names = (name for name in get_args(Resource) if any(need.resource == name for need in needs))
+    return {name: sum(need.size for need in needs if need.resource == name) for name in names}
 
 
 def memory_limit() -> float:
@@ -87,6 +90,6 @@ def _disk_limit(folder: Path) -> float:
     return disk.free + written if disk.total else math.inf  # Some mounts report no size.
 
 
-def _amount(size: float) -> str:
+def amount(size: float) -> str:
     unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
     return f"{size / scale:,.1f} {unit}"

@@ -9,6 +9,7 @@ from lerl.common import files, stopping
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
 from lerl.common.runs.comparing import significant_settings
+from lerl.common.runs.cost import duration
 from lerl.common.runs.directory import CONFIG, RunDirectory, holds_run, locked
 from lerl.common.runs.resuming import changes, settings_of, updated_settings, with_unrecorded
 from lerl.common.sweep.cells import SWEEP_LOCK, Cell, CellPlan, System
@@ -70,8 +71,8 @@ def run_sweep(
         f"{len(plans)} conditions on {len(sweep.seeds)} seeds make {len(cells)} cells. "
         f"{len(waiting)} are left to run, {'on Ray, up to ' * on_ray}{parallel} at a time.\n"
         f"Cost: {'at most ' * has_begun}{steps:,} steps. "
-        f"That is {_duration(steps / 1_000)} at 1,000 steps a second, "
-        f"or {_duration(steps / 100_000)} at 100,000."
+        f"That is {duration(steps / 1_000)} at 1,000 steps a second, "
+        f"or {duration(steps / 100_000)} at 100,000."
     )
     if waiting and not dry_run:
         with (
@@ -194,10 +195,3 @@ def _run_cells(cells: Sequence[Cell], pool: Pool, when_done: Callable[[Cell], No
             f"{len(failures)} of {len(cells)} cells failed. For one: {failures[0]}. "
             "The same command continues them; `compare` sets the others side by side."
         )
-
-
-def _duration(seconds: float) -> str:
-    for unit, size in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
-        if seconds >= 2 * size:
-            return f"{seconds / size:,.0f} {unit}"
-    return f"{seconds:.0f} seconds"

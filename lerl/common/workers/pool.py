@@ -15,12 +15,13 @@ from collections.abc import Callable, Iterator
 from typing import Any, Self
 
 from lerl.common import stopping
-from lerl.common.errors import RunError
+from lerl.common.errors import RunError, out_of_memory
 from lerl.common.terminal import say
 from lerl.common.workers.executor import Executor
 from lerl.common.workers.processes import (
     DeviceFailure,
     Failure,
+    OutOfMemory,
     Success,
     Worker,
     WorkerLost,
@@ -240,6 +241,8 @@ class Pool:
             slot.device_errors = 0
             self._ended.put((attempt.name, message.value))
             return not slot.has_hung
+        if isinstance(message, OutOfMemory):
+            raise out_of_memory(message.reason)
         if not isinstance(message, DeviceFailure):
             self._ended.put((attempt.name, message))
             return False  # Whatever went wrong may have spoiled the process.

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from lerl.common import machine, stopping
-from lerl.common.errors import InputError, RunError, in_one_line
+from lerl.common.errors import InputError, RunError, in_one_line, is_out_of_memory
 from lerl.common.terminal import say
 
 _PR_SET_PDEATHSIG = 1
@@ -73,6 +73,10 @@ class DeviceFailure(Failure):
     """What a worker sends for a `DeviceError`."""
 
     had_begun: bool = True
+
+
+class OutOfMemory(Failure):
+    """What a worker sends when it cannot allocate. That is the machine's fault, not the task's."""
 
 
 class Worker(Protocol):
@@ -211,12 +215,18 @@ def _serve(pipe: Connection, work: str, number: int, pin: Callable[[], int]) -> 
             send(0)
             try:
                 send(Success(do(pickle.loads(task), context)))
-            except DeviceError as error:
-                say(traceback.format_exc().rstrip())
-                send(DeviceFailure(str(error), had_begun=not isinstance(error, DeviceUnusable)))
             except Exception as error:  # A task is anyone's code, and may raise anything.
-                say(traceback.format_exc().rstrip())
-                send(Failure.of(error))
+                send(_failure(error))
+
+
+def _failure(error: Exception) -> Failure:
+    """Returns what to send for the error being handled, and prints its traceback if that helps."""
+    if is_out_of_memory(error):
+        return OutOfMemory.of(error.__cause__ or error)
+    say(traceback.format_exc().rstrip())
+    if isinstance(error, DeviceError):
+        return DeviceFailure(str(error), had_begun=not isinstance(error, DeviceUnusable))
+    return Failure.of(error)
 
 
 def _exit_after_parent() -> None:

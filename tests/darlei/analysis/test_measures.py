@@ -46,7 +46,10 @@ def test_coverage_and_qd_score_follow_the_best_of_each_cell(dictated_run, quadru
     rows = [tuple(row.values()) for row in archive_figures.archive_growth(history, settings)]
     assert rows == [(1, 1, 0.25, 3), (2, 2, 0.5, 3), (3, 2, 0.5, 3), (5, 2, 0.5, 7), (6, 2, 0.5, 9)]
     tiles = archive_figures.body_map(history, settings).numbers
-    assert tiles == [{"limbs": 2, "id": 5, "fitness": 5}, {"limbs": 4, "id": 4, "fitness": 4}]
+    assert [(tile["limbs"], tile["id"], tile["fitness"]) for tile in tiles] == [
+        (2, 5, 5),
+        (4, 4, 4),
+    ]
 
 
 def test_the_stills_span_one_stride(pogo):

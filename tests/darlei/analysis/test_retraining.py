@@ -21,7 +21,7 @@ def test_a_body_is_trained_again_with_other_seeds_and_none_twice(lived_run, tmp_
     assert len({History.read(run).fitness[1], *again}) == 3
     monkeypatch.setattr("darlei.learning.lifetime.train_lifetime", None)
     assert darlei.retrain(run, individual=1, times=2) == again
-    with pytest.raises(darlei.InputError, match="Its lifetime failed"):
+    with pytest.raises(darlei.InputError, match="no policy. Failed"):
         darlei.retrain(run, individual=2)
 
 
@@ -43,8 +43,8 @@ def test_the_report_sets_mutations_beside_the_noise_and_maps_the_archive(
 
     changes = [(row["mutation"][:4], float(row["change"])) for row in numbers(run, "operators")]
     assert changes == [("gear", 50), ("gear", -30), ("none", -40), ("none", -20)]
-    kinds = [(row["limbs"], row["height_from_cm"], row["id"]) for row in numbers(run, "body_map")]
-    assert kinds == [("2", "60", "2"), ("4", "20", "1")]
+    kinds = [(row["limbs"], row["height"], row["id"]) for row in numbers(run, "body_map")]
+    assert kinds == [("2", "0.6", "2"), ("4", "0.2", "1")]
     page = open_page(run / "report.html")
     assert page.eval_on_selector("img[alt='The map of bodies']", "map => map.naturalWidth") > 0
     assert "14.1" in page.inner_text("section:has-text('Further lifetimes')")

@@ -7,6 +7,7 @@ from darlei.physics.world import world_spec
 from darlei.settings import LifetimeConfig, Task
 from darlei.tasks.building import model_xml
 from darlei.tasks.catalogue import rules_of
+from darlei.tasks.rules import Rules
 from lerl.common.reporting import report
 
 # How many pixels of the canvas are orange.
@@ -39,6 +40,21 @@ def test_the_terrain_that_is_drawn_is_the_tasks_and_the_camera_climbs_it(pogo):
     camera = video.Camera(motion.distance, motion.height)
     level, rough = (camera.picture(motion, 0, np.array([x, 0, 0])) for x in (-20, 6))
     assert rough[:, :, 0].std() > level[:, :, 0].std() + 2
+
+
+class Laden(Rules):
+    def furnish(self, world):
+        world.body("head").add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[0.1] * 3, pos=[0, 0, 0.2])
+        world.body("limb0").add_geom(size=[0.07, 0, 0])
+
+
+def test_a_load_is_drawn_where_the_creature_carries_it(pogo):
+    laden, bare = (standing(pogo, task, [(0, 0, 0), (3, 0, 0)]) for task in (Laden, "flat"))
+    np.testing.assert_allclose(laden.ends[:, : laden.own], bare.ends)
+    assert (laden.colours[: laden.own], laden.radii[-1]) == (bare.colours, 0.07)
+    heads = bare.ends[:, 0, 0]
+    np.testing.assert_allclose(laden.faces.mean(axis=(1, 2)), np.add(heads, (0, 0, 0.2)), atol=1e-6)
+    assert (video.still(laden, 0) != video.still(bare, 0)).any()
 
 
 def test_the_box_is_drawn_where_it_is_in_the_video_and_in_the_viewer(pogo, tmp_path, open_page):

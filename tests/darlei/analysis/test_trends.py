@@ -31,7 +31,8 @@ def test_diversity_is_measured_among_those_young_enough_to_compete(history):
 
 def test_an_operator_is_credited_with_the_change_from_parent_to_child(history):
     changes = {"density": {2: 50}, "dof": {3: None}, "gear": {4: -30, 5: -50}}
-    assert trends.fitness_changes(history) == changes
+    found = trends.fitness_changes(history)
+    assert {k: {id: pair and pair.lead for id, pair in found[k].items()} for k in found} == changes
 
 
 def test_figure_7_sets_the_end_of_each_line_against_its_founder(history):

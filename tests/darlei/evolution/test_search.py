@@ -66,6 +66,29 @@ def test_a_birth_can_be_told_again_after_a_bad_measure(measures, message):
     assert search.population == [Individual(birth, 1, speed=2, ground_time=(0.5, 0.25))]
 
 
+@pytest.mark.parametrize(
+    ("settings", "measures"),
+    [
+        ({"selection": "pareto"}, {"distance": 1, "effort": 2}),
+        ({"selection": "novelty"}, {"distance": 1}),
+        ({"selection": "coevolution"}, {"distance": 1}),
+        ({"selection": "archive", "descriptors": [("speed", 0, 1, 2)]}, {"speed": 1}),
+        (
+            {"selection": "archive", "descriptors": [("ground_time[1]", 0, 1, 2)]},
+            {"ground_time": [1]},
+        ),
+    ],
+)
+def test_a_measure_that_the_selection_reads_must_be_told(settings, measures):
+    search = darlei.Search(Tournament(population_size=4, **settings))
+    birth = search.ask()
+    with pytest.raises(darlei.InputError, match=f"reads {' and '.join(measures)}, so"):
+        search.tell(birth, 1)
+    search.tell(birth, 1, **measures)
+    search.tell(search.ask(), None)
+    assert [one.fitness for one in search.population] == [1, None]
+
+
 def test_descriptors_of_body_and_behaviour_give_cells(quadruped):
     assert [*DESCRIPTOR_NAMES, *FOOT_DESCRIPTORS] == list(DESCRIPTORS)
     one = Individual(Birth(0, quadruped), 1.0, speed=0.6, distance=-4, ground_time=(0.1, 0.8))

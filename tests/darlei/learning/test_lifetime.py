@@ -240,10 +240,11 @@ def test_the_three_measures_of_fitness(name, expected):
         advance=np.array([3.0, 9.0]),
         collisions=np.array([4.0, 0.0]),
         blew_up=np.array([False, True]),
+        effort=np.array([12.0, 3.0]),
     )
     job = Job(0, 0, None, LifetimeConfig(lifetime=Lifetime(num_envs=50_000, fitness=name)))
     measures = fitness.measure(played, np.array([9.0, 2.0, 3.0]), job)
-    assert (measures.fitness, measures.collisions) == (expected, 2)
+    assert (measures.fitness, measures.collisions, measures.effort) == (expected, 2, 0.1)
     assert (measures.speed, measures.episode_length, measures.fitness_blow_ups) == (0.75, 75, 1)
 
 

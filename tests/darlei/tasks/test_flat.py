@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy.spatial.transform import Rotation
 
+from darlei import Rules
 from darlei.settings import Task
 from tests.darlei.tasks.written_down import creature, environment, padded, step
 
@@ -52,6 +53,17 @@ def test_each_reward_term():
     }
     assert timestep.terms == pytest.approx(expected, abs=1e-6)
     assert timestep.reward == pytest.approx(sum(expected.values()), abs=1e-6)
+
+
+class PaidForHeight(Rules):
+    def reward_terms(self, body, before, after, action):
+        return {"height": after.head_position[..., 2]}
+
+
+def test_effort_is_measured_whatever_the_reward_has():
+    after = creature(joints=(0.4, 0.0), speeds=(5, 10))
+    for task in (Task(), Task(PaidForHeight)):
+        assert step(after, action=(0.5, -1), task=task)[1].effort == pytest.approx(0.05 * 2.5)
 
 
 @pytest.mark.parametrize(

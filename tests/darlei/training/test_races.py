@@ -109,6 +109,39 @@ def test_stages_under_way_are_done_again_and_a_raised_budget_goes_on(train, tmp_
         train(9000)
 
 
+def contents(folder):
+    ours = (path for path in folder.rglob("*") if path.is_file() and "tfevents" not in path.name)
+    return {path: path.read_bytes() for path in ours if path.name != "train.log"}
+
+
+def test_a_raise_is_refused_if_a_paused_lifetime_is_gone(train, tmp_path):
+    train(6000)
+    for path in tmp_path.glob("run/bodies/0.paused_*"):
+        path.unlink()
+    before = contents(tmp_path)
+    with pytest.raises(darlei.InputError, match=r"0\.paused_\d+\.npz is missing"):
+        train(12_000)
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("is_every_stage_failing", [False, True])
+def test_a_raise_that_fails_leaves_the_finished_run(
+    train, tmp_path, monkeypatch, is_every_stage_failing
+):
+    def collect(self, timeout):
+        if is_every_stage_failing:
+            return [(self.jobs.pop(), Result("out of luck", 1.0, cost=1))]
+        raise darlei.RunError("Workers cannot start here.")
+
+    lines, before = train(6000), contents(tmp_path)
+    with monkeypatch.context() as patch, pytest.raises(darlei.RunError):  # noqa: PT012
+        patch.setattr(RacingWorkers, "collect", collect)
+        train(12_000)
+    assert contents(tmp_path) == before
+    assert train(6000) == lines
+    assert len(train(9000)) > len(lines)
+
+
 def test_a_real_race_on_two_workers_is_evaluated_and_reported(tmp_path):
     report = darlei.run_gin(tmp_path, [DEMO], SMALL_RACE)
     history = History.read(tmp_path)
@@ -117,8 +150,9 @@ def test_a_real_race_on_two_workers_is_evaluated_and_reported(tmp_path):
     assert 12_000 - 256 - 160 < history.total_steps <= 12_000
     assert history.curve(champion.id, [])["steps"][-1] == last.steps
     assert "The race" in report.read_text()
-    assert darlei.evaluate(tmp_path, episodes=2).individual == champion.id
-    assert History.read(tmp_path).evaluation(champion) is not None
+    score = history.evaluation(champion)
+    assert f"Its score, on 100 new episodes</dt><dd>{score.estimate}<" in report.read_text()
+    assert darlei.evaluate(tmp_path) == score
 
 
 @pytest.mark.slow

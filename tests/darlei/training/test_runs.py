@@ -136,7 +136,7 @@ def test_a_run_leaves_its_description_log_events_and_report(run):
 
 def test_no_training_process_loads_tensorflow_opencv_dopamine_or_opengl(run):
     imports = [line.split("|")[-1].strip() for line in errors_of(run).splitlines()]
-    assert imports.count("darlei.learning.lifetime") == 2
+    assert imports.count("darlei.learning.lifetime") == 3  # Two workers, and then the score.
     assert not {"tensorflow", "cv2", "dopamine", "glfw", "OpenGL"} & set(imports)
 
 

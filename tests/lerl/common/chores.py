@@ -50,7 +50,9 @@ def do(task, post):
     if chore == "no_device":
         raise DeviceUnusable("it has fallen off the bus")
     if chore == "raise":
-        raise MemoryError("no room\nand many more lines")
+        raise ValueError("no room\nand many more lines")
+    if chore == "allocate":
+        bytearray(2**60)
     while chore.startswith("meet") and len(list(folder.glob("meet*"))) < party_size(chore):
         time.sleep(0.1)
         post.report(7)

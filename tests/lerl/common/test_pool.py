@@ -13,6 +13,7 @@ import pytest
 
 from lerl.common import machine
 from lerl.common.errors import RunError
+from lerl.common.exit_status import exit_status
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.workers.pool import Pool
 from lerl.common.workers.processes import local_processes
@@ -79,7 +80,7 @@ def test_a_worker_that_dies_or_hangs_is_replaced(executor, place, tmp_path, requ
     assert ended["hold_the_gil"] == (
         "its worker hung: no sign of life for 5 s (Workers.timeout), on try 2 of 2"
     )
-    assert ended["raise"] == "MemoryError: no room"
+    assert ended["raise"] == "ValueError: no room"
     wait_until(lambda: all(all_have_ended(tries(tmp_path, chore)) for chore in chores))
 
 
@@ -127,6 +128,17 @@ def test_after_a_device_error_a_new_process_tries_and_a_dead_device_ends_the_run
         assert outcome(pool, tmp_path, "spoil_2").reason == reason
         with pytest.raises(RunError, match=r"4 times in a row.*illegal memory access"):
             outcome(pool, tmp_path, "spoil_3")
+
+
+def test_running_out_of_memory_fails_no_task_and_gets_one_message(tmp_path, capfd):
+    def in_a_worker():
+        with Pool(local_processes(WORK, 1), 1, tries=2) as pool:
+            outcome(pool, tmp_path, "allocate")
+
+    for work in (in_a_worker, lambda: bytearray(2**60)):
+        assert exit_status(work) == 1
+        (line,) = capfd.readouterr().err.splitlines()
+        assert line.startswith("error: Memory ran out (MemoryError")
 
 
 def test_a_device_that_cannot_be_used_ends_the_run_and_fails_no_task(tmp_path):

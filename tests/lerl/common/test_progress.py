@@ -15,6 +15,16 @@ def test_the_pace_leaves_out_the_wait_for_compilation(monkeypatch, tmp_path, cap
     assert (tmp_path / "log").read_text().endswith(" 21%, 100 steps/s, 0:01:19 left\n")
 
 
+def test_the_time_left_counts_a_slower_end(monkeypatch):
+    now = 0
+    monkeypatch.setattr(progress.time, "monotonic", lambda: now)
+    bar = progress.Progress(1000)
+    bar.expect_slower_end(100, 4)
+    for now, done in ((1, 10), (10, 100)):  # noqa: B007
+        bar.update(done)
+    assert bar.pace() == "10%, 10 steps/s, 0:02:00 left"
+
+
 def test_a_terminal_gets_a_bar_and_lines_that_stay_text(monkeypatch, capsys):
     monkeypatch.setenv("TTY_COMPATIBLE", "1")
     monkeypatch.setenv("TERM", "xterm")

@@ -77,4 +77,4 @@ def test_what_a_run_has_written_counts_as_room_on_its_disk(tmp_path, monkeypatch
     ):
         check_resources(needs, tmp_path / "run")
     (tmp_path / "run.json").write_bytes(bytes(2_500_000))
-    assert check_resources(needs, tmp_path) == "The run needs at least 3.1 MB of disk."
+    assert check_resources(needs, tmp_path) == "The run needs about 3.1 MB of disk."

@@ -1,0 +1,77 @@
+"""With racing, bodies are compared at equal ages, and every fitness has its age."""
+
+import csv
+
+import pytest
+
+from darlei import Experiment, Lifetime, Racing, Task, Tournament
+from darlei.analysis import paper_figures, run_figures, summaries, trends
+from darlei.analysis.history import History
+from darlei.analysis.report import write_report
+from darlei.evolution import Birth
+from darlei.learning.job import STILLBORN, Job, Measures, Result
+from darlei.training.recorder import Recorder
+from tests.darlei.analysis.conftest import create_run
+
+
+@pytest.fixture
+def history(tmp_path, pogo):
+    """Child 2 starts below its parent, and passes it. Child 3 is stillborn."""
+    experiment = Experiment(
+        tournament=Tournament(population_size=2, size=2, total_steps=50_000),
+        racing=Racing(ages=(0.25, 1), promoted_share=0.5),
+        lifetime=Lifetime(num_steps=4000, num_envs=50, horizon=20, fitness_episodes=1),
+        task=Task(episode_steps=10),
+    )
+    create_run(tmp_path, experiment)
+    births = [
+        Birth(0, pogo),
+        Birth(1, pogo),
+        Birth(2, pogo, 0, 1, "gear"),
+        Birth(3, pogo, 0, 1, "dof"),
+    ]
+    stages = [(0, 0, 100), (1, 0, 50), (0, 1, 200), (2, 0, 90), (3, 0, None), (2, 1, 800)]
+    with Recorder(tmp_path) as recorder:
+        for place, (id, number, fitness) in enumerate(stages):
+            stage, result = experiment.stage(id, number), Result(STILLBORN, 1.0, cost=10)
+            if fitness:
+                row = {"step_reward": 1, "episodes": 1, "episode_length": 9, "termination_rate": 0}
+                curve = [{"steps": steps} | row for steps in range(1000, stage.end + 1, 1000)]
+                measures = Measures(fitness, fitness, 1.0, 1.0, 0.5, 9.0, 0.0, 0)
+                result = Result("ok", 1.0, stage.end, 0, measures, {"alive": 1}, curve, cost=1)
+            recorder.started(Job(id, id, pogo, experiment.lifetime_config, stage=stage))
+            recorder.finished(births[id], result, place, stage)
+    return History.read(tmp_path)
+
+
+def test_a_mutation_is_judged_at_the_greatest_age_that_child_and_parent_share(history):
+    assert trends.fitness_changes(history) == {"dof": {3: None}, "gear": {2: (4000, 800, 200)}}
+    assert history.at_shared_age(2, 1) == (1000, 90, 50)
+    assert trends.by_mutations([history])[1]["change_mean"] == 300
+
+
+def test_each_figure_names_its_age(history):
+    def labels(plot):
+        return [axes.get_ylabel() for axes in plot.figure.axes]
+
+    first, second = "Fitness after 1k steps", "Fitness after 4k steps"
+    assert labels(run_figures.fitness_by_generation(history)) == [first, second]
+    assert labels(paper_figures.figure_5(history)) == [first]
+    assert labels(paper_figures.figure_7({"run": [history]}, {"run": "red"}))[0] == first
+    title = paper_figures.figure_6(history).figure.axes[-1].get_title()
+    assert title == "1. gear\nbody 2, fitness 800\nafter 4k steps\n+600 on its parent at 4k"
+
+
+def test_a_stillborn_body_has_not_failed(history):
+    row = summaries.run_row(history, "race")
+    assert (row["failed"], row["stillborn"]) == (0, 1)
+    report = write_report(history.run.path)
+    page = report.read_text()
+    assert "<dt>Failed</dt><dd>0</dd>" in page
+    assert "<dt>Stillborn</dt><dd>1</dd>" in page
+    assert "Failed:" not in page
+    with (report.parent / "figures/operators.csv").open() as file:
+        assert [(row["change"], row["steps"]) for row in csv.DictReader(file)][1] == (
+            "600.0",
+            "4000",
+        )
