@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, primitives
 
+from lerl.cpu.strided import convolve_channels_last
+
 # XLA's first choice of library copies the right operand, which is too slow for one past the caches.
 _TOO_LARGE_TO_COPY = 1 << 20
 _VECTOR = 8
@@ -77,12 +79,8 @@ def _convolve(images: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:
     last, places = images.ndim - 1, range(images.ndim - 2)
     channels_last = (0, last, *(place + 1 for place in places))
     order = jax.lax.ConvDimensionNumbers(channels_last, (last, last - 1, *places), channels_last)
-    result = primitives.conv_general_dilated_p.bind(
-        images, kernel, **params | {"dimension_numbers": order}
-    )
-    return _as_it_is(result).transpose(
-        np.argsort((result_axes[0], *result_axes[2:], result_axes[1]))
-    )
+    result = convolve_channels_last(images, kernel, params | {"dimension_numbers": order})
+    return result.transpose(np.argsort((result_axes[0], *result_axes[2:], result_axes[1])))
 
 
 def _contract_plainly(
