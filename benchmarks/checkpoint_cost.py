@@ -29,7 +29,7 @@ def full_store(setup: Setup):
     game.reset(0)
     for slot in range(PLAYED):
         game.send(int(chance.integers(spec.num_actions)))
-        played.put(np.array([slot]), game.receive().frame[None])
+        played.put(0, np.array([slot]), game.receive().frame[None])
     (_, sizes), (_, packed) = played.to_arrays(0)
     repeats = setup.algorithm.buffer.capacity // PLAYED
     sizes, packed = np.tile(sizes, repeats), np.tile(packed, repeats)

@@ -22,6 +22,7 @@ __all__ = [  # noqa: F405
     "ImplicitQuantile",
     "InputError",
     "MemberState",
+    "OffPolicy",
     "Optimizer",
     "Quantile",
     "Rainbow",

@@ -1,7 +1,7 @@
 """Where each name in `lerl.__all__` lives."""
 
 # ruff: noqa: F401
-from lerl.algorithms import PQN, Algorithm, Rollout
+from lerl.algorithms import PQN, Algorithm, OffPolicy, Rollout
 from lerl.algorithms.dopamine import (
     DQN,
     Atari100kRainbow,
@@ -17,12 +17,10 @@ from lerl.analysis.evaluation import evaluate
 from lerl.analysis.policy import load_policy
 from lerl.analysis.report import write_report
 from lerl.common.errors import InputError, RunError
-from lerl.envs import (
-    create_atari_environment,
-    create_gym_environment,
-    create_gymnax_environment,
-    create_minatar_env,
-)
+from lerl.envs.atari import create_atari_environment
+from lerl.envs.compiled import create_gymnax_environment
+from lerl.envs.gym import create_gym_environment
+from lerl.envs.minatar import create_minatar_env
 from lerl.evolution import Evolution
 from lerl.population import MemberState
 from lerl.records import load_weights

@@ -51,11 +51,6 @@ def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
-def where(flag: jax.Array, if_true: Any, if_false: Any) -> Any:
-    """Chooses between two trees of one member, without a branch."""
-    return jax.tree.map(lambda true, false: jnp.where(flag, true, false), if_true, if_false)
-
-
 def has_finite_weights(online: Params) -> jax.Array:
     """One flag for each member."""
     finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(online)]

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lerl import records, training
-from lerl.algorithms.dopamine import Gapls
-from lerl.algorithms.dopamine.gapls import reuse_perceptions
 from lerl.analysis.comparison import compare
 from lerl.analysis.report import write_report
 from lerl.common.config.settings import as_list
@@ -16,7 +14,7 @@ from lerl.common.runs.lifecycle import train_or_resume
 from lerl.common.runs.stored_gin import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
 from lerl.config.setup import Setup, set_up
-from lerl.envs import closing_environments
+from lerl.envs.adapt import closing_environments
 from lerl.settings import Experiment
 from lerl.training import tasks
 from lerl.training.founders import misfit_layers
@@ -84,9 +82,10 @@ def validated_setup(experiment: Experiment, folder: Path | None = None) -> Setup
     check_wandb(runner.wandb_project, "Runner.wandb_project")
     if runner.init_from is not None and not (folder and holds_run(folder)):
         misfit_layers(runner.init_from, setup.algorithm)
-    if isinstance(agent, Gapls) and agent.perceptions_from is not None:
-        donor = records.load_weights(agent.perceptions_from)
-        reuse_perceptions(setup.algorithm.weight_shapes(), donor, agent.perceptions_from)
+    if agent.donor is not None:
+        agent.borrow(
+            setup.algorithm.weight_shapes(), records.load_weights(agent.donor), agent.donor
+        )
     return setup
 
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lerl.algorithms import Algorithm
-from lerl.algorithms.dopamine import DQN, Agent, Optimizer
+from lerl.algorithms.dopamine import DQN, Optimizer
 from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, SettingError, Settings
 from lerl.common.errors import InputError
 from lerl.common.user_files import absolute_path
@@ -33,7 +33,7 @@ class Runner(Settings):
         evaluation_steps: The steps of one evaluation phase.
         evaluation_episodes: If given, an evaluation phase is this many episodes instead.
         exact_steps: Whether an iteration's training stops at `training_steps`, and the next goes on
-            with that episode. Otherwise a Dopamine agent with one environment finishes it first.
+            with that episode. Otherwise an off-policy agent with one environment finishes it first.
         max_steps_per_episode: An episode is truncated at this length.
         clip_rewards: Whether the rewards that are learned from are clipped to [-1, 1].
         export_replay: Whether the champion's replay is written to `replay.npz` at the end.
@@ -45,9 +45,11 @@ class Runner(Settings):
         init_from: A run whose weights the founders start from, the first from its champion's.
         wandb_project: The Weights & Biases project to which each iteration is logged.
         member_mapping: `'vmap'` runs all members in one program, and `'separate'` each in its own
-            thread. `'auto'` is the latter on a CPU or with emulators, and otherwise the former.
+            thread. `'auto'` is the latter on a CPU, and on a GPU for large rollouts from the host.
         replay_frames: With emulators, `'device'` keeps the replays' frames raw on the device, and
-            `'host'` only compressed. `'auto'` is the former on an accelerator where they fit.
+            `'host'` compressed. `'auto'` is the former if they are small, or fit an accelerator.
+        stepping: Where an environment that Python steps lives: `'inline'` in the loop's own calls,
+            in a `'thread'`, or in a `'process'`. `'auto'` tries it, and takes what it needs.
         deterministic: Has XLA use only deterministic kernels on a GPU, which is slower.
     """
 
@@ -67,6 +69,7 @@ class Runner(Settings):
     wandb_project: str | None = None
     member_mapping: Literal["auto", "vmap", "separate"] = "auto"
     replay_frames: Literal["auto", "device", "host"] = "auto"
+    stepping: Literal["auto", "inline", "thread", "process"] = "auto"
     deterministic: bool = False
 
     @property
@@ -102,7 +105,7 @@ class Experiment(Settings):
             It may be None in a run on a data set.
         agent: The algorithm with which every member learns.
         optimizer: The optimiser's settings, for Dopamine's agents only.
-        replay: The replay's settings, for Dopamine's agents only.
+        replay: The replay's settings, for an `OffPolicy` algorithm such as Dopamine's agents.
         runner: The schedule.
         evolution: The population and how it evolves.
         seed: Every random stream of the run follows from it.
@@ -132,12 +135,7 @@ class Experiment(Settings):
     def plays_whole_episodes(self) -> bool:
         """Whether each iteration ends with an episode, as in Dopamine, rather than a rollout."""
         spans_iterations = self.runner.num_envs > 1 or self.runner.exact_steps
-        return isinstance(self.agent, Agent) and (self.dataset is not None or not spans_iterations)
-
-    @property
-    def is_prioritised(self) -> bool:
-        """Whether members draw from their replays by priority."""
-        return isinstance(self.agent, Agent) and self.agent.is_prioritised
+        return self.agent.has_replay and (self.dataset is not None or not spans_iterations)
 
     @property
     def _has_evaluation_length(self) -> bool:
@@ -192,19 +190,22 @@ class Experiment(Settings):
             self._check_evolvable(name, ends)
         if evolution.crossover == "fitted" and type(agent).q_values is Algorithm.q_values:
             raise InputError(f"Evolution.crossover = 'fitted' needs {agent.label}.q_values.")
-        only_for_dopamine = {
+        uses_of_a_replay = {
             "Dataset.path": self.dataset is not None,
             "Evolution.shared_replay": evolution.shared_replay,
             "Runner.export_replay": self.runner.export_replay,
-            "Experiment.optimizer": self.optimizer != Optimizer(),
             "Experiment.replay": self.replay != Replay(),
         }
-        for name, is_set in only_for_dopamine.items():
-            if is_set and not isinstance(agent, Agent):
+        for name, is_set in uses_of_a_replay.items():
+            if is_set and not agent.has_replay:
                 raise InputError(
-                    f"{name} is for Dopamine's agents. {agent.label} has neither their replay nor "
-                    "their optimiser."
+                    f"{name} is for Dopamine's agents and other subclasses of lerl.OffPolicy. "
+                    f"{agent.label} has no replay."
                 )
+        if self.optimizer != Optimizer() and "optimizer" not in agent.run_settings:
+            raise InputError(
+                f"Experiment.optimizer is for Dopamine's agents. {agent.label} has its own."
+            )
 
     def _check_evolvable(self, name: str, ends: tuple[float, float]) -> None:
         agent, setting = self.agent, "Evolution.hyperparameters"
@@ -217,7 +218,7 @@ class Experiment(Settings):
             raise InputError(
                 f"{setting} has {name!r}, which is a column of metrics.csv. Rename it."
             )
-        is_optimizers = name == "learning_rate" and isinstance(agent, Agent)
+        is_optimizers = name == "learning_rate" and "optimizer" in agent.run_settings
         owner: Any = self.optimizer if is_optimizers else agent
         if name not in {field.name for field in dataclasses.fields(owner)}:
             raise InputError(f"{setting} has {name!r}, which is no field of {agent.label}.")

@@ -12,7 +12,7 @@ from lerl.common.runs.resources import check_resources
 from lerl.common.sweep.cells import CellPlan, System
 from lerl.config import in_force, load_gin, load_tasks, to_gin
 from lerl.config.table import REPLAY
-from lerl.envs import closing_environments
+from lerl.envs.adapt import closing_environments
 from lerl.records import Run
 from lerl.running import run_gin, validated_setup
 from lerl.training import estimate_resources
@@ -29,7 +29,7 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:
     experiment = setup.experiment
     steps = experiment.runner.num_iterations * setup.steps_per_iteration
     unused = {f"Evolution.{name}" for name in experiment.evolution.unused_fields}
-    unused |= set() if experiment.is_prioritised else {REPLAY["priority_exponent"]}
+    unused |= set() if experiment.agent.is_prioritised else {REPLAY["priority_exponent"]}
     notes = [*loaded.notes, *setup.warnings]
     if experiment.evaluates and (episodes := experiment.runner.evaluation_episodes):
         episodes *= experiment.runner.num_iterations * setup.evolution.population_size

@@ -59,7 +59,7 @@ def replay_size(game: str, frames: int = 3_000) -> Figures:
     spec, frame = environment.spec, environment.reset(0)
     store = CompressedFrames(1, frames, spec.frame_shape, spec.frame_dtype)
     for slot in range(frames):
-        store.put(np.array([slot]), frame[None])
+        store.put(0, np.array([slot]), frame[None])
         environment.send(int(random.integers(spec.num_actions)))
         outcome = environment.receive()
         frame = environment.reset() if outcome.terminated else outcome.frame

@@ -35,14 +35,26 @@ def plain(by_patches: bool) -> Figures:
     return {RATE: rate, EACH: rate}
 
 
+def emulators_alone(game, count: int, threads: int) -> float:
+    """Returns the steps a second of `count` emulators, with random actions."""
+    import numpy as np
+
+    emulators = game.widened(count, threads, None)
+    emulators.reset(list(range(count)), None)
+    actions = np.random.default_rng(0).integers(game.spec.num_actions, size=(100, count))
+    started = time.monotonic()
+    for row in actions.tolist():
+        emulators.send(row)
+        emulators.receive()
+    return actions.size / (time.monotonic() - started)
+
+
 def floor(bindings: Sequence[str]) -> Figures:
     """One core's rate if it only ran the emulators, and did the arithmetic as a large product."""
     import jax
-    import numpy as np
 
     from lerl.config import load_gin
     from lerl.config.setup import set_up
-    from lerl.envs.atari import VectorAtari
 
     setup = set_up(load_gin([ATARI], bindings).experiment)
     pqn, count = setup.algorithm, setup.algorithm.num_envs
@@ -58,12 +70,7 @@ def floor(bindings: Sequence[str]) -> Figures:
     )
     operations, pace = acting + pqn.num_epochs * learning, product_pace()
 
-    emulators, all_of_them = VectorAtari(setup.spec, count, 1), np.ones(count, bool)
-    actions = np.random.default_rng(0).integers(pqn.num_actions, size=(100, count))
-    started = time.monotonic()
-    for row in actions:
-        emulators.step(row, all_of_them)
-    emulator = actions.size / (time.monotonic() - started)
+    emulator = emulators_alone(setup.environment, count, threads=1)
     return {
         RATE: 1 / (operations / pace + 1 / emulator),
         "emulator's steps a second": emulator,

@@ -5,14 +5,17 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 
 from lerl.algorithms.perception import perception_layers
+from lerl.branching import where
 from lerl.common.config.settings import Count, Settings
+from lerl.common.errors import InputError
 from lerl.envs import Spec
 from lerl.population import MemberState, Params
-from lerl.replay import Replay
+from lerl.replay import Batch, Replay, ReplayBuffer
 
 
 class Rollout(NamedTuple):
@@ -52,7 +55,7 @@ def push_frame(stack: jax.Array, frame: jax.Array) -> jax.Array:
 
 @dataclasses.dataclass(frozen=True)
 class Context:
-    """What an algorithm is told of its run. Only Dopamine's agents read the last four."""
+    """What an algorithm is told of its run. Only those with a replay read the last four."""
 
     spec: Spec
     num_envs: int
@@ -68,17 +71,23 @@ class Algorithm(Settings, abc.ABC):
 
     Implement `init`, `act`, `train` and `rollout_steps`. LERL compiles them, maps them over the
     population and steps the environments. It calls `act` for `rollout_steps` steps, then `train`,
-    and so on. The methods may use `num_actions`, `num_envs` and `blank_observation()`.
+    and so on. The methods may use `action_space`, `num_actions`, `num_envs` and
+    `blank_observation()`.
 
     Attributes:
         stack_size: The frames in one observation. By default 4 on Atari, and 1 elsewhere.
         hyperparameters: The settings that evolution may change. `act` and `train` must read each
             with `value_of`, and use it only in arithmetic, since it is then a traced number.
+        action_spaces: The kinds of Gymnasium space in which it can act.
     """
 
     stack_size: Count | None = None
 
     hyperparameters: ClassVar[tuple[str, ...]] = ()
+    action_spaces: ClassVar[tuple[type[gymnasium.Space], ...]] = (gymnasium.spaces.Discrete,)
+    # The fields of `Experiment` that it reads, of `optimizer` and `replay`.
+    run_settings: ClassVar[tuple[str, ...]] = ()
+    network_lists: ClassVar[tuple[str, ...]] = ()  # Its fields that list further networks.
     loss_tag: ClassVar[str] = "Loss"  # For TensorBoard.
     image_network: ClassVar[str | None] = None  # The one in `lerl.networks` that fits it.
 
@@ -98,7 +107,7 @@ class Algorithm(Settings, abc.ABC):
             eval_mode: Whether the member is being evaluated, and so should hardly explore.
 
         Returns:
-            The state with its key advanced, an integer action for each environment, and any
+            The state with its key advanced, an action for each environment, and any
             arrays by environment that `train` should find in `Rollout.extras`, or None.
         """
 
@@ -153,6 +162,10 @@ class Algorithm(Settings, abc.ABC):
         return type(self).__name__
 
     @property
+    def action_space(self) -> gymnasium.Space:
+        return self.context.spec.action_space
+
+    @property
     def num_actions(self) -> int:
         return self.context.spec.num_actions
 
@@ -162,13 +175,78 @@ class Algorithm(Settings, abc.ABC):
 
     def blank_observation(self) -> jax.Array:
         """Zeros in the shape of one observation: [*frame, stack]."""
-        spec = self.context.spec
-        return jnp.zeros((*spec.frame_shape, self.stack_size), spec.frame_dtype)
+        return jnp.zeros((*self.frame_shape, self.stack_size), self.context.spec.frame_dtype)
+
+    @property
+    def frame_shape(self) -> tuple[int, ...]:
+        return self.context.spec.frame_shape
+
+    # How the loop drives an algorithm. `OffPolicy` has other answers.
+
+    def observe(
+        self, state: MemberState, step: Rollout, is_taken: Any
+    ) -> tuple[MemberState, Rollout | None]:
+        """Takes in one step of every environment. Returns the state, and what `train` is to get."""
+        return state, step
+
+    def train_if(
+        self, is_due: Any, state: MemberState, rollout: Rollout
+    ) -> tuple[MemberState, jax.Array]:
+        """Trains a member that `is_due`, and leaves another as it is."""
+        return where(is_due, self.train(state, rollout), (state, jnp.float32(jnp.nan)))
+
+    @property
+    def rollout_size(self) -> int:
+        """The steps between two calls of `train`, in all of a member's environments."""
+        return self.rollout_steps * self.num_envs
+
+    @property
+    def has_replay(self) -> bool:
+        """Whether it learns from LERL's replay, and so has a `buffer` and a `td_loss`."""
+        return "replay" in self.run_settings
+
+    @property
+    def buffer(self) -> ReplayBuffer:
+        raise NotImplementedError
+
+    def td_loss(self, state: MemberState, batch: Batch, key: jax.Array) -> jax.Array:
+        """Returns the mean loss on a batch, by which held-out episodes score a member."""
+        raise NotImplementedError
+
+    @property
+    def is_prioritised(self) -> bool:
+        """Whether it draws from its replay by priority."""
+        return False
+
+    @property
+    def steps_per_update(self) -> float:
+        """The steps for each count of the schedule in `create_optimizer`."""
+        return 1
+
+    # How a run borrows from another. Only GAPLS does.
+
+    @property
+    def donor(self) -> str | None:
+        """The run from whose champion all founders borrow some weights."""
+        return None
+
+    def with_donor(self, run: str) -> Self:
+        raise InputError("Tasks.reuse_perceptions needs create_agent.agent_name = 'gapls'.")
+
+    def borrow(self, own: Params, donated: Params, source: str) -> Params:
+        """Returns a founder's weights with those that it takes from the `source`."""
+        return own
 
     # The rest is how LERL fits an algorithm to a run.
 
     def with_defaults(self, spec: Spec) -> Self:
         """A copy with the settings that were left to the environment."""
+        if not isinstance(spec.action_space, self.action_spaces):
+            kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
+            raise InputError(
+                f"{spec.name} does not have {kinds.lower()} actions, as {self.label} needs: "
+                f"{spec.action_space}."
+            )
         stack_size = self.stack_size or (4 if spec.kind == "atari" else 1)
         return dataclasses.replace(self, stack_size=stack_size)
 

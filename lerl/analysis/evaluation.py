@@ -18,8 +18,9 @@ from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.outputs import output_folder
 from lerl.common.user_files import user_path
 from lerl.config.setup import Setup
-from lerl.envs import open_environment
-from lerl.envs.video import RecordedEnvironment
+from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.source import Source
+from lerl.envs.video import RecordedBatch, RecordedEnvironment
 from lerl.population import MemberState, Params
 from lerl.records import Run, load_weights
 from lerl.seeds import EVALUATION_EPISODES, Stream, seeds_for
@@ -89,14 +90,19 @@ def evaluate(
 
 
 def _record(setup: Setup, weights: Params, seeds: np.ndarray, video: Path) -> None:
-    create = setup.experiment.create_environment
-    assert create is not None
     rate = max(_FRAMES_PER_SECOND[setup.spec.kind] // setup.spec.frames_per_step, 1)
     with video_writer(video, rate) as show:
-        recording = RecordedEnvironment(open_environment(create), show)
-        experiment = dataclasses.replace(setup.experiment, create_environment=lambda: recording)
-        setup = dataclasses.replace(setup, experiment=experiment, environment=recording)
-        play_episodes(PopulationRunner(setup), weights, seeds)
+        if isinstance(setup.environment, CompiledEnvironment):
+            batch = RecordedBatch(setup.environment, 1)
+            play_episodes(PopulationRunner(setup, batch), weights, seeds)
+            for picture in batch.pictures():
+                show(picture)
+            return
+        assert setup.source is not None
+        open_one = setup.source.open_one
+        # A renderer's context belongs to one thread.
+        source = Source(lambda: RecordedEnvironment(open_one(), show), stepping="thread")
+        play_episodes(PopulationRunner(dataclasses.replace(setup, source=source)), weights, seeds)
 
 
 def _unlucky_champion(run: Run, evaluation: Evaluation) -> str | None:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import gymnasium
 import jax
 import numpy as np
 
@@ -53,12 +52,12 @@ class Policy:
 
     def __init__(self, setup: Setup, weights: Params) -> None:
         self._spec, self._blank = setup.spec, setup.algorithm.blank_observation()
-        environment, self._first_action = setup.environment, 0
+        environment = setup.environment
         self._flatten: Callable[[Any], Any] = lambda observation: observation
+        self._as_action: Callable[[Any], Any] = int if setup.spec.has_discrete_actions else np.array
         if isinstance(environment, GymnasiumEnvironment):
-            self._first_action = environment.first_action
-            if (space := environment.unflattened_space) is not None:
-                self._flatten = functools.partial(gymnasium.spaces.flatten, space)
+            translation = environment.translation
+            self._flatten, self._as_action = translation.flattened, translation.action
         elif isinstance(environment, CompiledEnvironment) and environment.is_flattened:
             self._flatten = flattened
 
@@ -80,9 +79,9 @@ class Policy:
         if seed is not None:
             self._key = jax.random.PRNGKey(checked_argument("seed", seed, Natural))
 
-    def __call__(self, observation: Any) -> int:
+    def __call__(self, observation: Any) -> Any:
         self._key, self._stack, action = self._act(self._key, self._stack, self._frame(observation))
-        return self._first_action + int(action)
+        return self._as_action(action)
 
     def _frame(self, observation: Any) -> np.ndarray:
         spec = self._spec

@@ -13,7 +13,7 @@ from lerl.common.runs.stored_gin import stored_config_in_force, stored_gin_files
 from lerl.config import load_gin, with_parsed_gin
 from lerl.config.setup import Setup, set_up
 from lerl.config.table import VOCABULARY
-from lerl.envs import closing_environments
+from lerl.envs.adapt import closing_environments
 from lerl.population import Params
 from lerl.records import weights_by_name
 from lerl.settings import Experiment

@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lerl import envs
 from lerl.algorithms import Algorithm
-from lerl.algorithms.dopamine import Agent, Atari100kRainbow, Gapls, Optimizer
+from lerl.algorithms.dopamine import Optimizer
 from lerl.algorithms.dopamine.imports import networks
 from lerl.common.config import gin_registry
 from lerl.common.config.gin_registry import REQUIRED
@@ -22,7 +21,10 @@ from lerl.common.errors import InputError, suggestion
 from lerl.config import dopamine_subclass, table
 from lerl.config.setup import environment_spec
 from lerl.config.tasks import tasks_of
-from lerl.envs.gym import SUCCESSORS
+from lerl.envs import AtariPreprocessing, Spec
+from lerl.envs.atari import create_atari_environment
+from lerl.envs.gym import SUCCESSORS, create_gym_environment
+from lerl.envs.minatar import create_minatar_env
 from lerl.envs.names import canonical_arguments, without_version
 from lerl.evolution import Evolution
 from lerl.replay import Dataset, Replay
@@ -62,12 +64,13 @@ def _load(gin: GinTable, seed: int | None) -> Loaded:
     entry = _agent_entry(gin)
     agent = gin.fill(entry.settings, entry.names)
     settings: dict[str, Any] = {}
-    if isinstance(agent, Agent):
+    if "optimizer" in agent.run_settings:
         settings["optimizer"] = gin.fill(Optimizer, table.OPTIMIZER)
+    if "replay" in agent.run_settings:
         settings["replay"] = gin.fill(Replay, _replay_names(gin, agent))
-    is_100k = isinstance(agent, Atari100kRainbow)
+    stock = entry.stock or entry
     runner_names = _latest(gin, table.RUNNER, table.RUNNER_ALIASES)
-    settings["runner"] = gin.fill(Runner, runner_names, **table.RUNNER_100K if is_100k else {})
+    settings["runner"] = gin.fill(Runner, runner_names, **stock.runner_defaults)
     settings["evolution"] = gin.fill(Evolution, table.EVOLUTION)
     has_dataset = gin.written(table.DATASET["path"]) is not None
     dataset = gin.fill(Dataset, table.DATASET) if has_dataset else None
@@ -77,7 +80,7 @@ def _load(gin: GinTable, seed: int | None) -> Loaded:
     gin.check_all_used(harmless=[seed_name, *table.IGNORED, *table.FIXED, *_names_of_every_part()])
     if create_environment is not None:
         _require_arguments(gin, create_environment)
-        create_environment = _with_preprocessing(gin, create_environment, is_100k)
+        create_environment = _with_preprocessing(gin, create_environment, stock.atari_defaults)
         create_environment = _in_one_spelling(gin, create_environment)
 
     seed_is_bound = gin.written(seed_name) is not None
@@ -95,7 +98,8 @@ def _load(gin: GinTable, seed: int | None) -> Loaded:
     experiment = dataclasses.replace(experiment, bindings=gin.other_bindings())
     experiment, notes = dopamine_subclass.carried_over(gin, experiment, spec, seed)
     experiment = dataclasses.replace(experiment, agent=_with_network(gin, experiment.agent, spec))
-    if is_100k and spec.sticky_actions is not None and not _is_stock_atari(create_environment):
+    is_own_atari = spec.sticky_actions is not None and not _is_stock_atari(create_environment)
+    if stock.atari_defaults and is_own_atari:
         notes.append("Your own environment must set max_noops itself, which Atari 100k has at 30.")
     return Loaded(experiment, (*notes, *_notes(gin, experiment)))
 
@@ -116,7 +120,7 @@ def _agent_entry(gin: GinTable) -> table.AgentEntry:
     own = [f"@{agent}" for agent in dopamine_subclass.users_agents()]
     choices += f", or your own {' or '.join(own)}" * bool(own)
     if name is None:
-        entry = table.entry_of(Atari100kRainbow)[1]  # Dopamine's files for it name no agent.
+        entry = table.AGENTS["atari_100k_rainbow"]  # Dopamine's files for it name no agent.
         if any(binding.name.startswith(f"{entry.selector}.") for binding in gin.unused()):
             return entry
         gin.check_all_used(harmless=_every_name())
@@ -148,7 +152,7 @@ def _latest(
     return {field: gin.latest(name, *aliases.get(field, ())) for field, name in names.items()}
 
 
-def _replay_names(gin: GinTable, agent: Agent) -> dict[str, str]:
+def _replay_names(gin: GinTable, agent: Algorithm) -> dict[str, str]:
     """Where both retired replays are bound, the one that this agent used to build counts."""
     retired = table.RETIRED_REPLAYS[:: -1 if hasattr(agent, "replay_scheme") else 1]
     names = dict(table.REPLAY)
@@ -163,7 +167,7 @@ def _environment(gin: GinTable, has_dataset: bool) -> Callable[..., Any] | None:
     if has_dataset and gin.written(name) is None:
         return None
     if name not in gin:
-        return gin.configure(envs.create_atari_environment)
+        return gin.configure(create_atari_environment)
     create = gin.take(name)
     if not callable(create):
         hint = suggestion(f"@{create}", [f"@{part}" for part in table.PARTS])
@@ -182,22 +186,22 @@ def _require_arguments(gin: GinTable, create: Callable[..., Any]) -> None:
 
 
 def _is_stock_atari(create: Callable[..., Any] | None) -> bool:
-    return create is not None and unbind(create)[0] is envs.create_atari_environment
+    return create is not None and unbind(create)[0] is create_atari_environment
 
 
 def _with_preprocessing(
-    gin: GinTable, create: Callable[..., Any], is_100k: bool
+    gin: GinTable, create: Callable[..., Any], defaults: Mapping[str, Any]
 ) -> Callable[..., Any]:
     if not _is_stock_atari(create):
         return create
     part, arguments = unbind(create)
-    names = _latest(gin, gin_names(envs.AtariPreprocessing, part.__name__), table.ATARI_ALIASES)
-    preprocessing = gin.fill(envs.AtariPreprocessing, names, **table.ATARI_100K if is_100k else {})
+    names = _latest(gin, gin_names(AtariPreprocessing, part.__name__), table.ATARI_ALIASES)
+    preprocessing = gin.fill(AtariPreprocessing, names, **defaults)
     others = {key: value for key, value in arguments.items() if key not in names}
     return functools.partial(part, **others, **preprocessing.changes)
 
 
-def _refuse_unused_preprocessing(gin: GinTable, spec: envs.Spec) -> None:
+def _refuse_unused_preprocessing(gin: GinTable, spec: Spec) -> None:
     """Gin does not reach a `create_atari_environment` that the user's own code calls."""
     unused = {binding.name: binding.value for binding in gin.unused()}
     for field, names in table.ATARI_ALIASES.items():
@@ -210,12 +214,12 @@ def _refuse_unused_preprocessing(gin: GinTable, spec: envs.Spec) -> None:
 def _in_one_spelling(gin: GinTable, create: Callable[..., Any]) -> Callable[..., Any]:
     part, arguments = unbind(create)
     name, version = "create_gym_environment.environment_name", "create_gym_environment.version"
-    if part is envs.create_gym_environment and gin.latest(name, version) == version:
+    if part is create_gym_environment and gin.latest(name, version) == version:
         arguments["environment_name"] = without_version(arguments["environment_name"])
     return functools.partial(part, **canonical_arguments(part, arguments)) if arguments else create
 
 
-def _with_network(gin: GinTable, agent: Any, spec: envs.Spec) -> Algorithm:
+def _with_network(gin: GinTable, agent: Any, spec: Spec) -> Algorithm:
     fitted = agent.with_defaults(spec)
     if getattr(fitted, "network", None) is None:
         return fitted
@@ -226,9 +230,11 @@ def _with_network(gin: GinTable, agent: Any, spec: envs.Spec) -> Algorithm:
             raise gin.error(f"{part.__name__}.{field}", "cannot be bound: the agent sets it.")
     if part is networks.JaxFourierDQNNetwork and arguments.get("min_vals") is None:
         raise InputError("JaxFourierDQNNetwork.min_vals must be bound, to the lowest observation.")
-    if isinstance(fitted, Gapls) and "GaplsAgent.perceptions" not in gin:
-        perceptions = tuple(map(gin.configure, fitted.perceptions))
-        fitted = dataclasses.replace(fitted, perceptions=perceptions)
+    names = table.entry_of(type(fitted))[1].names
+    for field in fitted.network_lists:
+        if names[field] not in gin:
+            parts = tuple(map(gin.configure, getattr(fitted, field)))
+            fitted = dataclasses.replace(fitted, **{field: parts})
     return dataclasses.replace(fitted, network=network)
 
 
@@ -254,12 +260,13 @@ def _every_name() -> list[str]:
 
 def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
     by_reason: dict[str, list[str]] = {}
+    stock = table.entry_of(type(experiment.agent))[1].stock
     for binding in gin.unused():
         selector = binding.name.partition(".")[0]
         unused = f"this run does not use {selector}"
-        if selector == "JaxDQNAgent" and isinstance(experiment.agent, Agent):
+        if selector == "JaxDQNAgent" and "optimizer" in experiment.agent.run_settings:
             unused = f"Dopamine does not pass these on to {experiment.agent.label}"
-        if selector == "JaxFullRainbowAgent" and isinstance(experiment.agent, Atari100kRainbow):
+        if selector == "JaxFullRainbowAgent" and stock == table.AGENTS["atari_100k_rainbow"]:
             unused = "Atari100kRainbowAgent has its own"
         reason = table.IGNORED.get(binding.name, unused)
         by_reason.setdefault(reason, []).append(binding.name)
@@ -267,7 +274,7 @@ def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
         yield f"No meaning here, since {reason}: {', '.join(names)}."
 
     runner = experiment.runner
-    if experiment.replay.priority_exponent != 1 and not experiment.is_prioritised:
+    if experiment.replay.priority_exponent != 1 and not experiment.agent.is_prioritised:
         yield f"No meaning here, since the replay is uniform: {table.REPLAY['priority_exponent']}."
     if runner.evaluation_episodes and runner.evaluation_steps != Runner.evaluation_steps:
         yield "No meaning here, since Runner.evaluation_episodes is set: Runner.evaluation_steps."
@@ -275,8 +282,8 @@ def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
         return
     create, arguments = unbind(experiment.create_environment)
     repeats = "create_minatar_env.action_repeat_probability"
-    if create is envs.create_minatar_env and repeats in gin and not arguments.get("sticky_actions"):
+    if create is create_minatar_env and repeats in gin and not arguments.get("sticky_actions"):
         yield f"No meaning here, since it needs sticky_actions: {repeats}."
     asked = f"{arguments.get('environment_name')}-{arguments.get('version')}"
-    if create is envs.create_gym_environment and asked in SUCCESSORS:
+    if create is create_gym_environment and asked in SUCCESSORS:
         yield f"Gymnasium has retired {asked}, so this run uses {SUCCESSORS[asked]}."

@@ -3,26 +3,22 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
+import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from lerl.algorithms import Algorithm, Context, Rollout
-from lerl.algorithms.dopamine import Agent
 from lerl.common.config.gin_table import unbind
 from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError
-from lerl.envs import (
-    CompiledEnvironment,
-    HostEnvironment,
-    Spec,
-    closing_environments,
-    open_environment,
-)
-from lerl.envs.gym import GymnasiumEnvironment
-from lerl.envs.validation import validate_environment
+from lerl.config.stepping import choose_stepping
+from lerl.envs import HostEnvironment, Spec
+from lerl.envs.adapt import closing_environments, open_environment
+from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.source import Source
 from lerl.evolution import Evolution, halving
 from lerl.replay import BufferState, ReplayBuffer, Steps
 from lerl.settings import Experiment
@@ -45,6 +41,7 @@ class Setup:
     spec: Spec
     algorithm: Algorithm  # `experiment.agent`, bound to this run and annealed over it.
     perception: frozenset[str]
+    source: Source | None = None  # Of more environments, where Python steps them.
     warnings: tuple[str, ...] = ()
     data: Data | None = None
     held_out: Data | None = None
@@ -68,7 +65,7 @@ class Setup:
     def training_steps_in(self, iteration: int) -> int:
         """As `training_steps`. Where fewer members run than were asked for, they share the rest."""
         asked, evolution = self.experiment.runner.training_steps, self.experiment.evolution
-        unit = 1 if self.experiment.plays_whole_episodes else self.rollout_size
+        unit = 1 if self.experiment.plays_whole_episodes else self.algorithm.rollout_size
         in_all = -(-asked // unit) * evolution.population_size
         running = halving.num_running(evolution, iteration)
         # What does not divide is carried into the next iteration, so that a search loses no steps.
@@ -86,14 +83,6 @@ class Setup:
         """Of all members, in training and evaluation."""
         return self.evolution.population_size * (self.training_steps + self.evaluation_steps)
 
-    def rollouts_in(self, steps: int) -> int:
-        """The fewest rollouts that hold `steps`."""
-        return -(-steps // self.rollout_size)
-
-    @property
-    def rollout_size(self) -> int:
-        return self.algorithm.rollout_steps * self.algorithm.num_envs
-
 
 def environment_spec(experiment: Experiment) -> Spec:
     with closing_environments():
@@ -103,9 +92,10 @@ def environment_spec(experiment: Experiment) -> Spec:
 def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     """Without `for_training`, it leaves alone what only training reads, such as a data set."""
     environment, steps, spec = _sources(experiment, for_training)
-    warnings = []
-    if experiment.create_environment and isinstance(environment, GymnasiumEnvironment):
-        warnings = validate_environment(experiment.create_environment)
+    source, warnings = None, list[str]()
+    if isinstance(environment, HostEnvironment):
+        experiment = _with_whole_vectors(experiment, environment)
+        source, warnings = choose_stepping(experiment, environment)
     truncations = _max_truncations(experiment, environment)
     context = Context(
         spec,
@@ -118,7 +108,7 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     agent = experiment.agent.bind(context)
     is_control = experiment.evolution.single_agent or bool(experiment.evolution.halvings)
     algorithm = _annealed_for_one(agent, experiment) if is_control else agent
-    rollout = algorithm.rollout_steps * algorithm.num_envs
+    rollout = algorithm.rollout_size
     runner = experiment.runner
     steps_each = runner.num_iterations * -(-runner.training_steps // rollout) * rollout
     most = halving.winners_steps(experiment.evolution, steps_each, runner.training_steps)
@@ -142,14 +132,27 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     perception = algorithm.perception(experiment.evolution.perception)
     _validate_potential(experiment.evolution)
     resolved = dataclasses.replace(experiment, agent=agent)
-    setup = Setup(resolved, environment, spec, algorithm, perception, tuple(warnings))
+    setup = Setup(resolved, environment, spec, algorithm, perception, source, tuple(warnings))
     return _with_data(setup, steps) if steps and for_training else setup
+
+
+def _with_whole_vectors(experiment: Experiment, environment: HostEnvironment) -> Experiment:
+    """Gives each member all of a user's vector environment, or several of them."""
+    runner, width = experiment.runner, environment.width
+    if runner.num_envs == 1 and experiment.dataset is None:
+        return dataclasses.replace(experiment, runner=dataclasses.replace(runner, num_envs=width))
+    if runner.num_envs > 1 and runner.num_envs % width:
+        raise InputError(
+            f"Runner.num_envs is {runner.num_envs}, but {environment.spec.name} comes as a vector "
+            f"of {width}. Leave it at 1, or give a multiple of {width}."
+        )
+    return experiment
 
 
 def _annealed_for_one(agent: Algorithm, experiment: Experiment) -> Algorithm:
     """A rate that fell over one member's steps would stop a control's learning early in its run."""
 
-    unit = 1 if experiment.plays_whole_episodes else agent.rollout_steps * agent.num_envs
+    unit = 1 if experiment.plays_whole_episodes else agent.rollout_size
     each = -(-experiment.runner.training_steps // unit) * unit
 
     def lengthened(settings: Any, period: float = 1) -> Any:
@@ -158,11 +161,8 @@ def _annealed_for_one(agent: Algorithm, experiment: Experiment) -> Algorithm:
         steps = halving.winners_steps(experiment.evolution, settings.anneal_steps * period, each)
         return dataclasses.replace(settings, anneal_steps=min(round(steps / period), LARGEST_COUNT))
 
-    context = agent.context
-    if isinstance(agent, Agent):  # Its optimiser counts updates.
-        optimizer = lengthened(experiment.optimizer, agent.update_period / agent.updates_per_period)
-        context = dataclasses.replace(context, optimizer=optimizer)
-    return lengthened(agent).bind(context)
+    optimizer = lengthened(experiment.optimizer, agent.steps_per_update)
+    return lengthened(agent).bind(dataclasses.replace(agent.context, optimizer=optimizer))
 
 
 def _is_dense(algorithm: Algorithm) -> bool:
@@ -210,12 +210,12 @@ def _sources(
     if environment is None:
         is_minatar = len(shape) == 3 and shape[:2] == (10, 10)
         kind: Any = "atari" if shape == (84, 84) else "minatar" if is_minatar else "vector"
-        return (
-            None,
-            steps,
-            Spec(Path(dataset.path).name, kind, shape, steps.observations.dtype, actions),
-        )
+        name = Path(dataset.path).name
+        space: gymnasium.Space = gymnasium.spaces.Discrete(actions)
+        return None, steps, Spec(name, kind, shape, steps.observations.dtype, space)
     spec = environment.spec
+    if not spec.has_discrete_actions:
+        raise InputError(f"A data set has discrete actions, but {spec.name} does not.")
     if math.prod(shape) != math.prod(spec.frame_shape) or actions > spec.num_actions:
         raise InputError(
             f"The data set {dataset.path} has observations of {shape} and {actions} actions, but "
@@ -233,8 +233,7 @@ def _with_data(setup: Setup, steps: Steps) -> Setup:
         buffer, state = steps.as_buffer(like, experiment.runner.clip_rewards)
         return Data(buffer, state, steps.observations.reshape(len(steps.actions), -1))
 
-    agent = cast(Agent, setup.algorithm)
-    held_out = None
+    agent, held_out = setup.algorithm, None
     if setup.environment is None:
         steps, others = steps.split(experiment.dataset.held_out)
         held_out = as_buffer(others, dataclasses.replace(agent.buffer, prioritised=False))
@@ -263,22 +262,23 @@ def _validate(algorithm: Algorithm, evolution: Evolution) -> None:
         if not _is_dictionary_of_arrays(state.online):
             raise ValueError("the online weights must be nested dictionaries of arrays, by name.")
         blank = algorithm.blank_observation()
-        observations = jnp.broadcast_to(blank, (*shape, *blank.shape))
-        acted, actions, extras = algorithm.act(state, observations[0], False)
+        observations = jnp.broadcast_to(blank, (shape[1], *blank.shape))
+        acted, actions, extras = algorithm.act(state, observations, False)
         evaluated = state._replace(target=None, optimizer_state=None, replay=None)
         _, one_action, _ = algorithm.act(evaluated, blank[None], True)
-        if (actions.shape, one_action.shape) != (shape[1:], (1,)):
+        action = spec.blank_action
+        if (actions.shape, one_action.shape) != ((shape[1], *action.shape), (1, *action.shape)):
             raise ValueError("act must give one action for each observation.")
-        if getattr(algorithm, "exploration_fn", None) and not jnp.issubdtype(
-            actions.dtype, jnp.integer
-        ):
-            raise ValueError(f"an action must be an integer, not {actions.dtype}.")
-        counts, flags = jnp.zeros(shape, jnp.int32), jnp.zeros(shape, bool)
-        frames = jnp.zeros((*shape, *spec.frame_shape), spec.frame_dtype)
-        extras = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (shape[0], *leaf.shape)), extras)
-        rewards = jnp.zeros(shape, jnp.float32)
-        rollout = Rollout(observations, counts, rewards, flags, flags, frames, counts, extras)
-        trained, _ = algorithm.train(acted, rollout)
+        for given in (actions, one_action):
+            if action.dtype == np.int32 and jnp.issubdtype(given.dtype, jnp.floating):
+                raise ValueError(f"an action must be an integer, not {given.dtype}.")
+        counts, flags = jnp.zeros(shape[1], jnp.int32), jnp.zeros(shape[1], bool)
+        frames = jnp.zeros((shape[1], *spec.frame_shape), spec.frame_dtype)
+        rewards, actions = jnp.zeros(shape[1], jnp.float32), actions.astype(action.dtype)
+        step = Rollout(observations, actions, rewards, flags, flags, frames, counts, extras)
+        observed, kept = algorithm.observe(acted, step, True)
+        rollout = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (shape[0], *leaf.shape)), kept)
+        trained, _ = algorithm.train(observed, rollout)
         if jax.tree.map(jnp.shape, trained) != jax.tree.map(jnp.shape, state):
             raise ValueError("train must return a state of the structure that it was given.")
 

@@ -6,13 +6,17 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lerl import envs, networks
+from lerl import networks
 from lerl.algorithms import PQN, Algorithm
 from lerl.algorithms import dopamine as agents
 from lerl.algorithms.dopamine.imports import dqn_agent, full_rainbow_agent
 from lerl.common.config.gin_files import read_gin
 from lerl.common.config.gin_namespace import Vocabulary
 from lerl.common.config.gin_table import GinTable, gin_names
+from lerl.envs.atari import create_atari_environment
+from lerl.envs.compiled import create_gymnax_environment
+from lerl.envs.gym import create_gym_environment
+from lerl.envs.minatar import create_minatar_env
 from lerl.evolution import Evolution
 from lerl.replay import Dataset, Replay
 from lerl.settings import Runner
@@ -24,6 +28,9 @@ from lerl.settings import Runner
 class AgentEntry:
     settings: type[Algorithm]
     selector: str
+    # What the agent's own files leave to their runner, and to Atari's preprocessing.
+    runner_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    atari_defaults: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     @property
     def seed_name(self) -> str:
@@ -68,7 +75,12 @@ AGENTS = {
     "jax_quantile": AgentEntry(agents.Quantile, "JaxQuantileAgent"),
     "jax_implicit_quantile": AgentEntry(agents.ImplicitQuantile, "JaxImplicitQuantileAgent"),
     "full_rainbow": AgentEntry(agents.FullRainbow, "JaxFullRainbowAgent"),
-    "atari_100k_rainbow": AgentEntry(agents.Atari100kRainbow, "Atari100kRainbowAgent"),
+    "atari_100k_rainbow": AgentEntry(
+        agents.Atari100kRainbow,
+        "Atari100kRainbowAgent",
+        runner_defaults={"exact_steps": True, "evaluation_episodes": 100},
+        atari_defaults={"max_noops": 30},
+    ),
     "gapls": AgentEntry(agents.Gapls, "GaplsAgent"),
     "pqn": AgentEntry(PQN, "PQNAgent"),
 }
@@ -90,6 +102,7 @@ EVOLUTION = gin_names(Evolution, "Evolution")
 REPLAY = gin_names(Replay, "ReplayBuffer") | {
     "priority_exponent": "PrioritizedSamplingDistribution.priority_exponent"
 }
+RUN_SETTINGS = {"optimizer": OPTIMIZER, "replay": REPLAY}  # See `Algorithm.run_settings`.
 DATASET = gin_names(Dataset, "Dataset")
 # Dopamine's MinAtar files still use the names of its retired replays.
 RETIRED_REPLAYS = ("OutOfGraphReplayBuffer", "OutOfGraphPrioritizedReplayBuffer")
@@ -109,18 +122,15 @@ ATARI_ALIASES = {
     "max_noops": [f"{runner}.max_noops" for runner in _RUNNERS_100K],
 }
 ALIASES = [name for names in (RUNNER_ALIASES | ATARI_ALIASES).values() for name in names]
-# The Atari 100k files leave these defaults to their runner.
-RUNNER_100K: dict[str, Any] = {"exact_steps": True, "evaluation_episodes": 100}
-ATARI_100K: dict[str, Any] = {"max_noops": 30}
 
 # What `@name` finds without an `import` line.
 PARTS: dict[str, Any] = {
     part.__name__: part
     for part in (
-        envs.create_atari_environment,
-        envs.create_gym_environment,
-        envs.create_gymnax_environment,
-        envs.create_minatar_env,
+        create_atari_environment,
+        create_gym_environment,
+        create_gymnax_environment,
+        create_minatar_env,
         dqn_agent.identity_epsilon,
         dqn_agent.linearly_decaying_epsilon,
         full_rainbow_agent.zero_epsilon,

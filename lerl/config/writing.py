@@ -7,7 +7,6 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
-from lerl.algorithms.dopamine import Agent, Gapls
 from lerl.common.config.gin_runs import config_in_force
 from lerl.common.config.gin_table import gin_values
 from lerl.common.config.gin_writing import format_gin, left_to_gin
@@ -27,14 +26,13 @@ def to_gin(experiment: Experiment) -> str:
     not_for_gin = ("parent", "name", *getattr(agent, "network_fields", ()))
     if callable(network := getattr(agent, "network", None)) and "network" in entry.names:
         values[entry.names["network"]] = _with_defaults(network, not_for_gin, others)
-    if isinstance(agent, Gapls):
-        perceptions = [_with_defaults(part, not_for_gin, others) for part in agent.perceptions]
-        values[entry.names["perceptions"]] = perceptions
+    for field in agent.network_lists:
+        parts = getattr(agent, field)
+        values[entry.names[field]] = [_with_defaults(part, not_for_gin, others) for part in parts]
     if experiment.dataset is not None:
         values |= gin_values(experiment.dataset, table.DATASET)
-    if isinstance(agent, Agent):
-        values |= gin_values(experiment.optimizer, table.OPTIMIZER)
-        values |= gin_values(experiment.replay, table.REPLAY)
+    for field in agent.run_settings:
+        values |= gin_values(getattr(experiment, field), table.RUN_SETTINGS[field])
     values |= gin_values(experiment.runner, table.RUNNER)
     values[table.ENVIRONMENT[0]] = _with_defaults(experiment.create_environment, (), others)
     values |= gin_values(experiment.evolution, table.EVOLUTION)

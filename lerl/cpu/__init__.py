@@ -11,7 +11,7 @@ from typing import Any
 import jax
 
 from lerl.cpu.convolution import WithMatrixConvolutions
-from lerl.cpu.kernels import while_in_one_kernel
+from lerl.cpu.kernels import once_in_one_kernel, while_in_one_kernel
 from lerl.cpu.products import with_fast_products
 
 
@@ -62,3 +62,10 @@ def fast_products(function: Callable[..., Any], large_batch: bool = False) -> Ca
 def while_loop(continues: Callable[[Any], Any], step: Callable[[Any], Any], carry: Any) -> Any:
     """`lax.while_loop`, compiled as one kernel where that is possible."""
     return (while_in_one_kernel if is_enabled() else jax.lax.while_loop)(continues, step, carry)
+
+
+def once(step: Callable[..., Any], is_true: jax.Array, carry: Any, *arguments: Any) -> Any:
+    """Returns `step(carry, *arguments)`, compiled as one kernel where that is possible."""
+    if is_enabled():
+        return once_in_one_kernel(step, is_true, carry, *arguments)
+    return step(carry, *arguments)

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 
@@ -45,6 +46,26 @@ def while_in_one_kernel(
         return loop(carry)
     # The mark goes to the operation that made the values, which is the call.
     return set_xla_metadata(loop(carry), xla_cpu_small_call="true", inlineable="false")
+
+
+def once_in_one_kernel(
+    step: Callable[..., tuple[Any, Any]], is_true: jax.Array, carry: Any, *arguments: Any
+) -> tuple[Any, Any]:
+    """Returns `step(carry, *arguments)`, which is the next carry and any other result.
+
+    It is a loop of one step, for the reason above. So XLA must not know that the flag `is_true`.
+    """
+    step = jax.jit(step, inline=True)
+    traced = step.trace(carry, *arguments)
+    if not _is_known(traced.jaxpr.jaxpr):
+        return step(carry, *arguments)
+    blank = jax.tree.map(lambda like: jnp.zeros(like.shape, like.dtype), traced.out_info[1])
+
+    def only_step(loop: tuple[Any, ...]) -> tuple[Any, ...]:
+        return ~loop[0], *step(loop[1], *loop[3]), loop[3]
+
+    first = is_true, carry, jax.lax.optimization_barrier(blank), arguments
+    return while_in_one_kernel(lambda loop: loop[0], only_step, first)[1:3]
 
 
 def _is_known(jaxpr: Jaxpr) -> bool:

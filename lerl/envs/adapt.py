@@ -4,12 +4,10 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import gymnasium
-
 from lerl.common.errors import InputError
 from lerl.envs.compiled import CompiledEnvironment
-from lerl.envs.gym import OLD_API_ADVICE, GymnasiumEnvironment
-from lerl.envs.interface import HostEnvironment
+from lerl.envs.gym import OLD_API_ADVICE, on_host
+from lerl.envs.stepped import HostEnvironment
 
 _blocks: list[contextlib.ExitStack] = []
 
@@ -25,21 +23,26 @@ def closing_environments() -> Iterator[None]:
             _blocks.remove(stack)
 
 
+def close_later(close: Callable[[], None]) -> None:
+    """Has the innermost block of `closing_environments` call `close` as it ends."""
+    if _blocks:
+        _blocks[-1].callback(close)
+
+
 def open_environment(create: Callable[[], Any]) -> CompiledEnvironment | HostEnvironment:
     """Calls `create`, which may return a Gymnasium or gymnax environment, or gymnax's pair."""
     made = create()
-    if _blocks and isinstance(made, gymnasium.Env | GymnasiumEnvironment):
-        _blocks[-1].callback(made.close)
+    if (stepped := on_host(made)) is not None:
+        close_later(stepped.close)
+        return stepped
     match made:
-        case CompiledEnvironment() | HostEnvironment():
+        case CompiledEnvironment():
             return made
-        case gymnasium.Env():
-            return GymnasiumEnvironment(made)
         case (environment, params) if _is_gymnax(environment):
             return CompiledEnvironment.of(environment, params)
         case _ if _is_gymnax(made):
             return CompiledEnvironment.of(made)
-    advice = f" {OLD_API_ADVICE}" * (hasattr(made, "step") and hasattr(made, "action_space"))
+    advice = f" {OLD_API_ADVICE}" if hasattr(made, "step") and hasattr(made, "action_space") else ""
     raise InputError(
         "The function that creates the environment must return a Gymnasium or gymnax "
         f"environment, not {type(made).__name__}.{advice}"

@@ -1,6 +1,7 @@
 """Atari through ale-py, whose own preprocessing gives Dopamine's frames."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 
 import ale_py
@@ -9,14 +10,8 @@ from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
 
 from lerl.common.errors import InputError
-from lerl.envs.interface import (
-    AtariPreprocessing,
-    HostEnvironment,
-    Spec,
-    TimeStep,
-    VectorEnvironment,
-    match_name,
-)
+from lerl.envs.interface import AtariPreprocessing, Spec, TimeStep, match_name
+from lerl.envs.stepped import HostEnvironment, VectorEnvironment
 
 SCREEN_WIDTH = 160
 _USUAL = AtariPreprocessing()
@@ -78,8 +73,11 @@ def _roms() -> dict[str, str]:
     return {rom.title().replace("_", ""): rom for rom in playable}
 
 
-class _Emulators:
-    """ale-py's emulators of one game, with each one's lives."""
+class Emulators(VectorEnvironment):
+    """Many emulators of one game, on ale-py's own threads."""
+
+    # A seed loads the ROM again, which takes as long as 200 steps.
+    steps_per_seed = 4000
 
     def __init__(
         self, game: str, sticky_actions: bool, preprocessing: AtariPreprocessing, **options: Any
@@ -98,21 +96,29 @@ class _Emulators:
             **options,
         )
         self._counts_lives = preprocessing.terminal_on_life_loss
+        self._has_started = False
 
-    def reset(self, **options: Any) -> np.ndarray:
+    def reset(self, places: list[int], seeds: list[int] | None) -> list[np.ndarray]:
+        chosen = np.isin(np.arange(self.ale.num_envs), places)
+        if not (self._has_started or chosen.all()):
+            self.ale.reset()  # ale-py resets some only after it has reset all.
+        self._has_started, options = True, None if chosen.all() else {"reset_mask": chosen}
         frames: np.ndarray
-        frames, info = self.ale.reset(**options)
+        frames, info = self.ale.reset(seed=seeds and np.array(seeds), options=options)  # type: ignore[arg-type]
         self._lives = info["lives"]
-        return frames[:, 0]
+        return list(frames[chosen, 0])
 
-    def receive(self) -> TimeStep:
+    def send(self, actions: list[Any]) -> None:
+        self.ale.send(np.array([action or 0 for action in actions]))
+
+    def receive(self) -> list[TimeStep]:
         frames, rewards, terminated, truncated, info = self.ale.recv()
         # Dopamine takes the emulator's own limit for the end of the game.
-        ended = terminated | truncated
+        ended, truncated = terminated | truncated, np.zeros_like(truncated)
         # ale-py's own signal for a lost life cannot be told from the end of the game.
         life_lost, self._lives = (info["lives"] < self._lives) & self._counts_lives, info["lives"]
-        rewards = rewards.astype(np.float32)
-        return TimeStep(frames[:, 0], rewards, ended, np.zeros_like(ended), life_lost)
+        signals = (column.tolist() for column in (rewards, ended, truncated, life_lost))
+        return list(map(TimeStep, frames[:, 0], *signals))
 
 
 class Atari(HostEnvironment):
@@ -125,7 +131,7 @@ class Atari(HostEnvironment):
         preprocessing: AtariPreprocessing = _USUAL,
         **screen: Any,
     ) -> None:
-        self._emulator = _Emulators(
+        self._emulator = Emulators(
             game, sticky_actions, preprocessing, num_envs=1, num_threads=1, **screen
         )
         self.spec = Spec(
@@ -133,7 +139,7 @@ class Atari(HostEnvironment):
             kind="atari",
             frame_shape=(preprocessing.screen_size,) * 2,
             frame_dtype=np.dtype(np.uint8),
-            num_actions=int(self._emulator.ale.single_action_space.n),  # type: ignore[attr-defined]
+            action_space=self._emulator.ale.single_action_space,
             frames_per_step=preprocessing.frame_skip,
             sticky_actions=sticky_actions,
             preprocessing=preprocessing,
@@ -144,32 +150,18 @@ class Atari(HostEnvironment):
         return Atari(*_settings(self.spec), grayscale=False, img_height=210, img_width=SCREEN_WIDTH)
 
     def reset(self, seed: int | None = None) -> np.ndarray:
-        return self._emulator.reset(seed=seed)[0]
+        return self._emulator.reset([0], None if seed is None else [seed])[0]
 
     def send(self, action: int) -> None:
-        self._emulator.ale.send(np.array([action]))
+        self._emulator.send([action])
 
     def receive(self) -> TimeStep:
-        return TimeStep(*(column[0] for column in self._emulator.receive()))
+        return self._emulator.receive()[0]
 
-
-class VectorAtari(VectorEnvironment):
-    """Many emulators of one game, on ale-py's own threads."""
-
-    # A seed loads the ROM again, which takes as long as 200 steps.
-    steps_per_seed = 4000
-
-    def __init__(self, spec: Spec, num_envs: int, num_threads: int) -> None:
-        threads = min(num_threads, num_envs)
-        self._emulators = _Emulators(*_settings(spec), num_envs=num_envs, num_threads=threads)
-        self._emulators.reset()  # ale-py resets some only after it has reset all.
-
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray | None) -> np.ndarray:
-        return self._emulators.reset(seed=seeds, options={"reset_mask": chosen})[chosen]
-
-    def step(self, actions: np.ndarray, chosen: np.ndarray) -> TimeStep:
-        self._emulators.ale.send(actions)
-        return self._emulators.receive()
+    def widened(self, count: int, threads: int, another: Callable[[], Any]) -> Emulators:
+        if count == 1:
+            return self._emulator
+        return Emulators(*_settings(self.spec), num_envs=count, num_threads=min(threads, count))
 
 
 def _settings(spec: Spec) -> tuple[str, bool, AtariPreprocessing]:

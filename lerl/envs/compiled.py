@@ -1,9 +1,10 @@
 """gymnax environments, which run inside the compiled loop."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
+import gymnasium
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -11,9 +12,10 @@ import numpy as np
 from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
+from lerl.branching import where
 from lerl.common.errors import InputError, in_one_line, suggestion
-from lerl.envs.interface import HostEnvironment, Spec, TimeStep, match_name
-from lerl.population import where
+from lerl.envs.interface import EnvBatch, Spec, TimeStep, match_name
+from lerl.population import take
 
 
 class EnvState(NamedTuple):
@@ -66,16 +68,14 @@ class CompiledEnvironment:
     @classmethod
     def of(cls, environment: Any, params: Any = None, **options: Any) -> "CompiledEnvironment":
         params = environment.default_params if params is None else params
-        actions = environment.action_space(params)
-        if not isinstance(actions, spaces.Discrete):
-            raise InputError(f"{environment.name} does not have discrete actions, as LERL needs.")
+        actions = _action_space(environment.action_space(params), environment.name)
         name, is_bare = environment.name, isinstance(environment, Environment)
         environment = environment if is_bare else _Wrapped(environment)
 
         def first_frame(key: jax.Array) -> jax.Array:
             frame, state = environment.reset_env(key, params)
             if not is_bare:
-                environment.step_env(key, state, 0, params)
+                environment.step_env(key, state, jnp.asarray(actions.sample()), params)
             return frame
 
         try:
@@ -94,7 +94,7 @@ class CompiledEnvironment:
             kind="minatar" if is_minatar else "vector",
             frame_shape=frame.shape or (1,),
             frame_dtype=np.dtype(np.uint8 if is_minatar and is_bare else np.float32),
-            num_actions=int(actions.n),
+            action_space=actions,
         )
         return cls(environment, params, spec, is_flattened, **options)
 
@@ -106,18 +106,18 @@ class CompiledEnvironment:
         counts_steps = type(self.environment).__module__.startswith("gymnax.")
         return max(int(self.params.max_steps_in_episode), 1) if counts_steps else 1
 
-    def start(self, seed: jax.Array) -> tuple[EnvState, jax.Array]:
-        """A new state, and the first frame of its first episode."""
-        return self.restart(EnvState(None, jax.random.PRNGKey(seed), jnp.zeros((), jnp.int32)))
+    def start(self, key: jax.Array) -> tuple[EnvState, jax.Array]:
+        """Returns a new state, and the first frame of its first episode."""
+        return self.restart(EnvState(None, key, jnp.asarray(self.spec.blank_action)))
 
     def restart(self, env_state: EnvState) -> tuple[EnvState, jax.Array]:
         key, reset_key = jax.random.split(env_state.key)
         frame, state = self.environment.reset_env(reset_key, self.params)
         # gymnax starts from Python numbers, whose types would change after a step.
-        like = jax.eval_shape(self.environment.step_env, key, state, 0, self.params)[1]
-        no_choice = jnp.zeros((), jnp.int32) if self.stickiness else None
-        env_state = EnvState(_typed(state, like), key, env_state.last_action, no_choice)
-        return env_state, self._stored(frame)
+        action = env_state.last_action
+        like = jax.eval_shape(self.environment.step_env, key, state, action, self.params)[1]
+        no_choice = jnp.zeros_like(action) if self.stickiness else None
+        return EnvState(_typed(state, like), key, action, no_choice), self._stored(frame)
 
     def step(self, env_state: EnvState, action: jax.Array) -> tuple[EnvState, TimeStep]:
         key, repeat_key, step_key = jax.random.split(env_state.key, 3)
@@ -140,51 +140,42 @@ class CompiledEnvironment:
         )
         return EnvState(_typed(state, env_state.state), key, action, choice), timestep
 
-    def start_batch(self, seed: jax.Array, num_envs: int) -> tuple[EnvState, jax.Array]:
-        """As `start`, for `num_envs` environments."""
-        keys = jax.random.split(jax.random.PRNGKey(seed), num_envs)
-        return jax.vmap(self.restart)(EnvState(None, keys, jnp.zeros(num_envs, jnp.int32)))
-
-    def step_batch(
-        self, env_states: EnvState, actions: jax.Array, is_last: jax.Array
-    ) -> tuple[EnvState, TimeStep, jax.Array]:
-        """Steps each environment, and resets it if its episode ends or `is_last` truncates it.
-
-        The third result is the frames to act on next.
-        """
-        env_states, timestep = jax.vmap(self.step)(env_states, actions)
-        timestep = timestep._replace(truncated=timestep.truncated | is_last)
-        ended = timestep.terminated | timestep.truncated
-
-        def restart_if(ended: jax.Array, env_state: EnvState, frame: jax.Array) -> Any:
-            return where(ended, self.restart(env_state), (env_state, frame))
-
-        env_states, frames = jax.vmap(restart_if)(ended, env_states, timestep.frame)
-        return env_states, timestep, frames
-
     def _stored(self, frame: jax.Array) -> jax.Array:
         return flattened(frame).astype(self.spec.frame_dtype).reshape(self.spec.frame_shape)
 
 
-class SteppedByHost(HostEnvironment):
-    """A compiled environment that Python steps, so that each step can be looked at."""
+@dataclasses.dataclass(frozen=True)
+class CompiledBatch(EnvBatch):
+    """A member's gymnax environments. Its simulators are their `EnvState`s."""
 
-    env_state: EnvState
+    environment: CompiledEnvironment
+    num_envs: int
 
-    def __init__(self, environment: CompiledEnvironment) -> None:
-        self.spec, self.gymnax_name = environment.spec, environment.environment.name
-        self._start, self._restart = jax.jit(environment.start), jax.jit(environment.restart)
-        self._step = jax.jit(environment.step)
+    def reset(self, simulators: None, seed: jax.Array) -> tuple[EnvState, jax.Array]:
+        key = jax.random.PRNGKey(seed)
+        keys = key[None] if self.num_envs == 1 else jax.random.split(key, self.num_envs)
+        return self._each(self.environment.start, keys)
 
-    def reset(self, seed: int | None = None) -> np.ndarray:
-        self.env_state, frame = self._restart(self.env_state) if seed is None else self._start(seed)
-        return np.asarray(frame)
+    def step(
+        self, simulators: EnvState, actions: jax.Array, is_last: jax.Array, is_taken: Any
+    ) -> tuple[EnvState, TimeStep, jax.Array]:
+        def step_one(env_state: EnvState, action: jax.Array, is_last: jax.Array) -> Any:
+            env_state, timestep = self.environment.step(env_state, action)
+            env_state, frame = jax.lax.cond(
+                timestep.terminated | timestep.truncated | is_last,
+                lambda: self.environment.restart(env_state),
+                lambda: (env_state, timestep.frame),
+            )
+            return env_state, timestep, frame
 
-    def send(self, action: int) -> None:
-        self.env_state, self._timestep = self._step(self.env_state, np.int32(action))
+        stepped, timestep, frames = self._each(step_one, simulators, actions, is_last)
+        return where(is_taken, stepped, simulators), timestep, frames
 
-    def receive(self) -> TimeStep:
-        return jax.device_get(self._timestep)
+    def _each(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Maps over the environments. One alone can branch, and so restarts only when it must."""
+        if self.num_envs > 1:
+            return jax.vmap(function)(*arguments)
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[None], function(*take(arguments, 0)))
 
 
 def create_gymnax_environment(
@@ -193,7 +184,7 @@ def create_gymnax_environment(
     """A registered gymnax environment, with its time limit.
 
     Args:
-        environment_name: Such as `'Catch-bsuite'`. Its actions must be discrete.
+        environment_name: Such as `'Catch-bsuite'`.
         params: Values that replace its default parameters, by name.
     """
     setting = "create_gymnax_environment.environment_name"
@@ -214,6 +205,15 @@ def flattened(observation: Any) -> jax.Array:
     if jax.tree_util.treedef_is_leaf(structure):
         return jnp.asarray(observation)
     return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, jnp.float32)) for leaf in leaves])
+
+
+def _action_space(space: spaces.Space, name: str) -> gymnasium.Space:
+    if isinstance(space, spaces.Discrete):
+        return gymnasium.spaces.Discrete(int(space.n))
+    if isinstance(space, spaces.Box):
+        low, high = (np.full(space.shape, end, np.float32) for end in (space.low, space.high))
+        return gymnasium.spaces.Box(low, high)
+    raise InputError(f"{name}'s actions are not arrays, as LERL needs: {type(space).__name__}.")
 
 
 def _typed(state: Any, like: Any) -> Any:

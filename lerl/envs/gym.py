@@ -1,15 +1,19 @@
-"""Gymnasium environments with discrete actions."""
+"""Gymnasium's environments, single or vector, in our terms."""
 
 import dataclasses
 import warnings
+from collections.abc import Callable
+from typing import Any
 
 import gymnasium
-import gymnax
 import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import VectorEnv
+from gymnasium.vector import utils as vector_utils
 
 from lerl.common.errors import InputError
-from lerl.envs.compiled import CompiledEnvironment
-from lerl.envs.interface import HostEnvironment, Spec, TimeStep, match_name
+from lerl.envs.interface import Spec, TimeStep, match_name
+from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
 
 # These have a compiled twin with the same dynamics. CartPole's versions differ only in the limit.
 _COMPILED = {
@@ -26,19 +30,22 @@ OLD_API_ADVICE = (
 )
 
 
-def create_gym_environment(
-    environment_name: str, version: str = "v0"
-) -> CompiledEnvironment | HostEnvironment:
+def create_gym_environment(environment_name: str, version: str = "v0") -> Any:
     """A registered Gymnasium environment. As in Dopamine, its own time limit is taken off.
 
     Args:
-        environment_name: Such as `'CartPole'`. Its actions must be discrete.
+        environment_name: Such as `'CartPole'`.
         version: Such as `'v1'`.
     """
     full_name = f"{environment_name}-{version}"
     setting = "create_gym_environment.environment_name, with its version,"
     name = match_name(SUCCESSORS.get(full_name, full_name), gymnasium.registry, setting)
     if name in _COMPILED:
+        # Here, so that a process which only steps environments does not load JAX.
+        import gymnax
+
+        from lerl.envs.compiled import CompiledEnvironment
+
         twin = CompiledEnvironment.of(*gymnax.make(_COMPILED[name]), time_limit="ignored")
         return dataclasses.replace(twin, spec=dataclasses.replace(twin.spec, name=name))
     if str(gymnasium.registry[name].entry_point).startswith("ale_py"):
@@ -52,43 +59,190 @@ def create_gym_environment(
         raise InputError(f"{name} needs a package that is missing: {error}") from None
 
 
-class GymnasiumEnvironment(HostEnvironment):
-    """An observation that is not an array, such as a number or a dictionary, is flattened."""
+class Translation:
+    """Turns a Gymnasium environment's observations into frames, and our actions into its own.
 
+    An observation that is not an array, such as a number or a dictionary, is flattened.
+    """
+
+    def __init__(self, name: str, observations: spaces.Space, actions: spaces.Space) -> None:
+        self._unflattened = None if isinstance(observations, spaces.Box) else observations
+        if self._unflattened is not None:
+            if not observations.is_np_flattenable:
+                raise InputError(f"{name}'s observations have no fixed size: {observations}.")
+            observations = spaces.flatten_space(observations)
+        self._actions, self._first_action = actions, None
+        if isinstance(actions, spaces.Discrete):
+            actions, self._first_action = spaces.Discrete(int(actions.n)), int(actions.start)
+        self._dtype = np.dtype(np.uint8 if observations.dtype == np.uint8 else np.float32)
+        self.spec = Spec(name, "vector", observations.shape or (1,), self._dtype, actions)
+
+    def flattened(self, observation: Any) -> Any:
+        if self._unflattened is None:
+            return observation
+        return spaces.flatten(self._unflattened, observation)
+
+    def frame(self, observation: Any) -> np.ndarray:
+        # A copy, since an environment may write its next observation into the same array.
+        return np.array(self.flattened(observation), self._dtype).reshape(self.spec.frame_shape)
+
+    def action(self, ours: Any) -> Any:
+        if self._first_action is None:
+            return np.array(ours, self._actions.dtype)
+        return self._first_action + int(ours)
+
+
+class GymnasiumEnvironment(HostEnvironment):
     def __init__(self, environment: gymnasium.Env) -> None:
-        name = environment.spec.id if environment.spec else type(environment.unwrapped).__name__
-        actions = environment.action_space
-        if not isinstance(actions, gymnasium.spaces.Discrete):
-            raise InputError(f"{name} does not have discrete actions, as LERL needs: {actions}.")
-        space = environment.observation_space
-        self.unflattened_space = None if isinstance(space, gymnasium.spaces.Box) else space
-        if self.unflattened_space is not None:
-            if not space.is_np_flattenable:
-                raise InputError(f"{name}'s observations have no fixed size: {space}.")
-            environment = gymnasium.wrappers.FlattenObservation(environment)
-            space = environment.observation_space
-        dtype = np.dtype(np.uint8 if space.dtype == np.uint8 else np.float32)
-        self.spec = Spec(name, "vector", space.shape or (1,), dtype, int(actions.n))
-        self.gymnasium, self.first_action = environment, int(actions.start)
-        self._action = 0
+        self.gymnasium: Any = environment
+        self.translation = Translation(
+            _name_of(environment), environment.observation_space, environment.action_space
+        )
+        self.spec = self.translation.spec
+
+    @property
+    def innermost(self) -> Any:
+        return _first_of(self.gymnasium).unwrapped
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         result = self.gymnasium.reset(seed=seed)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InputError(f"{self.spec.name}.reset does not return a pair. {OLD_API_ADVICE}")
-        return self._stored(result[0])
+        return self.translation.frame(result[0])
 
-    def send(self, action: int) -> None:
-        self._action = self.first_action + action
+    def send(self, action: Any) -> None:
+        self._action = self.translation.action(action)
 
     def receive(self) -> TimeStep:
-        frame, reward, terminated, truncated, _ = self.gymnasium.step(self._action)
-        numbers = (np.asarray(each).item() for each in (reward, terminated, truncated))
-        return TimeStep(self._stored(frame), *numbers)
+        seen, reward, terminated, truncated, _ = self.gymnasium.step(self._action)
+        if type(reward) is not float:
+            reward = np.asarray(reward).item()
+        return TimeStep(self.translation.frame(seen), reward, bool(terminated), bool(truncated))
 
     def close(self) -> None:
         self.gymnasium.close()
 
-    def _stored(self, frame: np.ndarray) -> np.ndarray:
-        # A copy, since an environment may write its next observation into the same array.
-        return np.array(frame, self.spec.frame_dtype).reshape(self.spec.frame_shape)
+
+class GymnasiumVector(VectorEnvironment):
+    """A user's vector environment. Whatever its own way of resetting, we reset it by a mask."""
+
+    def __init__(self, environment: VectorEnv) -> None:
+        self.gymnasium: Any = environment
+        self.translation = Translation(
+            _name_of(environment),
+            environment.single_observation_space,
+            environment.single_action_space,
+        )
+        self._any_action = self.translation.spec.random_actions(1)[0]
+        environment.reset(seed=0)  # Some can be reset only after all have been.
+
+    def reset(self, places: list[int], seeds: list[int] | None) -> list[np.ndarray]:
+        everywhere, given = (
+            range(self.gymnasium.num_envs),
+            dict(zip(places, seeds or (), strict=False)),
+        )
+        seen, _ = self.gymnasium.reset(
+            seed=[given.get(place) for place in everywhere] if seeds else None,
+            options={"reset_mask": np.isin(everywhere, places)},
+        )
+        frames = self._frames(seen)
+        return [frames[place] for place in places]
+
+    def send(self, actions: list[Any]) -> None:
+        self._actions = actions
+
+    def receive(self) -> list[TimeStep]:
+        given = [self._any_action if action is None else action for action in self._actions]
+        seen, rewards, terminated, truncated, info = self.gymnasium.step(
+            np.array([self.translation.action(action) for action in given])
+        )
+        frames = self._frames(seen)
+        for place in np.flatnonzero(terminated | truncated).tolist():
+            if "final_obs" in info:  # It has started the next episode already.
+                frames[place] = self.translation.frame(info["final_obs"][place])
+            if self._actions[place] is None:  # No caller will, and it may not be stepped again.
+                self.reset([place], None)
+        signals = (np.asarray(column).tolist() for column in (rewards, terminated, truncated))
+        return list(map(TimeStep, frames, *signals))
+
+    def close(self) -> None:
+        self.gymnasium.close()
+
+    def _frames(self, seen: Any) -> list[np.ndarray]:
+        each = vector_utils.iterate(self.gymnasium.observation_space, seen)
+        return list(map(self.translation.frame, each))
+
+
+class FirstOfVector(GymnasiumEnvironment):
+    """The first of a user's vector of environments, for where a member plays in one."""
+
+    def __init__(self, environment: VectorEnv) -> None:
+        self._vector = GymnasiumVector(_with_masked_resets(environment))
+        self.gymnasium, self.translation = self._vector.gymnasium, self._vector.translation
+        self.spec, self.width = self.translation.spec, environment.num_envs
+
+    def reset(self, seed: int | None = None) -> np.ndarray:
+        return self._vector.reset([0], None if seed is None else [seed])[0]
+
+    def send(self, action: Any) -> None:
+        self._vector.send([action, *[None] * (self.width - 1)])
+
+    def receive(self) -> TimeStep:
+        return self._vector.receive()[0]
+
+    def widened(self, count: int, threads: int, another: Callable[[], Any]) -> VectorEnvironment:
+        if count < self.width:
+            return super().widened(count, threads, another)
+        parts = [self._vector, *(another()._vector for _ in range(count // self.width - 1))]
+        return Joined(parts, [self.width] * len(parts))
+
+
+def on_host(made: Any) -> HostEnvironment | None:
+    """Returns what a user's function `made` in our terms, or None if Python does not step it."""
+    match made:
+        case HostEnvironment():
+            return made
+        case gymnasium.Env():
+            return GymnasiumEnvironment(made)
+        case VectorEnv():
+            return FirstOfVector(made)
+    return None
+
+
+def _with_masked_resets(environment: VectorEnv) -> VectorEnv:
+    """Returns a vector environment that can reset one copy alone, as time limits and seeds need."""
+    size, mask = environment.num_envs, np.arange(environment.num_envs) == 0
+
+    def reset(seed: Any, **options: Any) -> np.ndarray:
+        seen, _ = environment.reset(seed=seed, options=options or None)
+        return np.array(spaces.flatten(environment.observation_space, seen))
+
+    try:
+        before = reset(0)
+        reset([1] * size, reset_mask=mask)
+        if np.array_equal(reset([0] * size, reset_mask=mask), before):
+            return environment
+    except (TypeError, AssertionError, gymnasium.error.Error):  # It takes no list of seeds.
+        pass
+    environment.close()
+    spec = environment.spec
+    if environment is environment.unwrapped and spec and spec.entry_point:
+        return gymnasium.make_vec(
+            dataclasses.replace(spec, kwargs=spec.kwargs | {"vectorization_mode": "sync"})
+        )
+    raise InputError(
+        f"{_name_of(environment)} cannot reset one of its environments alone. Its `reset` must "
+        "take a list of seeds and `options={'reset_mask': ...}`, as those of SyncVectorEnv and "
+        "AsyncVectorEnv do. Or return a single environment, and set Runner.num_envs."
+    )
+
+
+def _first_of(environment: Any) -> Any:
+    """Returns the first environment of a vector that has them at hand, and any other as it is."""
+    inner = environment.unwrapped
+    return inner.envs[0] if isinstance(inner, gymnasium.vector.SyncVectorEnv) else environment
+
+
+def _name_of(environment: gymnasium.Env | VectorEnv) -> str:
+    first = _first_of(environment)
+    return first.spec.id if first.spec else type(first.unwrapped).__name__

@@ -1,168 +1,216 @@
-"""Many environments on the host, which can be saved although an emulator cannot.
+"""Environments on the host as a `EnvBatch`, which a compiled loop reaches through a callback.
 
-Each episode follows from a seed and the actions since. A checkpoint holds those, and a resumed run
-plays them again.
+They can be saved although an emulator cannot. Each episode follows from a seed and the actions
+since. A checkpoint holds those, and a resumed run plays them again.
 """
 
+import dataclasses
+import itertools
+import queue
 import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, cast
+from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from lerl.envs.adapt import open_environment
-from lerl.envs.atari import Atari, VectorAtari
-from lerl.envs.interface import HostEnvironment, Spec, TimeStep, VectorEnvironment
+from lerl import host
+from lerl.envs.interface import EnvBatch, Spec, TimeStep
+from lerl.envs.stepped import VectorEnvironment
 
 
-def open_vector(
-    first: HostEnvironment, create: Callable[[], Any], num_envs: int, num_threads: int
-) -> VectorEnvironment:
-    """`num_envs` new copies of `first`, which `create` made."""
-    if type(first) is Atari:
-        return VectorAtari(first.spec, num_envs, num_threads)
-    copies = [cast(HostEnvironment, open_environment(create)) for _ in range(num_envs)]
-    return _OneByOne(first.spec, copies)
+@dataclasses.dataclass(frozen=True)
+class HostBatch(EnvBatch):
+    """A member's environments on the host. Its simulators are `Simulators`.
 
-
-class _OneByOne(VectorEnvironment):
-    def __init__(self, spec: Spec, copies: Sequence[HostEnvironment]) -> None:
-        self._copies, self._record = copies, spec.timestep_record
-
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray | None) -> np.ndarray:
-        copies = [self._copies[place] for place in np.flatnonzero(chosen).tolist()]
-        each = [None] * len(copies) if seeds is None else seeds.tolist()
-        return np.stack([copy.reset(seed) for copy, seed in zip(copies, each, strict=True)])
-
-    def step(self, actions: np.ndarray, chosen: np.ndarray) -> TimeStep:
-        records = np.zeros(len(self._copies), self._record)
-        for place in np.flatnonzero(chosen).tolist():
-            self._copies[place].send(int(actions[place]))
-            records[place] = self._copies[place].receive()
-        return TimeStep(*(records[name] for name in TimeStep._fields))
-
-
-class HostBatch:
-    """The environments of a group of members. Arrays come and go as [member, environment, ...].
-
-    Args:
-        open_vector: Makes the given number of environments. It is called by `start`.
-        seeds: One for each member, from which all of its episodes' seeds follow.
+    Attributes:
+        spec: That of one environment.
+        open_vector: Makes `num_envs` of them.
         num_envs: The environments of each member.
-        max_steps: The length at which an episode is truncated.
+        max_steps: The length at which the loop truncates episodes, if they are to be saved.
+        idle: Open environments that no member holds. Any can serve, since each starts from a seed.
     """
 
-    def __init__(
-        self,
-        open_vector: Callable[[int], VectorEnvironment],
-        seeds: np.ndarray,
-        num_envs: int,
-        max_steps: int,
-    ) -> None:
-        self._open_vector, self._max_steps = open_vector, max_steps
-        self._shape, size = (len(seeds), num_envs), len(seeds) * num_envs
-        self._seeds = np.array(seeds, np.int32)
-        self._seeds_used = np.zeros(self._shape, np.int32)  # Before the one in force.
-        self._actions: list[list[int]] = [[] for _ in range(size)]  # Since that seed.
-        self._episode_steps = np.zeros(size, np.int32)
-        self._saved_checksums: dict[int, int] = {}
-        self._vector: VectorEnvironment | None = None
+    spec: Spec
+    open_vector: Callable[[], VectorEnvironment]
+    num_envs: int
+    max_steps: int | None
+    idle: queue.SimpleQueue[VectorEnvironment]
 
-    @property
-    def frames(self) -> np.ndarray:
-        """What the next actions answer."""
-        return self._by_member(self._frames)
+    def unstarted(self, members: int) -> "Simulators":
+        kind = _Player if self.max_steps is None else _SavedPlayer
+        return Simulators([kind(self) for _ in range(members)])
 
-    def start(self) -> Iterator[None]:
-        """Opens the environments, and replays any restored actions. It pauses after each step."""
-        if self._vector is not None:
-            return
-        self._vector = self._open_vector(len(self._actions))
-        # The environments step together, so those with fewer actions join later.
-        length = max(map(len, self._actions))
-        joins = np.array([length - len(actions) for actions in self._actions])
-        self._frames = np.empty(0)
-        for now in range(length + 1):
-            if (joins == now).any():
-                self._reset(joins == now, seeded=True)
-            if now < length:
-                due = zip(self._actions, now - joins, strict=True)
-                actions = np.array([past[at] if at >= 0 else 0 for past, at in due], np.int32)
-                _, ended = self._advance(actions, joins <= now)
-                self._reset(ended, seeded=False)
+    def prepare(self, simulators: "Simulators") -> Iterator[None]:
+        # All are opened before any is used, so that their processes start side by side.
+        closed = [player for player in simulators.rows() if not hasattr(player, "vector")]
+        for player in closed:
+            try:
+                player.vector = self.idle.get_nowait()
+            except queue.Empty:
+                player.vector = self.open_vector()
                 yield
-        if any(self._checksum(row) != saved for row, saved in self._saved_checksums.items()):
+        for player in closed:
+            yield from player.catch_up()
+
+    def put_away(self, simulators: "Simulators") -> None:
+        for player in simulators.rows():
+            self.idle.put(player.vector)
+
+    def reset(self, simulators: host.Handle, seed: jax.Array) -> tuple[host.Handle, jax.Array]:
+        return host.call([_Player.reset], [self._frames()], simulators, seed)
+
+    def step(
+        self, simulators: host.Handle, actions: jax.Array, is_last: jax.Array, is_taken: Any
+    ) -> tuple[host.Handle, TimeStep, jax.Array]:
+        results = self._frames(2), jax.ShapeDtypeStruct((self.num_envs, 4), np.float32)
+        simulators, frames, signals = host.call(
+            [_Player.send, _Player.receive], results, simulators, actions, is_last, enabled=is_taken
+        )
+        reward, *flags = jnp.unstack(signals, axis=1)
+        return simulators, TimeStep(frames[0], reward, *(flag != 0 for flag in flags)), frames[1]
+
+    def asks_for_pause(self, simulators: host.Handle) -> jax.Array:
+        return simulators.asks_for_pause
+
+    def _frames(self, *axes: int) -> jax.ShapeDtypeStruct:
+        shape = (*axes, self.num_envs, *self.spec.frame_shape)
+        return jax.ShapeDtypeStruct(shape, self.spec.frame_dtype)
+
+
+class Simulators(host.OnHost):
+    """The environments of a group of members."""
+
+    def __init__(self, players: Sequence[Any]) -> None:
+        self._players = players
+
+    def rows(self) -> Sequence[Any]:
+        return self._players
+
+    def to_arrays(self, member: int) -> Iterator[tuple[str, np.ndarray]]:
+        return self._players[member].to_arrays()
+
+    def restore(self, member: int, read: Callable[[str], np.ndarray]) -> None:
+        self._players[member].restore(read)
+
+
+class _Player:
+    """One member's environments. It fills the results of the loop's calls in place."""
+
+    vector: VectorEnvironment
+
+    def __init__(self, batch: HostBatch) -> None:
+        self._batch, self._everywhere = batch, list(range(batch.num_envs))
+
+    def catch_up(self) -> Iterator[None]:
+        """Brings newly opened environments to where a checkpoint left them."""
+        return iter(())
+
+    def reset(self, frames: np.ndarray, seed: np.ndarray) -> None:
+        frames[...] = self._start(int(seed))
+
+    def send(self, _frames: Any, _signals: Any, actions: np.ndarray, _is_last: Any) -> None:
+        self._sent = actions.tolist()
+        self.vector.send(self._sent)
+
+    def receive(
+        self, frames: np.ndarray, signals: np.ndarray, _actions: Any, is_last: np.ndarray
+    ) -> None:
+        """Writes what the step led to in the first row of `frames`, and what comes next below."""
+        ended = []
+        for place, step in enumerate(self.vector.receive()):
+            frames[:, place], signals[place] = step.frame, step[1:]
+            if step.terminated or step.truncated or is_last.item(place):
+                ended.append(place)
+        self._go_on(frames[1], ended)
+
+    def _start(self, seed: int) -> Sequence[np.ndarray]:
+        return self.vector.reset(self._everywhere, [seed + place for place in self._everywhere])
+
+    def _go_on(self, frames: np.ndarray, ended: list[int]) -> None:
+        if ended:
+            frames[ended] = self.vector.reset(ended, None)
+
+
+class _SavedPlayer(_Player):
+    """A member's environments whose episodes span iterations, with what it takes to repeat them."""
+
+    def __init__(self, batch: HostBatch) -> None:
+        super().__init__(batch)
+        self._seed = 0
+        self._seeds_used = np.zeros(batch.num_envs, np.int32)  # Before the one in force.
+        self._actions: list[list[Any]] = [[] for _ in self._everywhere]  # Since that seed.
+        self._frames = np.zeros((batch.num_envs, *batch.spec.frame_shape), batch.spec.frame_dtype)
+        self._saved_checksum: int | None = None  # Until it has caught up.
+
+    def catch_up(self) -> Iterator[None]:
+        if self._saved_checksum is None:
+            return
+        # The environments step together, so those with fewer actions join later.
+        length, lengths = max(map(len, self._actions)), np.zeros(len(self._actions), int)
+        joins = np.array([length - len(past) for past in self._actions])
+        for now in range(length + 1):
+            if joining := np.flatnonzero(joins == now).tolist():
+                self._frames[joining] = self._seeded(joining)
+            if now == length:
+                break
+            due = zip(self._actions, now - joins, strict=True)
+            self.vector.send([past[at] if at >= 0 else None for past, at in due])
+            steps, lengths = self.vector.receive(), lengths + (joins <= now)
+            for place in np.flatnonzero(joins <= now).tolist():
+                step = steps[place]
+                self._frames[place] = step.frame
+                if step.terminated or step.truncated or lengths[place] == self._batch.max_steps:
+                    self._frames[place], lengths[place] = self.vector.reset([place], None)[0], 0
+            yield
+        saved, self._saved_checksum = self._saved_checksum, None
+        if self._checksum() != saved:
             warnings.warn(
                 "The environment did not repeat its episodes from their seeds and actions, so this "
                 "run will differ from one that was never stopped.",
                 stacklevel=1,
             )
 
-    def step(self, actions: np.ndarray) -> TimeStep:
-        """Steps every environment, and starts a new episode wherever one ends."""
-        assert self._vector is not None
-        actions = actions.ravel()
-        timestep, ended = self._advance(actions, np.ones(len(actions), bool))
-        for past, action in zip(self._actions, actions.tolist(), strict=True):
-            past.append(action)
-        if ended.any():
-            lengths = np.array([len(past) for past in self._actions])
-            is_spent = ended & (lengths >= self._vector.steps_per_seed)
-            for place in np.flatnonzero(is_spent):
-                self._actions[place].clear()
-            self._seeds_used += self._by_member(is_spent)
-            self._reset(is_spent, seeded=True)
-            self._reset(ended & ~is_spent, seeded=False)
-        return TimeStep(*map(self._by_member, timestep))
-
-    def to_arrays(self, member: int) -> Iterator[tuple[str, np.ndarray]]:
-        """What `restore` needs to bring back a member's environments."""
-        own = self._actions[self._places(member)]
-        yield "seed", self._seeds[member, ...]
-        yield "seeds_used", self._seeds_used[member]
-        yield "lengths", np.array([len(past) for past in own], np.int32)
+    def to_arrays(self) -> Iterator[tuple[str, np.ndarray]]:
+        blank = self._batch.spec.blank_action
+        yield "seed", np.array(self._seed, np.int32)
+        yield "seeds_used", self._seeds_used
+        yield "lengths", np.array([len(past) for past in self._actions], np.int32)
         # With one to spare, since a checkpoint cannot hold an empty array.
-        yield "actions", np.concatenate([*own, [0]]).astype(np.int32)
-        yield "checksum", np.array(self._checksum(member), np.uint32)
+        yield "actions", np.array([*itertools.chain(*self._actions), blank], blank.dtype)
+        yield "checksum", np.array(self._checksum(), np.uint32)
 
-    def restore(self, member: int, read: Callable[[str], np.ndarray]) -> None:
-        """Takes what `to_arrays` gave, before `start`."""
-        self._seeds[member], self._seeds_used[member] = read("seed"), read("seeds_used")
+    def restore(self, read: Callable[[str], np.ndarray]) -> None:
+        self._seed, self._seeds_used[:] = int(read("seed")), read("seeds_used")
         parts = np.split(read("actions"), np.cumsum(read("lengths")))[:-1]
-        self._actions[self._places(member)] = [part.tolist() for part in parts]
-        self._saved_checksums[member] = int(read("checksum"))
+        self._actions, self._saved_checksum = [p.tolist() for p in parts], int(read("checksum"))
 
-    def _advance(self, actions: np.ndarray, chosen: np.ndarray) -> tuple[TimeStep, np.ndarray]:
-        assert self._vector is not None
-        timestep = self._vector.step(actions, chosen)
-        self._frames = timestep.frame.copy()
-        self._episode_steps += chosen
-        truncated = timestep.truncated | (self._episode_steps >= self._max_steps)
-        return timestep._replace(truncated=truncated), chosen & (timestep.terminated | truncated)
+    def _start(self, seed: int) -> Sequence[np.ndarray]:
+        self._seed = seed
+        self._frames[...] = frames = self._seeded(self._everywhere)
+        return frames
 
-    def _reset(self, chosen: np.ndarray, seeded: bool) -> None:
-        assert self._vector is not None
-        if not chosen.any():
-            return
-        seeds = [self._seed(*place) for place in np.argwhere(self._by_member(chosen))]
-        frames = self._vector.reset(chosen, np.array(seeds) if seeded else None)
-        if not self._frames.size:
-            self._frames = np.zeros((len(chosen), *frames.shape[1:]), frames.dtype)
-        self._frames[chosen], self._episode_steps[chosen] = frames, 0
+    def _go_on(self, frames: np.ndarray, ended: list[int]) -> None:
+        for past, action in zip(self._actions, self._sent, strict=True):
+            past.append(action)
+        spent = [p for p in ended if len(self._actions[p]) >= self.vector.steps_per_seed]
+        for place in spent:
+            self._actions[place].clear()
+            self._seeds_used[place] += 1
+        if spent:
+            frames[spent] = self._seeded(spent)
+        super()._go_on(frames, [place for place in ended if self._actions[place]])
+        self._frames[...] = frames
 
-    def _seed(self, member: int, place: int) -> int:
-        entropy = [self._seeds[member], place, self._seeds_used[member, place]]
-        return int(np.random.SeedSequence(list(map(int, entropy))).generate_state(1)[0] >> 1)
+    def _seeded(self, places: list[int]) -> Sequence[np.ndarray]:
+        entropies = ([self._seed, place, int(self._seeds_used[place])] for place in places)
+        seeds = [int(np.random.SeedSequence(e).generate_state(1)[0] >> 1) for e in entropies]
+        return self.vector.reset(places, seeds)
 
-    def _checksum(self, member: int) -> int:
-        # A member that a search has dropped is restored, and never starts.
-        if self._vector is None:
-            return self._saved_checksums[member]
-        return zlib.crc32(self.frames[member].tobytes())
-
-    def _places(self, member: int) -> slice:
-        return slice(member * self._shape[1], (member + 1) * self._shape[1])
-
-    def _by_member(self, array: np.ndarray) -> np.ndarray:
-        return array.reshape(*self._shape, *array.shape[1:])
+    def _checksum(self) -> int:
+        # A member that a search has dropped is restored, and never catches up.
+        if self._saved_checksum is not None:
+            return self._saved_checksum
+        return zlib.crc32(self._frames.tobytes())

@@ -1,11 +1,12 @@
 """What the rest of LERL knows of an environment."""
 
-import abc
+import copy
 import dataclasses
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
+import gymnasium
 import numpy as np
 
 from lerl.common.config.settings import Count, Natural, Range, Settings
@@ -31,29 +32,49 @@ class AtariPreprocessing(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
+    """What an environment shows and takes. Discrete actions count from 0."""
+
     name: str
     kind: Literal["atari", "minatar", "vector"]  # Chooses the default network.
     frame_shape: tuple[int, ...]
     frame_dtype: np.dtype
-    num_actions: int
+    action_space: gymnasium.Space = dataclasses.field(hash=False)
     frames_per_step: int = 1
     sticky_actions: bool | None = None  # Atari only, like the next.
     preprocessing: AtariPreprocessing = dataclasses.field(default_factory=AtariPreprocessing)
 
     def __post_init__(self) -> None:
-        if self.num_actions < 2:
+        space = self.action_space
+        if space.shape is None or space.dtype is None:
+            raise InputError(f"{self.name}'s actions are not arrays, as LERL needs: {space}.")
+        if self.has_discrete_actions and self.num_actions < 2:
             raise InputError(f"{self.name} must offer at least two actions.")
+
+    @property
+    def has_discrete_actions(self) -> bool:
+        return isinstance(self.action_space, gymnasium.spaces.Discrete)
+
+    @property
+    def num_actions(self) -> int:
+        assert isinstance(self.action_space, gymnasium.spaces.Discrete)
+        return int(self.action_space.n)
+
+    @property
+    def blank_action(self) -> np.ndarray:
+        """Returns zeros in the shape and type that an action has in compiled code."""
+        is_real = np.issubdtype(self.action_space.dtype, np.floating)
+        return np.zeros(self.action_space.shape or (), np.float32 if is_real else np.int32)
 
     @property
     def has_plain_images(self) -> bool:
         """Whether its frames look like images, for which there is no default network."""
         return self.kind == "vector" and sum(side >= 8 for side in self.frame_shape) >= 2
 
-    @property
-    def timestep_record(self) -> np.dtype:
-        """A `TimeStep` as one NumPy record."""
-        formats = TimeStep((self.frame_dtype, self.frame_shape), np.float32, bool, bool, bool)
-        return np.dtype(list(formats._asdict().items()))
+    def random_actions(self, count: int) -> list[Any]:
+        """Returns actions to try the environment with. They are the same in every call."""
+        space = copy.deepcopy(self.action_space)
+        space.seed(0)
+        return [np.asarray(space.sample()).tolist() for _ in range(count)]
 
 
 class TimeStep(NamedTuple):
@@ -67,42 +88,53 @@ class TimeStep(NamedTuple):
     life_lost: Any = False
 
     @property
+    def is_last(self) -> Any:
+        """Whether the episode ends with this step."""
+        return self.terminated | self.truncated
+
+    @property
     def is_terminal(self) -> Any:
         """Whether learning counts no reward after this step."""
         return self.terminated | self.life_lost
 
 
-class VectorEnvironment(abc.ABC):
-    """Copies of one environment that Python steps together. None resets by itself."""
+class EnvBatch:
+    """One member's environments, as a compiled loop sees them.
 
-    # A seed may be costly. Then an episode gets a new one only once the last has served this long.
-    steps_per_seed = 0
+    `reset` and `step` are functions of one member, which pass its `simulators` along. Frames,
+    actions and flags have an axis for the environment.
+    """
 
-    @abc.abstractmethod
-    def reset(self, chosen: np.ndarray, seeds: np.ndarray | None) -> np.ndarray:
-        """The first frames of new episodes in the `chosen` copies, which are flags."""
+    def reset(self, simulators: Any, seed: Any) -> tuple[Any, Any]:
+        """Starts every episode. Returns the simulators and the first frames."""
+        raise NotImplementedError
 
-    @abc.abstractmethod
-    def step(self, actions: np.ndarray, chosen: np.ndarray) -> TimeStep:
-        """Steps the `chosen` copies. The others may be left in any state until they are reset."""
+    def step(
+        self, simulators: Any, actions: Any, is_last: Any, is_taken: Any
+    ) -> tuple[Any, TimeStep, Any]:
+        """Steps each environment, and starts a new episode where one ends or `is_last`.
 
+        If the step is not `is_taken`, the simulators stay as they are, and the rest is undefined.
 
-class HostEnvironment(abc.ABC):
-    """One member's environment. A step has two halves, so that emulators can work side by side."""
+        Returns:
+            The simulators, what the actions led to, and the frames to act on next.
+        """
+        raise NotImplementedError
 
-    spec: Spec
-    # The first step that it may truncate, or None if it never does.
-    earliest_truncation: int | None = 1
+    def unstarted(self, members: int) -> Any:
+        """Returns the simulators that `reset` takes, for a group of members."""
+        return None
 
-    @abc.abstractmethod
-    def reset(self, seed: int | None = None) -> np.ndarray:
-        """Starts an episode. What follows a `seed` depends on nothing that came before."""
+    def prepare(self, simulators: Any) -> Iterator[None]:
+        """Readies a group's simulators on the host, and pauses now and then."""
+        return iter(())
 
-    @abc.abstractmethod
-    def send(self, action: int) -> None: ...
+    def put_away(self, simulators: Any) -> None:
+        """Takes back a group's simulators whose episodes are over, so that others can use them."""
 
-    @abc.abstractmethod
-    def receive(self) -> TimeStep: ...
+    def asks_for_pause(self, simulators: Any) -> Any:
+        """Tells a compiled loop that its time slice is over."""
+        return False
 
 
 def match_name(given: Any, known: Iterable[str], setting: str) -> str:

@@ -1,7 +1,8 @@
 """Renders an environment's episodes for a video, without a display."""
 
+import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium
@@ -9,9 +10,10 @@ import jax
 import numpy as np
 
 from lerl.envs.atari import Atari
-from lerl.envs.compiled import CompiledEnvironment, SteppedByHost
+from lerl.envs.compiled import CompiledBatch
 from lerl.envs.gym import GymnasiumEnvironment
-from lerl.envs.interface import HostEnvironment, TimeStep
+from lerl.envs.interface import Spec, TimeStep
+from lerl.envs.stepped import HostEnvironment
 
 _SIDE = 400
 _CHANNEL_COLOURS = np.array(
@@ -25,30 +27,58 @@ _CHANNEL_COLOURS = np.array(
 _GYMNASIUM_DRAWS = ("Acrobot-v1", "CartPole-v1", "MountainCar-v0")
 
 
+@dataclasses.dataclass(frozen=True)
+class RecordedBatch(CompiledBatch):
+    """One gymnax environment, which notes its state and frame before each step."""
+
+    noted: list[tuple[Any, np.ndarray]] = dataclasses.field(default_factory=list)
+
+    def reset(self, simulators: None, seed: jax.Array) -> tuple[Any, jax.Array]:
+        env_states, frames = super().reset(simulators, seed)
+        return (env_states, frames), frames
+
+    def step(
+        self, simulators: Any, actions: jax.Array, is_last: jax.Array, is_taken: Any
+    ) -> tuple[Any, TimeStep, jax.Array]:
+        jax.debug.callback(self._note, is_taken, simulators[0].state, simulators[1])
+        env_states, timestep, frames = super().step(simulators[0], actions, is_last, is_taken)
+        return (env_states, frames), timestep, frames
+
+    def pictures(self) -> Iterator[np.ndarray]:
+        """Yields a picture for each step that was noted."""
+        name = self.environment.environment.name
+        if name not in _GYMNASIUM_DRAWS:
+            yield from map(_renderer(self.environment.spec), (frame for _, frame in self.noted))
+            return
+        _do_without_a_screen()
+        renderer: Any = gymnasium.make(name, render_mode="rgb_array").unwrapped
+        for state, _ in self.noted:
+            variables = [value[0] for key, value in vars(state).items() if key != "time"]
+            renderer.state = np.array(variables, float)
+            yield renderer.render()
+
+    def _note(self, is_taken: Any, state: Any, frames: jax.Array) -> None:
+        if is_taken:
+            self.noted.append((jax.tree.map(np.array, state), np.array(frames)[0]))
+
+
 class RecordedEnvironment(HostEnvironment):
     """Hands `show` a picture before each step of the episodes that it plays."""
 
-    def __init__(
-        self, environment: CompiledEnvironment | HostEnvironment, show: Callable[[np.ndarray], None]
-    ) -> None:
-        # pygame, which Gymnasium draws with, must neither look for a screen nor greet the user.
-        os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-        os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-        if isinstance(environment, CompiledEnvironment):
-            environment = SteppedByHost(environment)
+    def __init__(self, environment: HostEnvironment, show: Callable[[np.ndarray], None]) -> None:
+        _do_without_a_screen()
         self.spec, self._show = environment.spec, show
         # The agent's frames are small and grey, so a second emulator plays along in colour.
         twins = [environment.in_colour()] if isinstance(environment, Atari) else []
         self._environments = [environment, *twins]
-        self._draw = _renderer(self._environments[-1])
+        self._draw = _own_renderer(environment) or _renderer(self.spec)
         self._frames: list[np.ndarray] = []
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         self._frames = [environment.reset(seed) for environment in self._environments]
         return self._frames[0]
 
-    def send(self, action: int) -> None:
+    def send(self, action: Any) -> None:
         self._show(self._draw(self._frames[-1]))
         for environment in self._environments:
             environment.send(action)
@@ -58,30 +88,37 @@ class RecordedEnvironment(HostEnvironment):
         self._frames = [timestep.frame for timestep in timesteps]
         return timesteps[0]
 
+    def close(self) -> None:
+        self._environments[0].close()
 
-def _renderer(environment: HostEnvironment) -> Callable[[np.ndarray], np.ndarray]:
-    if environment.spec.kind == "atari":
+
+def _do_without_a_screen() -> None:
+    """Keeps pygame, which Gymnasium draws with, from looking for a screen or greeting the user."""
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
+    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+
+
+def _own_renderer(environment: HostEnvironment) -> Callable[[np.ndarray], np.ndarray] | None:
+    if not isinstance(environment, GymnasiumEnvironment):
+        return None
+    inner: Any = environment.innermost
+    if not isinstance(inner, gymnasium.Env) or "rgb_array" not in inner.metadata.get(
+        "render_modes", ()
+    ):
+        return None
+    inner.render_mode = "rgb_array"
+    return lambda _: np.asarray(inner.render())
+
+
+def _renderer(spec: Spec) -> Callable[[np.ndarray], np.ndarray]:
+    """Returns the function that makes a picture of a frame."""
+    if spec.kind == "atari":
         return _enlarged
-    if environment.spec.kind == "minatar":
+    if spec.kind == "minatar":
         return lambda frame: _enlarged(
             _CHANNEL_COLOURS[frame.argmax(-1)] * (frame.max(-1, keepdims=True) > 0)
         )
-    if isinstance(environment, SteppedByHost) and environment.gymnax_name in _GYMNASIUM_DRAWS:
-        renderer: Any = gymnasium.make(environment.gymnax_name, render_mode="rgb_array").unwrapped
-
-        def draw(_: np.ndarray) -> np.ndarray:
-            variables = vars(jax.device_get(environment.env_state.state))
-            renderer.state = np.array(
-                [value for name, value in variables.items() if name != "time"], float
-            )
-            return renderer.render()
-
-        return draw
-    if isinstance(environment, GymnasiumEnvironment):
-        inner: Any = environment.gymnasium.unwrapped
-        if "rgb_array" in inner.metadata.get("render_modes", ()):
-            inner.render_mode = "rgb_array"
-            return lambda _: inner.render()
     return _shades
 
 

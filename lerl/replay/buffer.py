@@ -17,6 +17,7 @@ from typing import Annotated, Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import DTypeLike
 
 from lerl.common.config.settings import Count, NonNegative, Range, Settings
 from lerl.replay.prioritised import PrioritisedSampler
@@ -67,7 +68,7 @@ class BufferState(NamedTuple):
 
 class ReplayState(NamedTuple):
     buffer: BufferState
-    store: Any  # `DeviceFrames` or `CompressedFrames`. None for a data set, which has its own.
+    store: Any  # One of those in `frames.py`. None for a data set, which has its own.
 
 
 class Segment(NamedTuple):
@@ -95,9 +96,8 @@ class Batch(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A batch whose frames a store has still to fetch, from (`members`, `frame_slots`)."""
+    """A batch whose frames a store has still to fetch, from `frame_slots`."""
 
-    members: jax.Array  # [batch]
     slots: jax.Array  # [batch]
     frame_slots: jax.Array  # [batch, state or next state, stack]
     is_padding: jax.Array  # Like `frame_slots`: frames that count as zeros.
@@ -126,6 +126,8 @@ class ReplayBuffer:
     num_envs: int = 1  # It divides the capacity.
     max_truncations: int | None = None  # The most that it can hold at once, if fewer than steps.
     in_rows: bool = False  # Whether `add_rows` fills it, so its last episodes may be unfinished.
+    action_shape: tuple[int, ...] = ()
+    action_dtype: DTypeLike = np.int32
 
     @property
     def num_frames(self) -> int:
@@ -135,7 +137,7 @@ class ReplayBuffer:
     def empty(self) -> BufferState:
         sampler = PrioritisedSampler if self.prioritised else UniformSampler
         return BufferState(
-            actions=jnp.zeros(self.capacity, jnp.int32),
+            actions=jnp.zeros((self.capacity, *self.action_shape), self.action_dtype),
             rewards=jnp.zeros(self.capacity, jnp.float32),
             terminals=jnp.zeros(self.capacity, bool),
             ages=jnp.zeros(self.capacity, jnp.int32),
@@ -153,6 +155,20 @@ class ReplayBuffer:
         """Where a step's next frame goes if it `is_truncated`, after `earlier` truncations."""
         slot = self.capacity + earlier % (self.num_frames - self.capacity)
         return jnp.where(is_truncated, slot, self.num_frames)
+
+    def add_step(
+        self, state: BufferState, step: Segment, enabled: jax.Array
+    ) -> tuple[BufferState, jax.Array]:
+        """Stores one step of every environment.
+
+        It also gives the slots of their frames and of their last frames, as [2, environment].
+        """
+        if self.in_rows:
+            return self._add_row(state, step, enabled)
+        only = Segment(*(column[0] for column in step))
+        last = self.last_frame_slot(state.truncations, enabled & only.truncated)
+        slots = jnp.stack([self.next_slot(state, enabled), last])
+        return self.add(state, *only, enabled), slots[:, None]
 
     def add(
         self,
@@ -203,20 +219,23 @@ class ReplayBuffer:
         A row with the age `GAP` holds no step, and parts the rows before it from those after. It
         also gives the slots of the frames and of the last frames, as [2, row, environment].
         """
-        width = self.num_envs
-
-        def add_row(state: BufferState, row: Segment) -> tuple[BufferState, jax.Array]:
-            places = state.stored % self.capacity + jnp.arange(width)
-            state, slots = self._appended(state, row, jnp.full(width, enabled))
-            # Rows become usable in their order, `horizon` rows late, even where an episode ended.
-            new = self._wrapped(places - self.horizon * width)
-            is_usable = enabled & (state.stored > self.horizon * width) & self._is_whole(state, new)
-            old = self._wrapped(places + (self.stack_size - 1) * width)
-            sampler = state.sampler.remove(old, width * enabled).insert(new, is_usable)
-            return state._replace(sampler=sampler), slots
-
-        state, slots = jax.lax.scan(add_row, state, steps)
+        state, slots = jax.lax.scan(
+            lambda so_far, row: self._add_row(so_far, row, enabled), state, steps
+        )
         return state, slots.swapaxes(0, 1)
+
+    def _add_row(
+        self, state: BufferState, row: Segment, enabled: jax.Array
+    ) -> tuple[BufferState, jax.Array]:
+        width = self.num_envs
+        places = state.stored % self.capacity + jnp.arange(width)
+        state, slots = self._appended(state, row, jnp.full(width, enabled))
+        # Rows become usable in their order, `horizon` rows late, even where an episode ended.
+        new = self._wrapped(places - self.horizon * width)
+        is_usable = enabled & (state.stored > self.horizon * width) & self._is_whole(state, new)
+        old = self._wrapped(places + (self.stack_size - 1) * width)
+        sampler = state.sampler.remove(old, width * enabled).insert(new, is_usable)
+        return state._replace(sampler=sampler), slots
 
     def _appended(
         self, state: BufferState, steps: Segment, enabled: jax.Array
@@ -246,11 +265,10 @@ class ReplayBuffer:
         self,
         state: BufferState,
         key: jax.Array,
-        member: jax.Array,
         size: int,
         gamma: jax.Array | None = None,
     ) -> Sample:
-        """Samples `size` transitions from the buffer of `member`, which is in `state`.
+        """Samples `size` transitions from the buffer.
 
         The member's own `gamma` replaces the buffer's. `terminals` then makes up the difference.
         """
@@ -280,7 +298,6 @@ class ReplayBuffer:
         else:
             factors = gamma**lengths / self.gamma**self.horizon
         return Sample(
-            members=jnp.full(size, member),
             slots=slots,
             frame_slots=jnp.where(is_last_frame, last_frame_slot, frame_slots),
             is_padding=is_padding,

@@ -1,30 +1,44 @@
-"""The two frame stores. Both are addressed by (member, slot), and drop a slot past the end."""
+"""The two frame stores: raw on a device, or compressed on the host.
 
+A compiled loop calls `write` and `read` for one member. Between phases a store holds a whole group,
+and is addressed by (member, slot). A slot past the end is dropped.
+"""
+
+import dataclasses
 import functools
 import math
 import mmap
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import zstandard
 from jax.typing import DTypeLike
 
+from lerl import host
+
 BLOCK_BYTES = 4 << 20
 _BYTES_PER_THREAD = 256 << 10  # Less is decompressed before a thread has started.
 _PAGE_BYTES = 32 << 20  # Part of the checkpoints' format.
+_BYTES_PER_TRANSFER = 32 << 20
 
 
 class DeviceFrames(NamedTuple):
     """One array, which a compiled loop reads and writes in place."""
 
-    frames: jax.Array  # [member, slot, *frame]
+    frames: jax.Array  # [member, slot, number], without the first axis in a compiled loop.
 
-    def put(self, slots: jax.Array, frames: jax.Array) -> "DeviceFrames":
-        """Stores one frame for each member."""
-        return DeviceFrames(self.frames.at[jnp.arange(len(slots)), slots].set(frames, mode="drop"))
+    def write(self, slots: jax.Array, frames: jax.Array, last_frames: jax.Array) -> "DeviceFrames":
+        """Stores a step's frames in the first row of `slots`, and what they led to in the other."""
+        stored = self.frames
+        for places, new in zip(slots, (frames, last_frames), strict=True):
+            stored = stored.at[places].set(new.reshape(len(places), -1), mode="drop")
+        return DeviceFrames(stored)
+
+    def read(self, slots: jax.Array) -> jax.Array:
+        return self.frames[slots]
 
     def get(self, members: jax.Array, slots: jax.Array) -> jax.Array:
         return self.frames[members, slots]
@@ -37,6 +51,33 @@ class DeviceFrames(NamedTuple):
         """Stores the same frames for each member, in its row of `slots`. It uses up the store."""
         return DeviceFrames(_copy_in(self.frames, slots, copied))
 
+    def compressed(self, member: int, threads: int) -> "CompressedFrames":
+        """Returns a store of one row with a member's frames. The host never holds them all raw."""
+        _, capacity, size = self.frames.shape
+        store = CompressedFrames(1, capacity, (size,), self.frames.dtype, threads)
+        for slots in _parts(self.frames):
+            store.fill(0, slots, self.copy_out(member, slots))
+        return store
+
+    def filled(self, member: int, source: "CompressedFrames") -> "DeviceFrames":
+        """Returns the store with a member's frames from a `source` of one row, and is used up."""
+        store, (members, capacity, _) = self, self.frames.shape
+        is_own, sizes = np.arange(members)[:, None] == member, source.sizes(0)
+        for slots in _parts(self.frames):
+            if sizes[slots].any():
+                raw = source.get(np.array(0), slots).reshape(len(slots), -1)
+                store = store.copy_in(np.where(is_own, slots, capacity), raw)  # type: ignore[arg-type]
+                jax.block_until_ready(store)  # Or the parts could pile up in memory.
+        return store
+
+
+def _parts(frames: jax.Array) -> Iterator[np.ndarray]:
+    """Yields all slots, in parts of one size so that they share compiled code."""
+    _, capacity, size = frames.shape
+    count = min(max(1, _BYTES_PER_TRANSFER // (size * frames.dtype.itemsize)), capacity)
+    for start in range(0, capacity, count):
+        yield min(start, capacity - count) + np.arange(count)
+
 
 @jax.jit
 def _copy_out(frames: jax.Array, member: int, slots: jax.Array) -> jax.Array:
@@ -48,7 +89,38 @@ def _copy_in(frames: jax.Array, slots: jax.Array, copied: jax.Array) -> jax.Arra
     return jax.vmap(lambda own, places: own.at[places].set(copied, mode="drop"))(frames, slots)
 
 
-class CompressedFrames:
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LentFrames:
+    """One member's row of `CompressedFrames`, with the `write` and `read` of `DeviceFrames`."""
+
+    handle: host.Handle
+    like: jax.ShapeDtypeStruct = dataclasses.field(metadata={"static": True})  # One frame.
+
+    def write(self, slots: jax.Array, frames: jax.Array, last_frames: jax.Array) -> "LentFrames":
+        (handle,) = host.call([_Row.write], [], self.handle, slots, frames, last_frames)
+        return LentFrames(handle, self.like)
+
+    def read(self, slots: jax.Array) -> jax.Array:
+        frames = jax.ShapeDtypeStruct((*slots.shape, self.like.size), self.like.dtype)
+        return host.call([_Row.read], [frames], self.handle, slots)[1]
+
+
+class _Row(NamedTuple):
+    store: "CompressedFrames"
+    member: int
+
+    def write(self, slots: np.ndarray, frames: np.ndarray, last_frames: np.ndarray) -> None:
+        with self.store.in_use:
+            self.store.put(self.member, slots[0], frames)
+            self.store.put(self.member, slots[1], last_frames, apart=True)
+
+    def read(self, frames: np.ndarray, slots: np.ndarray) -> None:
+        with self.store.in_use:
+            self.store.get(np.array(self.member), slots, frames)
+
+
+class CompressedFrames(host.OnHost):
     """Frames on the host, each compressed by itself. An Atari replay is too large otherwise.
 
     They are packed into blocks of mapped memory, each freed once no slot refers to it. As separate
@@ -64,6 +136,7 @@ class CompressedFrames:
         dtype: DTypeLike,
         threads: int = 1,
     ) -> None:
+        self.in_use = threading.Lock()  # Each device calls from a thread of its own.
         self._threads = threads
         self._capacity, self._shape, self._dtype = capacity, shape, np.dtype(dtype)
         self._compressor = zstandard.ZstdCompressor(level=1)
@@ -74,23 +147,33 @@ class CompressedFrames:
         self._zeros = self._compressor.compress(np.zeros(shape, dtype).tobytes())
         self._open_block = mmap.mmap(-1, BLOCK_BYTES)
 
-    def put(self, slots: np.ndarray, frames: np.ndarray) -> "CompressedFrames":
-        """Stores frames in `slots`, whose first axis is the member."""
-        for place, slot in np.ndenumerate(slots):
+    def rows(self) -> list[_Row]:
+        return [_Row(self, member) for member in range(len(self._blocks))]
+
+    def stand_in(self, handle: host.Handle) -> LentFrames:
+        return LentFrames(handle, jax.ShapeDtypeStruct(self._shape, self._dtype))
+
+    def put(self, member: int, slots: np.ndarray, frames: np.ndarray, apart: bool = False) -> None:
+        """Stores a member's frames. Those `apart` may outlive the rest, so they hold no block."""
+        for place, slot in enumerate(slots.tolist()):
             if slot < self._capacity:
-                self._spans[place[0], slot] = self._append(frames[place])
-                self._blocks[place[0], slot] = self._open_block
-        return self
+                raw = np.ascontiguousarray(frames[place], self._dtype).tobytes()
+                packed = self._compressor.compress(raw)
+                found = (packed, (0, len(packed))) if apart else self._append(packed)
+                self._blocks[member, slot], self._spans[member, slot] = found
 
-    def put_apart(self, slots: np.ndarray, frames: np.ndarray) -> "CompressedFrames":
-        """As `put`, for rare frames. They may outlive their neighbours, so they hold no block."""
-        for place in map(tuple, np.argwhere(slots < self._capacity)):
-            packed = self._packed(frames[place])
-            self._spans[place[0], slots[place]] = 0, len(packed)
-            self._blocks[place[0], slots[place]] = packed
-        return self
+    def fill(self, member: int, slots: np.ndarray, frames: np.ndarray) -> None:
+        """Stores many frames in empty slots, on all threads. One of zeros needs no place."""
+        rows = np.ascontiguousarray(frames, self._dtype).reshape(len(slots), -1).view(np.uint8)
+        if len(kept := np.flatnonzero(rows.any(axis=1))):
+            raw = [rows[place].data for place in kept]
+            packed: Any = self._compressor.multi_compress_to_buffer(raw, threads=self._threads)
+            self._adopt(member, slots[kept], np.array([*map(len, packed)]), b"".join(packed))
 
-    def get(self, members: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    def get(
+        self, members: np.ndarray, slots: np.ndarray, out: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Returns the frames at (`members`, `slots`). They are written to `out` if it is given."""
         places = members.astype(np.int64) * self._capacity + slots
         # A state and its next state share most of their frames.
         distinct, position = np.unique(places, return_inverse=True)
@@ -104,7 +187,9 @@ class CompressedFrames:
         threads = min(self._threads, size // _BYTES_PER_THREAD)
         raw: Any = self._decompressor.multi_decompress_to_buffer(packed, threads=threads)
         frames = np.frombuffer(b"".join(raw), self._dtype).reshape(-1, *self._shape)
-        return frames[position.reshape(places.shape)]
+        out = None if out is None else out.reshape(*places.shape, *self._shape)
+        # With the mode 'raise', NumPy would fill a buffer first and then copy that.
+        return frames.take(position.reshape(places.shape), axis=0, out=out, mode="clip")
 
     def copy_out(self, member: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Where the frames lie. No byte is copied, since a block never changes what it holds."""
@@ -137,23 +222,23 @@ class CompressedFrames:
         """Fills a member's empty slots from what `to_arrays` gave."""
         sizes = read("sizes")
         for name, slots in pages(sizes):
-            ends = np.cumsum(sizes[slots])
-            block = mmap.mmap(-1, int(ends[-1]))
-            block.write(read(name).data)
-            # Boxed, or NumPy would take the block for an array of bytes.
-            self._blocks[member, slots] = np.fromiter([block], object)
-            self._spans[member, slots] = np.stack([ends - sizes[slots], ends], axis=1)
+            self._adopt(member, slots, sizes[slots], read(name).data)
 
-    def _packed(self, frame: np.ndarray) -> bytes:
-        return self._compressor.compress(np.ascontiguousarray(frame, self._dtype).tobytes())
+    def _adopt(self, member: int, slots: np.ndarray, sizes: np.ndarray, packed: Any) -> None:
+        """Gives the `slots` a block of their own, with frames of these `sizes` end to end."""
+        ends = np.cumsum(sizes)
+        block = mmap.mmap(-1, int(ends[-1]))
+        block.write(packed)
+        # Boxed, or NumPy would take the block for an array of bytes.
+        self._blocks[member, slots] = np.fromiter([block], object)
+        self._spans[member, slots] = np.stack([ends - sizes, ends], axis=1)
 
-    def _append(self, frame: np.ndarray) -> tuple[int, int]:
-        """Where the frame starts and ends in the open block, which may now be a new one."""
-        packed = self._packed(frame)
+    def _append(self, packed: bytes) -> tuple[mmap.mmap, tuple[int, int]]:
+        """Returns the open block, which may now be a new one, and the frame's span in it."""
         if self._open_block.tell() + len(packed) > len(self._open_block):
             self._open_block = mmap.mmap(-1, max(BLOCK_BYTES, len(packed)))
         start = self._open_block.tell()
-        return start, start + self._open_block.write(packed)
+        return self._open_block, (start, start + self._open_block.write(packed))
 
 
 def pages(sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

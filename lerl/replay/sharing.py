@@ -84,7 +84,7 @@ def _newest_steps(
         # These episodes go on in the source's next rows, so gaps part them from the receiver's.
         rows = state.newest_rows(min(count, buffer.capacity - 2 * buffer.num_envs), buffer.num_envs)
         padded = (
-            np.pad(column[rows], ((1, 1), (0, 0)), constant_values=gap)
+            np.pad(column[rows], {0: 1}, constant_values=gap)
             for column, gap in zip(columns, (0, 0, False, GAP, False), strict=True)
         )
         yield _SharedSteps(source, rows.size, Segment._make(padded), frames_of(rows.ravel()))

@@ -10,8 +10,6 @@ import jax
 import numpy as np
 
 from lerl import cpu
-from lerl.algorithms.dopamine import Gapls
-from lerl.algorithms.dopamine.gapls import reuse_perceptions
 from lerl.common.errors import RunError
 from lerl.config.setup import Setup
 from lerl.evolution import Probe, Record, evolve, found, halving
@@ -19,8 +17,9 @@ from lerl.evolution.crossover import PROBED_STATES
 from lerl.population import MemberState, Population, has_finite_weights, take
 from lerl.records import load_weights, weights_by_name
 from lerl.seeds import Stream, seeds_for
+from lerl.training.episodes import Metrics
 from lerl.training.founders import founders_from
-from lerl.training.loops import HeldOutLoss, Metrics
+from lerl.training.offline import HeldOutLoss
 from lerl.training.runner import PopulationRunner, Watcher
 
 _USUAL_ADVICE = "A lower learning_rate may help."
@@ -112,12 +111,11 @@ class Trainer:
         self.notes: list[str] = []  # On how the founders were made.
 
     def found(self) -> TrainingState:
-        agent = self._setup.algorithm
-        source = agent.perceptions_from if isinstance(agent, Gapls) else None
+        agent, source = self._setup.algorithm, self._setup.algorithm.donor
 
-        def with_perceptions(member: MemberState) -> MemberState:
+        def borrowing(member: MemberState) -> MemberState:
             assert source is not None
-            online = reuse_perceptions(member.online, load_weights(source), source)
+            online = agent.borrow(member.online, load_weights(source), source)
             return agent.with_weights(member, online)
 
         founders = jax.jit(jax.vmap(lambda seed: agent.init(jax.random.PRNGKey(seed))))
@@ -126,7 +124,7 @@ class Trainer:
             members, note = founders_from(origin, agent, members)
             self.notes.append(note)
         if source is not None:
-            members = jax.jit(jax.vmap(with_perceptions))(members)
+            members = jax.jit(jax.vmap(borrowing))(members)
         return self._first_state(
             self._with_rates(_found(self._key(0), members, self._setup.evolution))
         )

@@ -11,9 +11,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from lerl import cpu
-from lerl.common.machine import available_cores
 from lerl.population import take
-from lerl.replay.frames import DeviceFrames
 
 Tree = TypeVar("Tree")
 Function = Callable[..., Any]
@@ -23,8 +21,8 @@ class Placement(abc.ABC):
     """Arrays come and go with a leading member axis. Once placed, they may lack it."""
 
     @abc.abstractmethod
-    def place(self, tree: Tree, padding: int = 0) -> Tree:
-        """Puts arrays on the devices, and uses them up. Rows that it adds hold `padding`."""
+    def place(self, tree: Tree) -> Tree:
+        """Puts arrays on the devices, and uses them up. Rows that it adds hold zeros."""
 
     @abc.abstractmethod
     def fetch(self, tree: Tree, members: int) -> Tree:
@@ -34,37 +32,31 @@ class Placement(abc.ABC):
         """Placed arrays with a member axis, still on the devices, and perhaps with added rows."""
         return tree
 
-    def place_frames(self, frames: DeviceFrames | None) -> DeviceFrames | None:
-        """A store keeps its member axis, since it is addressed by member."""
-        return self.place(frames)
-
-    def cores_per_group(self, members: int) -> int:
-        """The cores that one group's emulators may use, in a population of `members`."""
-        return available_cores()
-
     @abc.abstractmethod
     def share(self, array: np.ndarray) -> jax.Array:
         """Puts a copy on each device, to be a keyword argument of a compiled function."""
 
     @abc.abstractmethod
     def jit(self, function: Function, donate: tuple[int, ...] = ()) -> Function:
-        """Compiles a function of placed arrays. The methods below are for use within it."""
+        """Compiles a function of one member, for the placed arrays of a group."""
 
-    def each(self, function: Function) -> Function:
-        """Applies a function of one member to each."""
-        return jax.vmap(function)
+    @abc.abstractmethod
+    def scan(
+        self, step: Function, tree: Tree, length: int, is_taken: Function, is_uniform: bool
+    ) -> tuple[Tree, Any]:
+        """Repeats `step(tree, is_taken)` in compiled code, and stacks its second results.
 
-    def when(self, flags: jax.Array, change: Callable[[Tree, Any], Tree], tree: Tree) -> Tree:
-        """`change(tree, flags)`, which must spare the members without a flag."""
-        return change(tree, flags)
+        Args:
+            step: It must leave the tree as it is where its flag is not set.
+            tree: What is passed from step to step.
+            length: The most steps.
+            is_taken: From a step's number and the tree to a flag. Once unset, it must stay so.
+            is_uniform: Whether it is known that every step is taken.
+        """
 
-    def knowing_any(self, flags: jax.Array) -> Any:
-        """The `flags`, given that one of them is set."""
-        return flags
-
-    def repeat(self, count: int, step: Function, tree: Tree, done: jax.Array) -> Tree:
-        """`lax.fori_loop` from 0 to `count`, which may be skipped if all members are `done`."""
-        return jax.lax.fori_loop(0, count, step, tree)
+    def fused(self, step: Function, is_true: jax.Array, tree: Tree, *arguments: Any) -> Any:
+        """Returns `step(tree, *arguments)`, as one kernel if that can be. See `cpu.once`."""
+        return step(tree, *arguments)
 
 
 class PerMember(Placement):
@@ -73,7 +65,7 @@ class PerMember(Placement):
     def __init__(self, options: dict[str, Any], device: Any = None) -> None:
         self._options, self._device = options, device
 
-    def place(self, tree: Tree, padding: int = 0) -> Tree:
+    def place(self, tree: Tree) -> Tree:
         if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(tree)):
             return _without_axis(self._moved(tree))
         return jax.device_put(take(tree, 0), self._device)
@@ -84,33 +76,27 @@ class PerMember(Placement):
     def release(self, tree: Tree) -> Tree:
         return _with_axis(tree)
 
-    def place_frames(self, frames: DeviceFrames | None) -> DeviceFrames | None:
-        return self._moved(frames)
-
     def share(self, array: np.ndarray) -> jax.Array:
         return jax.device_put(array, self._device)
-
-    def cores_per_group(self, members: int) -> int:
-        return -(-available_cores() // members)
 
     def jit(self, function: Function, donate: tuple[int, ...] = ()) -> Function:
         return jax.jit(function, donate_argnums=donate, compiler_options=self._options)
 
-    def each(self, function: Function) -> Function:
-        return function
+    def scan(
+        self, step: Function, tree: Tree, length: int, is_taken: Function, is_uniform: bool
+    ) -> tuple[Tree, Any]:
+        one_step = jax.jit(lambda tree: step(tree, True), inline=True)  # So it is traced once.
+        if one_step.eval_shape(tree)[1] is not None:
+            return jax.lax.scan(lambda tree, _: one_step(tree), tree, length=length)
+        _, tree = cpu.while_loop(
+            lambda loop: is_taken(*loop),
+            lambda loop: (loop[0] + 1, one_step(loop[1])[0]),
+            (jnp.where(is_taken(0, tree), 0, length), tree),  # XLA must not know the first number.
+        )
+        return tree, None
 
-    def when(self, flags: jax.Array, change: Callable[[Tree, Any], Tree], tree: Tree) -> Tree:
-        return jax.lax.cond(flags, lambda tree: change(tree, True), lambda tree: tree, tree)
-
-    def knowing_any(self, flags: jax.Array) -> Any:
-        return True
-
-    def repeat(self, count: int, step: Function, tree: Tree, done: jax.Array) -> Tree:
-        return cpu.while_loop(
-            lambda loop: loop[0] < count,
-            lambda loop: (loop[0] + 1, step(*loop)),
-            (jnp.where(done, count, 0), tree),
-        )[1]
+    def fused(self, step: Function, is_true: jax.Array, tree: Tree, *arguments: Any) -> Any:
+        return cpu.once(step, is_true, tree, *arguments)
 
     def _moved(self, tree: Tree) -> Tree:
         return tree if self._device is None else jax.device_put(tree, self._device)
@@ -124,12 +110,12 @@ class Sharded(Placement):
         self._mesh = Mesh(np.array(devices or jax.local_devices()), "members")
         self._by_member = NamedSharding(self._mesh, PartitionSpec("members"))
 
-    def place(self, tree: Tree, padding: int = 0) -> Tree:
+    def place(self, tree: Tree) -> Tree:
         def padded(leaf: Any) -> Any:
             missing = -len(leaf) % self._mesh.size
             if not missing:
                 return leaf
-            added = np.full((missing, *leaf.shape[1:]), padding, leaf.dtype)
+            added = np.zeros((missing, *leaf.shape[1:]), leaf.dtype)
             return np.concatenate([jax.device_get(leaf), added])
 
         return jax.device_put(jax.tree.map(padded, tree), self._by_member)
@@ -144,7 +130,9 @@ class Sharded(Placement):
         @functools.wraps(function)
         def on_each_device(*arguments: Any, **shared: Any) -> Any:
             return jax.shard_map(
-                lambda arguments, shared: function(*arguments, **shared),
+                lambda arguments, shared: jax.vmap(functools.partial(function, **shared))(
+                    *arguments
+                ),
                 mesh=self._mesh,
                 in_specs=(self._by_member.spec, PartitionSpec()),
                 out_specs=self._by_member.spec,
@@ -157,6 +145,15 @@ class Sharded(Placement):
             out_shardings=self._by_member,
             compiler_options=self._options,
         )
+
+    def scan(
+        self, step: Function, tree: Tree, length: int, is_taken: Function, is_uniform: bool
+    ) -> tuple[Tree, Any]:
+        # With a fixed count, a GPU need not report to the host after each step.
+        def masked(tree: Tree, number: jax.Array) -> tuple[Tree, Any]:
+            return step(tree, is_uniform or is_taken(number, tree))
+
+        return jax.lax.scan(masked, tree, jnp.arange(length))
 
 
 _without_axis = jax.jit(lambda tree: take(tree, 0), donate_argnums=0)

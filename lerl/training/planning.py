@@ -20,7 +20,7 @@ LENGTH = "Runner.num_iterations"
 # These may change, since what an iteration learns depends on them by rounding at most.
 _FREE = (
     *("playoff_episodes", "target_return", "wandb_project"),
-    *("member_mapping", "replay_frames", "deterministic"),
+    *("member_mapping", "replay_frames", "stepping", "deterministic"),
 )
 _LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
 

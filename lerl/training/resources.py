@@ -6,12 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from lerl.algorithms.dopamine import Agent
 from lerl.common.runs.resources import Requirement, Resource
 from lerl.config.setup import Setup
 from lerl.envs import HostEnvironment
 from lerl.replay.frames import CompressedFrames
-from lerl.training.devices import mirrors_frames, raw_frame_bytes
+from lerl.training.devices import compresses_frames, raw_frame_bytes
 
 _PROGRAM_BYTES = 300e6  # The smallest runs take about 410 MB.
 _EMULATOR_BYTES = 300e3
@@ -45,7 +44,7 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
         if setup.spec.kind == "atari":
             emulators = size * runner.num_envs * _EMULATOR_BYTES
             found.append(Requirement("memory", emulators, "the emulators", "Runner.num_envs"))
-    if not isinstance(algorithm, Agent):
+    if not algorithm.has_replay:
         replays = size * _bytes(jax.eval_shape(algorithm.init_replay))
         return [*found, Requirement(device, replays, "the replays", _POPULATION)]
 
@@ -55,14 +54,15 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
         indices = size * _bytes(setup.data.state)
         return [*found, Requirement(device, indices, "the data set's buffers", _POPULATION)]
 
-    capacity, on_host = algorithm.buffer.capacity, isinstance(setup.environment, HostEnvironment)
+    capacity, on_host = algorithm.buffer.capacity, compresses_frames(setup)
     buffer_state, store = jax.eval_shape(algorithm.init_replay)
     replay = _bytes(buffer_state) + (capacity * _SPAN_BYTES if on_host else _bytes(store))
-    found.append(Requirement(device, size * replay, "the replays", _REPLAY))
-    if mirrors_frames(setup):
-        advice = f"{_REPLAY}, or set Runner.replay_frames = 'host'"
-        found.append(Requirement(device, size * raw_frame_bytes(setup), "raw frames", advice))
-    if isinstance(setup.environment, HostEnvironment):
+    is_large = raw_frame_bytes(setup) > 0
+    advice = (
+        f"{_REPLAY}, or set Runner.replay_frames = 'host'" if is_large and not on_host else _REPLAY
+    )
+    found.append(Requirement(device, size * replay, "the replays", advice))
+    if (on_host or is_large) and isinstance(setup.environment, HostEnvironment):
         each = size * _MARGIN * _smallest_frame(setup.environment)
         stored = setup.training_steps * (size if setup.evolution.shared_replay else 1)
         steps = runner.num_iterations * stored
@@ -71,7 +71,8 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
         saved = frames + (checkpoints - 1) * earlier
         # Shared frames are held once, but saved for each member.
         held = frames / size if setup.evolution.shared_replay else frames
-        found.append(Requirement("memory", each * held, "the replays' frames", _REPLAY))
+        if on_host:
+            found.append(Requirement("memory", each * held, "the replays' frames", _REPLAY))
         found.append(Requirement("disk", each * saved, "the replays' frames", _REPLAY))
     return found
 
@@ -86,10 +87,10 @@ def _smallest_frame(environment: HostEnvironment) -> int:
     spec = environment.spec
     store = CompressedFrames(1, _SAMPLE_FRAMES, spec.frame_shape, spec.frame_dtype)
     environment.reset(0)
-    for slot in range(_SAMPLE_FRAMES):
-        environment.send(slot % spec.num_actions)
+    for slot, action in enumerate(spec.random_actions(_SAMPLE_FRAMES)):
+        environment.send(action)
         timestep = environment.receive()
-        store.put(np.array([slot]), np.array([timestep.frame]))
+        store.put(0, np.array([slot]), np.array([timestep.frame]))
         if timestep.terminated or timestep.truncated:
             environment.reset()
     return int(store.sizes(0).min())

@@ -1,5 +1,6 @@
 """Runs phases of training and evaluation for a whole population, in groups that fit the machine."""
 
+import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, cast
@@ -7,15 +8,20 @@ from typing import Any, cast
 import jax
 import numpy as np
 
-from lerl.algorithms.dopamine import Agent
 from lerl.common.errors import RunError
 from lerl.config.setup import Setup
+from lerl.envs import EnvBatch
+from lerl.envs.adapt import close_later
+from lerl.envs.compiled import CompiledBatch
+from lerl.envs.host_batch import HostBatch
 from lerl.population import MemberState, take
-from lerl.replay import BufferState, ReplayBuffer, Steps
+from lerl.replay import BufferState, ReplayBuffer, ReplayState, Steps
+from lerl.replay.frames import CompressedFrames
 from lerl.replay.sharing import place_of, share
-from lerl.training.devices import choose_placements
-from lerl.training.loops import Group, Loop, Metrics, evaluation_loop, training_loop
-from lerl.training.loops.base import Pause
+from lerl.training.devices import choose_placements, compresses_frames, cores_per_member
+from lerl.training.episodes import Metrics
+from lerl.training.loop import Group, Loop, Pause
+from lerl.training.offline import OfflineLoop, data_set_replays
 from lerl.training.placement import PerMember
 from lerl.training.scheduler import round_robin
 
@@ -30,12 +36,16 @@ class PopulationRunner:
     cores. Each has its own random streams, so the grouping changes nothing but rounding.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        self._setup = setup
-        placements = choose_placements(setup)
-        self._is_separate, self._fetch = isinstance(placements[0], PerMember), placements[0].fetch
-        self._training = [training_loop(setup, placement) for placement in placements]
-        self._evaluation = [evaluation_loop(setup, placement) for placement in placements]
+    def __init__(self, setup: Setup, evaluation_batch: EnvBatch | None = None) -> None:
+        self._setup, self._placements = setup, choose_placements(setup)
+        self._is_separate = isinstance(self._placements[0], PerMember)
+        alone = evaluation_batch or batch_of(setup)
+        batch = alone if setup.experiment.plays_whole_episodes else batch_of(setup, spanning=True)
+        self._training = [
+            OfflineLoop(setup, placement) if setup.data else Loop(setup, placement, batch, True)
+            for placement in self._placements
+        ]
+        self._evaluation = [Loop(setup, placement, alone, False) for placement in self._placements]
         # `Group.replay` and `Group.envs`, by each group's first member. A checkpoint may set them.
         self.replays: dict[int, Any] = {}
         self.envs: dict[int, Any] = {}
@@ -43,8 +53,7 @@ class PopulationRunner:
         self.running: np.ndarray | None = None
 
     def empty_replays(self, members: int) -> dict[int, Any]:
-        groups = self._groups(members)
-        return {at.start: _loop_of(at, self._training).empty_replay(_size(at)) for at in groups}
+        return {at.start: _empty_replays(self._setup, _size(at)) for at in self._groups(members)}
 
     def blank_envs(self, members: int) -> dict[int, Any]:
         return {at.start: self._training[0].blank_envs(_size(at)) for at in self._groups(members)}
@@ -82,7 +91,7 @@ class PopulationRunner:
 
     def ongoing_scores(self, members: int) -> np.ndarray | None:
         """What stands in for a member's mean return if none of its episodes has just ended."""
-        if not any(self.envs.values()):
+        if self._setup.data or not any(self.envs.values()):
             return None
         groups = self._groups(members)
         scores = [self.envs[at.start].episodes.score()[: _size(at)] for at in groups]
@@ -94,24 +103,20 @@ class PopulationRunner:
 
     def share_replays(self, steps: np.ndarray) -> None:
         """Gives each member the others' newest `steps`."""
-        self.replays = share(self._agent.buffer, self.replays, steps)
+        self.replays = share(self._setup.algorithm.buffer, self.replays, steps)
 
     def replay_of(self, member: int) -> Steps:
         buffer_state, frames_at = self._replay_on_host(member, self._setup.spec.frame_shape)
-        return Steps.of_replay(buffer_state, frames_at, self._agent.num_envs)
+        return Steps.of_replay(buffer_state, frames_at, self._setup.algorithm.num_envs)
 
     def recent_observations(self, member: int, key: jax.Array, count: int) -> jax.Array:
         """The member's latest, or else as it would draw them from its replay."""
         first, row = place_of(member, self.replays)
-        if envs := self.envs.get(first):
+        if (envs := self.envs.get(first)) and envs.episodes:
             return jax.device_put(np.asarray(envs.episodes.recent_observations)[row, -count:])
-        buffer_state, frames_at = self._replay_on_host(member, self._agent.frame_shape)
-        sample = _sample_batch(self._agent.buffer, buffer_state, key, 0, count)
+        buffer_state, frames_at = self._replay_on_host(member, self._setup.algorithm.frame_shape)
+        sample = _sample_batch(self._setup.algorithm.buffer, buffer_state, key, count)
         return sample.with_frames(frames_at(np.asarray(sample.frame_slots))).states
-
-    @property
-    def _agent(self) -> Agent:
-        return cast(Agent, self._setup.algorithm)
 
     def _replay_on_host(
         self, member: int, shape: tuple[int, ...]
@@ -145,16 +150,16 @@ class PopulationRunner:
         groups, members = self._groups(len(seeds)), jax.device_get(members)
         groups = [rows for rows in groups if self.running is None or self.running[rows.start]]
         steps, watching = np.zeros(len(seeds), np.int64), threading.Lock()
+        cancelled = threading.Event()
 
         def phase(rows: slice) -> Iterator[Pause]:
             group = Group(take(members, rows), replays.get(rows.start), envs.get(rows.start))
-            return _loop_of(rows, loops).run(group, seeds[rows], num_steps)
+            return _loop_of(rows, loops).run(group, seeds[rows], num_steps, cancelled)
 
         def note(group: int, pause: Pause) -> None:
-            rows, measured = groups[group], (pause.metrics.steps, pause.metrics.bad_reward_step)
-            so_far, faults = (
-                (pause.steps, np.zeros(0)) if pause.steps else self._fetch(measured, _size(rows))
-            )
+            rows, faults = groups[group], pause.metrics.bad_reward_step
+            if cancelled.is_set():  # Its numbers are not the environment's, and an error is due.
+                return
             if faults.any():
                 member, step = rows.start + faults.argmax(), faults.max()
                 place = (
@@ -167,17 +172,18 @@ class PopulationRunner:
                     f"number, at {place}."
                 )
             with watching:
-                steps[rows] = so_far
+                steps[rows] = pause.metrics.steps
                 if watch is not None:
                     watch(steps)
 
-        ends = round_robin([phase(rows) for rows in groups], note)
+        # A member that waits for another process leaves its core to the next.
+        waits = self._setup.source is not None and self._setup.source.stepping == "process"
+        ends = round_robin([phase(rows) for rows in groups], note, cancelled, 4 if waits else 1)
         return {rows.start: end for rows, end in zip(groups, ends, strict=True)}
 
     def _joined(self, trees: Sequence[Any], members: int, otherwise: Any = None) -> Any:
-        """The groups' trees as one, on the host. A dropped member has zeros, or its `otherwise`."""
-        parts = map(self._fetch, trees, map(_size, self._groups(members)))
-        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+        """Joins the groups' trees. A dropped member has zeros, or its `otherwise`."""
+        joined = jax.tree.map(lambda *leaves: np.concatenate(leaves), *trees)
         if self.running is None:
             return joined
         if otherwise is None:
@@ -191,7 +197,34 @@ class PopulationRunner:
         return jax.tree.map(filled, joined, otherwise)
 
 
-_sample_batch = jax.jit(ReplayBuffer.sample, static_argnums=(0, 4))
+def batch_of(setup: Setup, spanning: bool = False) -> EnvBatch:
+    """Returns one environment for each member, or all its own if episodes span iterations."""
+    runner, source = setup.experiment.runner, setup.source
+    count = runner.num_envs if spanning else 1
+    if source is None:
+        return CompiledBatch(cast(Any, setup.environment), count)
+
+    def open_vector() -> Any:
+        vector = source.open(count, cores_per_member(setup))
+        close_later(vector.close)
+        return vector
+
+    max_steps = runner.max_steps_per_episode if spanning else None
+    return HostBatch(setup.spec, open_vector, count, max_steps, queue.SimpleQueue())
+
+
+def _empty_replays(setup: Setup, size: int) -> Any:
+    algorithm, spec = setup.algorithm, setup.spec
+    if setup.data:
+        return data_set_replays(setup, size)
+    if not compresses_frames(setup):
+        return jax.jit(jax.vmap(algorithm.init_replay, axis_size=size))()
+    layout = algorithm.buffer.num_frames, spec.frame_shape, spec.frame_dtype
+    store = CompressedFrames(size, *layout, threads=size * cores_per_member(setup))
+    return ReplayState(jax.jit(jax.vmap(algorithm.buffer.empty, axis_size=size))(), store)
+
+
+_sample_batch = jax.jit(ReplayBuffer.sample, static_argnums=(0, 3))
 
 
 def _loop_of(rows: slice, loops: Sequence[Loop]) -> Loop:

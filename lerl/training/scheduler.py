@@ -1,6 +1,7 @@
 """Shares the cores between groups, so that all finish together however many there are of each."""
 
 import concurrent.futures
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
@@ -9,10 +10,16 @@ from lerl.common.machine import available_cores
 Item = TypeVar("Item")
 
 
-def round_robin(tasks: Sequence[Iterator[Item]], note: Callable[[int, Item], None]) -> list[Item]:
+def round_robin(
+    tasks: Sequence[Iterator[Item]],
+    note: Callable[[int, Item], None],
+    cancelled: threading.Event,
+    per_core: int = 1,
+) -> list[Item]:
     """The last item of each task. Each item is one time slice, and is passed to `note`.
 
-    An error, in a task or in `note`, ends all tasks once the slices under way are over.
+    An error, in a task or in `note`, sets `cancelled`, and ends all tasks once the slices under
+    way are over. `per_core` tasks run at once on each core.
     """
     latest: dict[int, Item] = {}
 
@@ -23,7 +30,7 @@ def round_robin(tasks: Sequence[Iterator[Item]], note: Callable[[int, Item], Non
             return True
         return False
 
-    pool = concurrent.futures.ThreadPoolExecutor(available_cores())
+    pool = concurrent.futures.ThreadPoolExecutor(per_core * available_cores())
     try:
         waiting = {pool.submit(advance, number): number for number in range(len(tasks))}
         while waiting:
@@ -32,5 +39,6 @@ def round_robin(tasks: Sequence[Iterator[Item]], note: Callable[[int, Item], Non
                 if future.result():
                     waiting[pool.submit(advance, number)] = number
     finally:
+        cancelled.set()
         pool.shutdown(cancel_futures=True)
     return [latest[number] for number in range(len(tasks))]

@@ -1,12 +1,13 @@
 """A run between two iterations, as the named arrays of a checkpoint.
 
 Every later release must read these names. None depends on how the members are grouped.
+Frames in either form can be read into either store.
 
     state/<path in TrainingState>      with a member axis
     replay/<member>/index/<path>       its actions, rewards and priorities
     replay/<member>/store/<path>       its frames: an array, or those of `CompressedFrames`
     envs/<member>/episodes/<path>      its episodes under way, where they span iterations
-    envs/<member>/simulators/<path>    their compiled states, or the arrays of `HostBatch`
+    envs/<member>/simulators/<path>    their compiled states, or the arrays of `Simulators`
     best/<name>                        the best weights so far, if there are any
     records                            JSON, as bytes
 """
@@ -14,25 +15,25 @@ Every later release must read these names. None depends on how the members are g
 import functools
 import itertools
 import json
+import math
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lerl.algorithms.dopamine import Agent
 from lerl.common.errors import InputError
+from lerl.common.machine import available_cores
 from lerl.common.runs.checkpoints import Arrays, Checkpoint
 from lerl.config.setup import Setup
-from lerl.envs.host_batch import HostBatch
+from lerl.host import OnHost
 from lerl.records import weights_by_name
-from lerl.replay.frames import CompressedFrames
+from lerl.replay.frames import CompressedFrames, DeviceFrames
+from lerl.training.devices import raw_frame_bytes
 from lerl.training.dopamine_logs import Entry
 from lerl.training.iteration import Trainer, TrainingState
-
-_ON_HOST = CompressedFrames | HostBatch  # They name their own arrays.
 
 
 class Records(NamedTuple):
@@ -59,13 +60,22 @@ def to_arrays(snapshot: Snapshot, setup: Setup) -> Arrays:
         yield f"state/{_name(path)}", np.asarray(leaf)
     for kind, groups in (("replay", snapshot.replays), ("envs", snapshot.envs)):
         for first, members in _groups(groups, setup):
-            for path, leaf in jax.tree.leaves_with_path(groups[first]):
+            for path, leaf in jax.tree.leaves_with_path(groups[first], is_leaf=_is_store):
                 for row, member in enumerate(members):
                     name = _member_key(kind, member, path)
-                    if isinstance(leaf, _ON_HOST):
-                        yield from ((f"{name}/{key}", array) for key, array in leaf.to_arrays(row))
-                    else:
-                        yield name, np.asarray(leaf)[row, ...]
+                    yield from ((name + key, array) for key, array in _row(leaf, row, setup))
+
+
+def _row(leaf: Any, row: int, setup: Setup) -> Arrays:
+    """Yields one member's part of a group's leaf, with the ends of the arrays' names."""
+    if isinstance(leaf, DeviceFrames) and raw_frame_bytes(setup):
+        leaf, row = leaf.compressed(row, available_cores()), 0
+    if isinstance(leaf, OnHost):
+        yield from ((f"/{key}", array) for key, array in leaf.to_arrays(row))
+    elif isinstance(leaf, DeviceFrames):
+        yield "/frames", np.asarray(leaf.frames)[row]
+    else:
+        yield "", np.asarray(leaf)[row, ...]
 
 
 def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
@@ -80,35 +90,63 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
     def read_by_member(name: str, blank: Any) -> np.ndarray:
         """Format 1 kept no last frames. Its truncated steps stay out of its sampler."""
         shape = blank.shape[1:]
-        if "replay/0/index/ages" not in stored or "replay/0/index/truncations" in stored:
-            return read(name, shape)
-        if name.endswith(("/index/last_frame_slots", "/index/truncations")):
+        if is_format_1 and name.endswith(("/index/last_frame_slots", "/index/truncations")):
             return np.zeros(shape, blank.dtype)
-        if not name.endswith("/store/frames"):
-            return read(name, shape)
-        frames = read(name, (cast(Agent, setup.algorithm).buffer.capacity, *shape[1:]))
-        return np.pad(frames, ((0, shape[0] - len(frames)), (0, 0)))
+        return read(name, shape)
+
+    def read_frames(store: str) -> np.ndarray:
+        buffer, size = setup.algorithm.buffer, math.prod(setup.spec.frame_shape)
+        frames = read(
+            f"{store}/frames", (buffer.capacity if is_format_1 else buffer.num_frames, size)
+        )
+        return (
+            np.pad(frames, ((0, buffer.num_frames - len(frames)), (0, 0)))
+            if is_format_1
+            else frames
+        )
 
     def read_within(store: str, name: str) -> np.ndarray:
         return stored[f"{store}/{name}"]
+
+    def frames_on_device(names: list[str], blank: DeviceFrames) -> DeviceFrames:
+        if f"{names[0]}/frames" in stored:
+            return DeviceFrames(jnp.array(np.stack([read_frames(name) for name in names])))
+        for row, name in enumerate(names):
+            packed = CompressedFrames(
+                1,
+                blank.frames.shape[1],
+                blank.frames.shape[2:],
+                blank.frames.dtype,
+                available_cores(),
+            )
+            packed.restore(0, functools.partial(read_within, name))
+            blank = blank.filled(row, packed)
+        return blank
 
     def state_leaf(path: jax.tree_util.KeyPath, like: Any) -> Any:
         return read(f"state/{_name(path)}", np.shape(like))
 
     def group_leaf(kind: str, members: range, path: jax.tree_util.KeyPath, blank: Any) -> Any:
         names = [_member_key(kind, member, path) for member in members]
-        if not isinstance(blank, _ON_HOST):
+        if isinstance(blank, DeviceFrames):
+            return frames_on_device(names, blank)
+        if not isinstance(blank, OnHost):
             return jnp.array(np.stack([read_by_member(name, blank) for name in names]))
         for row, name in enumerate(names):
-            blank.restore(row, functools.partial(read_within, name))
+            if isinstance(blank, CompressedFrames) and f"{name}/frames" in stored:
+                frames = read_frames(name)
+                blank.fill(row, np.arange(len(frames)), frames)
+            else:
+                blank.restore(row, functools.partial(read_within, name))
         return blank
 
     def filled(kind: str, groups: dict[int, Any]) -> dict[int, Any]:
         for first, members in _groups(groups, setup):
             leaf = functools.partial(group_leaf, kind, members)
-            groups[first] = jax.tree.map_with_path(leaf, groups[first])
+            groups[first] = jax.tree.map_with_path(leaf, groups[first], is_leaf=_is_store)
         return groups
 
+    is_format_1 = "replay/0/index/ages" in stored and "replay/0/index/truncations" not in stored
     records = Records(**json.loads(stored["records"].tobytes()))
     shapes = trainer.state_shapes()
     names = weights_by_name(shapes.population.members.online) if records.best else {}
@@ -119,6 +157,10 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
     envs = filled("envs", trainer.runner.blank_envs(size))
     state = state._replace(population=population, iteration=int(state.iteration))
     return Snapshot(state, replays, envs, records, best)
+
+
+def _is_store(node: Any) -> bool:
+    return isinstance(node, DeviceFrames)
 
 
 def _groups(groups: dict[int, Any], setup: Setup) -> Iterator[tuple[int, range]]:

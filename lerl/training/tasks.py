@@ -7,13 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from lerl import records
-from lerl.algorithms.dopamine import Gapls
-from lerl.algorithms.dopamine.gapls import reuse_perceptions
 from lerl.common import files
 from lerl.common.config.gin_files import PARSED
 from lerl.common.config.gin_table import gin_names, gin_values
 from lerl.common.config.gin_writing import format_gin
-from lerl.common.errors import InputError
 from lerl.common.reporting.callbacks import Callback
 from lerl.common.runs import resuming
 from lerl.common.runs.checkpoints import Checkpoints
@@ -106,12 +103,10 @@ def claiming(tasks: Tasks, folder: Path, plans: Sequence[TaskPlan]) -> Iterator[
 
 def _following(earlier: TaskPlan, loaded: Loaded, folder: Path) -> TaskPlan:
     experiment, source = loaded.experiment, earlier.plan.folder
-    if not isinstance(experiment.agent, Gapls):
-        raise InputError("Tasks.reuse_perceptions needs create_agent.agent_name = 'gapls'.")
-    agent = dataclasses.replace(experiment.agent, perceptions_from=str(source.resolve()))
+    agent = experiment.agent.with_donor(str(source.resolve()))
     setup = set_up(dataclasses.replace(experiment, agent=agent))
     donor = earlier.setup.algorithm.weight_shapes()
-    reuse_perceptions(setup.algorithm.weight_shapes(), donor, f"the task {source.name!r}")
+    agent.borrow(setup.algorithm.weight_shapes(), donor, f"the task {source.name!r}")
     endings = [*earlier.founded_after, _end_settings(earlier.setup.experiment.runner)]
     alone = plan_run(setup, folder)
     plan = dataclasses.replace(

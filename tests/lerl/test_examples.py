@@ -62,6 +62,7 @@ def test_own_network_and_potential(tmp_path):
         ("double_dqn", "DoubleDQN"),
         ("munchausen_dqn", "MunchausenDQN"),
         ("discrete_ppo", "DiscretePPO"),
+        ("soft_q", "SoftQ"),
     ],
 )
 def test_an_agent_of_ones_own_learns_and_is_stored_and_played_as_itself(name, label, tmp_path):

@@ -1,8 +1,4 @@
-"""What all of Dopamine's agents share: ε-greedy acting, and learning from a replay.
-
-An update is `sample`, `learn`, then `sync_target`. `train` is that loop for many environments.
-`training/loops` calls the same three for one environment, a data set, or frames on the host.
-"""
+"""What all of Dopamine's agents share: ε-greedy acting, and an update by Dopamine's own code."""
 
 import abc
 import dataclasses
@@ -16,16 +12,15 @@ import jax.numpy as jnp
 import optax
 
 from lerl import cpu
-from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.algorithms.dopamine.imports import dqn_agent
+from lerl.algorithms.off_policy import OffPolicy
 from lerl.algorithms.optimizers import optimizer_label
 from lerl.algorithms.precision import ComputeDtype, for_computing
-from lerl.common.config.settings import Count, Fraction, Natural
+from lerl.common.config.settings import Count, Fraction
 from lerl.common.errors import InputError
 from lerl.envs import Spec
-from lerl.population import MemberState, Params, take, where
-from lerl.replay import Batch, BufferState, ReplayBuffer, ReplayState, Sample, Segment
-from lerl.replay.frames import DeviceFrames
+from lerl.population import MemberState, Params
+from lerl.replay import Batch
 
 ReplayScheme = Literal["uniform", "prioritized"]
 Network = Any  # A Flax module, or anything hashable with its `init` and `apply`.
@@ -39,22 +34,16 @@ class Model(NamedTuple):
 class Update(NamedTuple):
     online: Params
     optimizer_state: Any
-    loss: jax.Array
-    losses: jax.Array | None = None  # One for each transition, where they set priorities.
+    loss: jax.Array  # One for each transition, where they may set priorities.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Agent(Algorithm):
+class Agent(OffPolicy):
     """The settings that Dopamine's agents share. Names and defaults are Dopamine's.
 
     Attributes:
         network: A Flax module class. By default it is Dopamine's for the kind of environment.
         observation_shape: The shape in which the network sees a frame. By default the frame's own.
-        gamma: The discount.
-        update_horizon: The n of n-step returns.
-        min_replay_history: The steps that are stored before the first update.
-        update_period: The steps between updates.
-        target_update_period: The steps between copies of the weights to the target network.
         epsilon_fn: The schedule of ε, with the arguments of Dopamine's `linearly_decaying_epsilon`.
         epsilon_train: The ε to which exploration falls.
         epsilon_eval: The ε in evaluation.
@@ -68,11 +57,6 @@ class Agent(Algorithm):
 
     network: Callable[..., Any] | None = None
     observation_shape: tuple[Count, ...] | None = None
-    gamma: Fraction = 0.99
-    update_horizon: Count = 1
-    min_replay_history: Natural = 20_000
-    update_period: Count = 4
-    target_update_period: Count = 8_000
     epsilon_fn: Callable[..., Any] = dqn_agent.linearly_decaying_epsilon
     epsilon_train: Fraction = 0.01
     epsilon_eval: Fraction = 0.001
@@ -86,16 +70,12 @@ class Agent(Algorithm):
     # The fields that are passed on to the network, beside `num_actions`.
     network_fields: ClassVar[tuple[str, ...]] = ()
     hyperparameters: ClassVar[tuple[str, ...]] = ("learning_rate", "gamma", "epsilon_train")
+    run_settings: ClassVar[tuple[str, ...]] = ("optimizer", "replay")
 
     def init(self, key: jax.Array) -> MemberState:
         key, init_key = jax.random.split(key)
         online = self.init_params(init_key, self.blank_observation())
         return MemberState(online, online, self.init_optimizer(online), key, jnp.int32(0))
-
-    def init_replay(self) -> ReplayState:
-        spec = self.context.spec
-        frames = jnp.zeros((self.buffer.num_frames, math.prod(spec.frame_shape)), spec.frame_dtype)
-        return ReplayState(self.buffer.empty(), DeviceFrames(frames))
 
     def act(
         self, state: MemberState, observations: jax.Array, eval_mode: bool
@@ -116,148 +96,21 @@ class Agent(Algorithm):
         select_each = cpu.fast_products(jax.vmap(select, in_axes=(None, None, None, 0, 0)))
         return state._replace(key=keys[0]), select_each(*given, keys[1:], observations)[1], None
 
-    def train(self, state: MemberState, rollout: Rollout) -> tuple[MemberState, jax.Array]:
-        """Stores the rollout, and makes the updates that one environment's steps would have."""
-        buffer_state, slots = self.store(state.replay.buffer, rollout)
-        frames = state.replay.store.frames
-        for places, new in zip(
-            slots, (rollout.observations[..., -1], rollout.next_frames), strict=True
-        ):
-            frames = frames.at[places].set(new.reshape(*places.shape, -1), mode="drop")
-        is_warm = self.is_warm(buffer_state)
-        state, buffer_state, loss = self.learn_rollout(
-            state, buffer_state, frames.__getitem__, is_warm
-        )
-        replay = ReplayState(buffer_state, DeviceFrames(frames))
-        return state._replace(replay=replay), jnp.where(is_warm, loss, jnp.nan)
-
-    def learn_rollout(
-        self,
-        state: MemberState,
-        buffer_state: BufferState,
-        frames_at: Callable[[jax.Array], jax.Array],
-        is_warm: Any,
-    ) -> tuple[MemberState, BufferState, jax.Array]:
-        """The updates that follow a rollout which has been stored, and their mean loss."""
-
-        def period(carry: tuple[MemberState, BufferState], steps: jax.Array) -> Any:
-            (state, buffer_state), losses = carry, []
-            for _ in range(self.updates_per_period):
-                sample = self.sample(state, buffer_state, jnp.int32(0))
-                state, buffer_state, loss = self.learn(
-                    state, buffer_state, sample, frames_at(sample.frame_slots), is_warm
-                )
-                losses.append(loss)
-            state = jax.lax.cond(
-                is_warm & self.is_sync_due(steps), self.sync_target, lambda state: state, state
-            )
-            return (state, buffer_state), jnp.stack(losses)
-
-        (state, buffer_state), losses = jax.lax.scan(
-            period, (state._replace(replay=None), buffer_state), self.period_starts(state.steps)
-        )
-        return state, buffer_state, losses.mean()
-
-    @staticmethod
-    def inherit(replaced: MemberState, child: MemberState) -> MemberState:
-        return Algorithm.inherit(replaced, child)._replace(target=child.online)
+    def update(
+        self, state: MemberState, batch: Batch, key: jax.Array
+    ) -> tuple[MemberState, jax.Array]:
+        """Makes Dopamine's update, at the member's own learning rate."""
+        step = cpu.fast_products(functools.partial(self.gradient_step, self.model))
+        online, optimizer_state, loss = step(state, batch, key)
+        if state.rate_factor is not None:
+            # Each of Dopamine's optimisers takes a step that is proportional to its learning rate.
+            online = optax.incremental_update(online, state.online, state.rate_factor)
+        return state._replace(online=online, optimizer_state=optimizer_state), loss
 
     def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
         """Some optimisers keep a copy of the weights that they began with."""
         member = super().with_weights(untrained, online)
         return member._replace(optimizer_state=self.init_optimizer(online))
-
-    @property
-    def rollout_steps(self) -> int:
-        """The fewest that make a whole number of update periods."""
-        return self.update_period // math.gcd(self.update_period, self.num_envs)
-
-    @property
-    def periods_per_rollout(self) -> int:
-        return self.rollout_steps * self.num_envs // self.update_period
-
-    def period_starts(self, steps: Any) -> Any:
-        """The step counts at which update periods start, in a rollout that ended at `steps`."""
-        return steps + jnp.arange(-self.rollout_steps * self.num_envs, 0, self.update_period)
-
-    def store(self, buffer_state: BufferState, rollout: Rollout) -> tuple[BufferState, jax.Array]:
-        """Adds the steps to the buffer. It returns the slots of their frames and next frames."""
-        steps = Segment(
-            rollout.actions,
-            rollout.rewards,
-            rollout.terminated,
-            rollout.episode_steps,
-            rollout.truncated,
-        )
-        return self.buffer.add_rows(buffer_state, steps, enabled=jnp.array(True))
-
-    def is_warm(self, buffer_state: BufferState) -> jax.Array:
-        """Whether the replay holds enough to learn from."""
-        return (buffer_state.stored > self.min_replay_history) & ~buffer_state.sampler.is_empty()
-
-    def sample(self, state: MemberState, buffer_state: BufferState, row: jax.Array) -> Sample:
-        """The batch of the member's next update. `row` is its place in the frame store."""
-        size = self.context.replay.batch_size * self.batches_per_update
-        key, gamma = jax.random.split(state.key, 3)[1], (state.hyperparameters or {}).get("gamma")
-        return self.buffer.sample(buffer_state, key, row, size, gamma)
-
-    def sample_ahead(
-        self, state: MemberState, buffer_state: BufferState, count: int
-    ) -> list[Sample]:
-        """The batches of the next `count` updates, as long as those leave the buffer as it is."""
-
-        def draw(key: jax.Array, _: None) -> tuple[jax.Array, Sample]:
-            sample = self.sample(state._replace(key=key), buffer_state, jnp.int32(0))
-            return jax.random.split(key, 3)[0], sample
-
-        samples = jax.lax.scan(draw, state.key, length=count)[1]
-        return [take(samples, index) for index in range(count)]
-
-    def learn(
-        self,
-        state: MemberState,
-        buffer_state: BufferState,
-        sample: Sample,
-        frames: jax.Array,
-        is_due: Any,
-    ) -> tuple[MemberState, BufferState, jax.Array]:
-        """One update on the batch that `sample` gave, with its `frames`, if it `is_due`."""
-        key, _, update_key = jax.random.split(state.key, 3)
-        frames = frames.reshape(*sample.frame_slots.shape, *self.frame_shape)
-        update = self.scaled_update(state, sample.with_frames(frames), update_key)
-        online, optimizer_state, key = where(
-            is_due,
-            (update.online, update.optimizer_state, key),
-            (state.online, state.optimizer_state, state.key),
-        )
-        if update.losses is not None:
-            exponent = self.context.replay.priority_exponent
-            sampler = buffer_state.sampler.reprioritise(
-                sample.slots, update.losses, is_due, exponent
-            )
-            buffer_state = buffer_state._replace(sampler=sampler)
-        state = state._replace(online=online, optimizer_state=optimizer_state, key=key)
-        return state, buffer_state, update.loss
-
-    def scaled_update(self, state: MemberState, batch: Batch, key: jax.Array) -> Update:
-        """Dopamine's update, at the member's own learning rate."""
-        result = cpu.fast_products(functools.partial(self.update, self.model))(state, batch, key)
-        if state.rate_factor is None:
-            return result
-        # Each of Dopamine's optimisers takes a step that is proportional to its learning rate.
-        online = optax.incremental_update(result.online, state.online, state.rate_factor)
-        return result._replace(online=online)
-
-    def is_sync_due(self, steps: Any) -> Any:
-        """Whether the update period that starts at `steps` copies the weights to the target.
-
-        Between two updates nothing reads the one or changes the other, so the copy can come first.
-        """
-        return -steps % self.target_update_period < self.update_period
-
-    @staticmethod
-    def sync_target(state: MemberState, is_due: Any = True) -> MemberState:
-        return state._replace(target=where(is_due, state.online, state.target))
 
     def epsilon(self, steps: jax.Array) -> jax.Array:
         return self.exploration(
@@ -282,6 +135,7 @@ class Agent(Algorithm):
     # Fitting the agent to its run.
 
     def with_defaults(self, spec: Spec) -> Self:
+        fitted = super().with_defaults(spec)
         if self.network is None and spec.kind not in self.default_networks:
             advice = self.image_advice if spec.has_plain_images else "Give the agent a `network`."
             raise InputError(f"Dopamine has no {self.label} network for {spec.name}. {advice}")
@@ -292,35 +146,7 @@ class Agent(Algorithm):
                 f"{spec.frame_shape}."
             )
         network = self.network or self.default_networks[spec.kind]
-        return dataclasses.replace(super().with_defaults(spec), network=network)
-
-    def bind(self, context: Context) -> Self:
-        bound = super().bind(context)
-        buffer, many = bound.buffer, context.num_envs > 1
-        needed = (buffer.stack_size + buffer.horizon) * context.num_envs
-        if context.replay.max_capacity < needed:
-            raise InputError(
-                f"ReplayBuffer.max_capacity is {context.replay.max_capacity}, but one transition "
-                f"needs {needed} slots: stack_size plus update_horizon"
-                f"{', times Runner.num_envs' * many}."
-            )
-        return bound
-
-    @functools.cached_property
-    def buffer(self) -> ReplayBuffer:
-        assert self.stack_size is not None
-        capacity = self.context.replay.max_capacity // self.num_envs * self.num_envs
-        horizon, is_prioritised = self.update_horizon, self.is_prioritised
-        return ReplayBuffer(
-            capacity,
-            self.stack_size,
-            horizon,
-            self.gamma,
-            is_prioritised,
-            self.num_envs,
-            self.context.max_truncations,
-            in_rows=not self.context.whole_episodes,
-        )
+        return dataclasses.replace(fitted, network=network)
 
     @functools.cached_property
     def model(self) -> Model:
@@ -329,9 +155,6 @@ class Agent(Algorithm):
     @property
     def frame_shape(self) -> tuple[int, ...]:
         return self.observation_shape or self.context.spec.frame_shape
-
-    def blank_observation(self) -> jax.Array:
-        return super().blank_observation().reshape(*self.frame_shape, -1)
 
     @property
     def optimizer_name(self) -> str:
@@ -344,22 +167,6 @@ class Agent(Algorithm):
         return self.context.optimizer.learning_rate
 
     # What differs from one of Dopamine's agents to the next.
-
-    @property
-    def is_prioritised(self) -> bool:
-        return False
-
-    @property
-    def updates_per_period(self) -> int:
-        return 1
-
-    @property
-    def batches_per_update(self) -> int:
-        return 1
-
-    @property
-    def cumulative_gamma(self) -> float:
-        return self.gamma**self.update_horizon
 
     @property
     def exploration(self) -> Callable[..., Any]:
@@ -380,12 +187,10 @@ class Agent(Algorithm):
         return self.model.optimizer.init(params)
 
     @abc.abstractmethod
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
-        """One gradient step."""
-
-    def td_loss(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> jax.Array:
-        """Dopamine gives the loss only with an update. XLA drops the rest of that."""
-        return self.update(model, member, batch, key).loss
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
+        """Calls Dopamine's `train` function for this agent."""
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
         """The value of each action. A network's own randomness is the same in every call."""

@@ -27,14 +27,16 @@ class Atari100kRainbow(FullRainbow):
     def label(self) -> str:
         return "Atari 100k Rainbow"
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
         if self.data_augmentation:
             key, first, second = jax.random.split(key, 3)
             batch = batch._replace(
                 states=_augmented(first, batch.states),
                 next_states=_augmented(second, batch.next_states),
             )
-        return super().update(model, member, batch, key)
+        return super().gradient_step(model, member, batch, key)
 
 
 def _augmented(key: jax.Array, states: jax.Array) -> jax.Array:

@@ -54,7 +54,9 @@ class DQN(Agent):
         values = q(member.target, batch.next_states).max(axis=1)
         return batch.rewards + self.cumulative_gamma * (1 - batch.terminals) * values
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
         if self._has_own_targets or callable(self.loss_type):
             return self._own_update(model, member, batch)
         optimizer_state, online, loss = dqn_agent.train(

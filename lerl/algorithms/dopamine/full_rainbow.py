@@ -63,8 +63,10 @@ class FullRainbow(Rainbow):
         # Without a key, Dopamine's network seeds its noise from the clock.
         return self.model.network.init(key, state, support=self.support, key=key)
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
-        optimizer_state, online, losses, loss, _ = full_rainbow_agent.train(
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
+        optimizer_state, online, losses, _, _ = full_rainbow_agent.train(
             *train_arguments(model, member, batch),
             batch.weights,
             self.support,
@@ -74,7 +76,7 @@ class FullRainbow(Rainbow):
             self.mse_loss,
             key,
         )
-        return Update(online, optimizer_state, loss, losses)
+        return Update(online, optimizer_state, losses)
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
         key = jax.random.PRNGKey(0)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -67,6 +67,7 @@ class Gapls(DQN):
     perception_updates: Natural = 1
     perceptions_from: str | None = None
 
+    network_lists: ClassVar = ("perceptions",)
     default_networks: ClassVar = dict.fromkeys(
         DQN.default_networks, networks.ClassicControlDQNNetwork
     )
@@ -98,6 +99,30 @@ class Gapls(DQN):
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
         return super().perception(self.perception_names if names is None else names)
 
+    @property
+    def donor(self) -> str | None:
+        return self.perceptions_from
+
+    def with_donor(self, run: str) -> Self:
+        return dataclasses.replace(self, perceptions_from=run)
+
+    def borrow(self, own: Params, donated: Params, source: str) -> Params:
+        """Takes the donated perceptions, but not a head that does not fit this task."""
+        given = dict(jax.tree.leaves_with_path(donated))
+
+        def choose(path: jax.tree_util.KeyPath, leaf: Any) -> Any:
+            part, *layers = (layer_of(path) or THINKING).split("/")
+            fits = path in given and given[path].shape == leaf.shape
+            if part != THINKING and not fits and "head" not in layers:
+                found = given[path].shape if path in given else "no such layer"
+                raise InputError(
+                    f"The perceptions of {source} cannot be reused: {layer_of(path)} needs the "
+                    f"shape {leaf.shape}, but there it has {found}."
+                )
+            return given[path] if part != THINKING and fits else leaf
+
+        return jax.tree.map_with_path(choose, own)
+
     def build_network(self) -> Network:
         modules = (create(num_actions=self.num_actions) for create in self.perceptions)
         perceptions = tuple(for_computing(module, self.compute_dtype) for module in modules)
@@ -107,7 +132,9 @@ class Gapls(DQN):
         """One state for each part, so that no momentum moves a part while it is frozen."""
         return {name: self.model.optimizer.init(_part(params, name)) for name in params["params"]}
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
         batches = jax.tree.map(
             lambda x: x.reshape(self.batches_per_update, -1, *x.shape[1:]), batch
         )
@@ -123,8 +150,8 @@ class Gapls(DQN):
         online = {"params": parts | thought.online["params"]}
         return Update(online, states | {THINKING: thought.optimizer_state}, thought.loss)
 
-    def td_loss(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> jax.Array:
-        return self._think(model, member, batch, key).loss
+    def td_loss(self, state: MemberState, batch: Batch, key: jax.Array) -> jax.Array:
+        return self._think(self.model, state, batch, key).loss
 
     def _think(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
         """Dopamine's DQN update on features, which no gradient passes through."""
@@ -139,25 +166,7 @@ class Gapls(DQN):
             optimizer_state=member.optimizer_state[THINKING],
         )
         thinking = model._replace(network=_Thinking(model.network.thinking))
-        return super().update(thinking, thinker, features, key)
-
-
-def reuse_perceptions(params: Params, donor: Params, source: str) -> Params:
-    """`params` with the donor's perceptions. A head that does not fit this task stays as it is."""
-    given = dict(jax.tree.leaves_with_path(donor))
-
-    def choose(path: jax.tree_util.KeyPath, own: Any) -> Any:
-        part, *layers = (layer_of(path) or THINKING).split("/")
-        fits = path in given and given[path].shape == own.shape
-        if part != THINKING and not fits and "head" not in layers:
-            found = given[path].shape if path in given else "no such layer"
-            raise InputError(
-                f"The perceptions of {source} cannot be reused: {layer_of(path)} needs the shape "
-                f"{own.shape}, but there it has {found}."
-            )
-        return given[path] if part != THINKING and fits else own
-
-    return jax.tree.map_with_path(choose, params)
+        return super().gradient_step(thinking, thinker, features, key)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -50,7 +50,9 @@ class ImplicitQuantile(Agent):
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state, num_quantiles=self.num_tau_samples, rng=key)
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
         _, optimizer_state, online, loss = implicit_quantile_agent.train(
             *train_arguments(model, member, batch),
             self.num_tau_samples,

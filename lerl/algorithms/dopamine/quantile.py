@@ -4,7 +4,6 @@ import dataclasses
 from typing import Annotated, ClassVar
 
 import jax
-import jax.numpy as jnp
 
 from lerl.algorithms.dopamine.agent import Agent, Model, ReplayScheme, Update, train_arguments
 from lerl.algorithms.dopamine.imports import minatar_env, networks, quantile_agent
@@ -50,7 +49,9 @@ class Quantile(Agent):
     def is_prioritised(self) -> bool:
         return self.replay_scheme == "prioritized"
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
         optimizer_state, online, losses, _ = quantile_agent.train(
             *train_arguments(model, member, batch),
             self.kappa,
@@ -58,4 +59,4 @@ class Quantile(Agent):
             self.cumulative_gamma,
         )
         # As in Dopamine, the importance weights reach the logged loss but not the gradient.
-        return Update(online, optimizer_state, jnp.mean(batch.weights * losses), losses)
+        return Update(online, optimizer_state, losses)

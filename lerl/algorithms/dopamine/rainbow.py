@@ -71,14 +71,16 @@ class Rainbow(Agent):
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state, self.support)
 
-    def update(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
-        optimizer_state, online, losses, loss = rainbow_agent.train(
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
+        optimizer_state, online, losses, _ = rainbow_agent.train(
             *train_arguments(model, member, batch),
             batch.weights,
             self.support,
             self.cumulative_gamma,
         )
-        return Update(online, optimizer_state, loss, losses)
+        return Update(online, optimizer_state, losses)
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
         return self.model.network.apply(params, observation, self.support).q_values

@@ -166,6 +166,11 @@ def register_stand_ins(selectors: Iterable[str]) -> None:
             gin.register(selector, module=_STAND_INS)(lambda **_: None)
 
 
+def parse(lines: Iterable[str]) -> None:
+    """Has Gin itself read the lines, in a process that has only the user's own parts."""
+    gin.parse_config(list(lines), skip_unknown=True)
+
+
 def bind(scope: str, selector: str, parameter: str, value: Any) -> None:
     """`selector` is a whole one. Unlike `gin.bind_parameter`, it takes any of its parameters."""
     internals._CONFIG.setdefault((scope, selector), {})[parameter] = value

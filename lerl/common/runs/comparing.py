@@ -54,7 +54,8 @@ def significant_settings(settings: Mapping[str, str]) -> dict[str, str]:
     """Less the seed, macros and where the run ran. The number of workers does shape evolution."""
     incidental = re.compile(
         r"(\w*Agent|Run)\.seed$|Workers\.(?!count$)"
-        r"|Runner\.(member_mapping|replay_frames|deterministic)$|Run(ner)?\.wandb_project$"
+        r"|Runner\.(member_mapping|replay_frames|stepping|deterministic)$"
+        r"|Run(ner)?\.wandb_project$"
     )
     return {k: v for k, v in settings.items() if not (incidental.match(k) or is_macro(k))}
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose
 
 from lerl.algorithms import Context
@@ -63,7 +64,7 @@ CASES = {
 
 
 def learner_for(agent, network, shape, **optimizer):
-    spec = Spec("test", "vector", shape, np.dtype(np.float32), ACTIONS)
+    spec = Spec("test", "vector", shape, np.dtype(np.float32), Discrete(ACTIONS))
     context = Context(spec, 1, Optimizer(**optimizer), Replay())
     return dataclasses.replace(agent, network=network, stack_size=2).bind(context)
 
@@ -112,8 +113,8 @@ def test_an_update_and_actions_equal_dopamines(name, monkeypatch):
     )
     members = jax.jit(jax.vmap(learner.init))(jax.random.split(KEY))
     members = members._replace(target=jax.tree.map(lambda leaf: leaf[::-1], members.online))
-    updates = jax.jit(jax.vmap(learner.scaled_update, in_axes=(0, None, None)))(members, batch, KEY)
-    member, update = take(members, 1), take(updates, 1)
+    updates = jax.jit(jax.vmap(learner.update, in_axes=(0, None, None)))(members, batch, KEY)
+    member, (update, losses) = take(members, 1), take(updates, 1)
 
     def build(stock):
         stock.optimizer = theirs.dqn_agent.create_optimizer()
@@ -140,7 +141,7 @@ def test_an_update_and_actions_equal_dopamines(name, monkeypatch):
 
     jax.tree.map(assert_same_step, update.online, stock.online_params, member.online)
     if agent.is_prioritised:
-        assert_allclose(np.sqrt(update.losses + 1e-10), replay.priorities, rtol=1e-5)
+        assert_allclose(np.sqrt(losses + 1e-10), replay.priorities, rtol=1e-5)
 
     monkeypatch.setattr(stock_class, "_train_step", lambda _: None)
     member = member._replace(online=stock.online_params, key=stock._rng, steps=jnp.int32(5))
@@ -189,11 +190,10 @@ def test_a_rate_factor_equals_another_learning_rate(name):
         learner = learner_for(agents.DQN(optimizer=name), SMALL_DQN, (4,), learning_rate=rate)
         member, update = (
             learner.init(KEY)._replace(rate_factor=factor),
-            jax.jit(learner.scaled_update),
+            jax.jit(learner.update),
         )
         for _ in range(3):
-            online, state, *_ = update(member, batch, KEY)
-            member = member._replace(online=online, optimizer_state=state)
+            member, _ = update(member, batch, KEY)
         return member.online
 
     same = functools.partial(assert_allclose, atol=1e-6)

@@ -10,10 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose
 
 import lerl
 from lerl.algorithms import Context, Rollout
+from lerl.algorithms.dopamine.agent import Update
 from lerl.envs import Spec
 from lerl.replay import Batch
 from tests.lerl.algorithms.test_agents import CASES, learner_for
@@ -40,7 +42,7 @@ def example(module, name):
 
 
 def bound(agent, num_envs=1):
-    spec = Spec("table", "vector", (2,), np.dtype(np.float32), 2)
+    spec = Spec("table", "vector", (2,), np.dtype(np.float32), Discrete(2))
     context = Context(spec, num_envs, lerl.Optimizer(learning_rate=0.1), lerl.Replay())
     agent = dataclasses.replace(agent, network=Table, gamma=0.5).bind(context)
     online, target = ({"params": {"table": jnp.array(table)}} for table in (ONLINE, TARGET))
@@ -49,7 +51,8 @@ def bound(agent, num_envs=1):
 
 def update(agent):
     agent, member = bound(agent)
-    return jax.jit(agent.scaled_update)(member, BATCH, KEY)
+    state, loss = jax.jit(agent.update)(member, BATCH, KEY)
+    return Update(state.online, state.optimizer_state, loss)
 
 
 def test_the_examples_targets():

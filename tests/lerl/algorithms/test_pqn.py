@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from gymnasium.spaces import Discrete
 from numpy.testing import assert_allclose
 
 import lerl
@@ -20,7 +21,7 @@ SMALL = functools.partial(PQNDenseNetwork, hidden_units=8, num_layers=1)
 
 
 def bound(kind="vector", shape=(2,), num_envs=2, **settings):
-    spec = Spec("test", kind, shape, np.dtype(np.float32), 3)
+    spec = Spec("test", kind, shape, np.dtype(np.float32), Discrete(3))
     return lerl.PQN(**settings).bind(Context(spec, num_envs, None, lerl.Replay()))
 
 

@@ -6,8 +6,8 @@ import re
 import pytest
 
 import lerl
+from lerl import create_atari_environment
 from lerl.config import load_gin, to_gin
-from lerl.envs import create_atari_environment
 
 FILES = {
     "create_atari_environment.game_name": "gin_configs/lerl/dqn_atari.gin",

@@ -1,5 +1,9 @@
 """Environments with the quirks that users' own have."""
 
+import os
+import sqlite3
+import time
+
 import gymnasium
 import gymnax
 import jax.numpy as jnp
@@ -102,3 +106,80 @@ class Spot(gymnasium.Env):
 
     def step(self, action):
         return self.picture, float(action == (self.column >= 7)), True, False, {}
+
+
+class Ledger(Countdown):
+    """Reads what it pays from SQLite, whose connection belongs to the thread that opened it."""
+
+    def __init__(self):
+        self.database = sqlite3.connect(":memory:")
+
+    def pay(self, amount):
+        return self.database.execute("select ? * 1.0", [int(amount)]).fetchone()[0]
+
+    def close(self):
+        self.database.close()
+
+
+class PaysByJax(Countdown):
+    def pay(self, amount):
+        return float(jnp.float32(amount) * 1)
+
+
+class Slow(Countdown):
+    def pay(self, amount):
+        time.sleep(1e-3)
+        return float(amount)
+
+
+class OutOfStockError(Exception):
+    pass
+
+
+class RunsOut(Countdown):
+    """Fails at its 250th step, which is later than the check before a run goes."""
+
+    payments = 0
+
+    def pay(self, amount):
+        self.payments += 1
+        if self.payments == 250:
+            raise OutOfStockError("No coins are left.")
+        return float(amount)
+
+
+class Crashes(RunsOut):
+    def pay(self, amount):
+        if self.payments == 200:
+            os._exit(7)
+        return super().pay(amount)
+
+
+def three_countdowns():
+    return gymnasium.vector.SyncVectorEnv([Countdown] * 3)
+
+
+def countdowns_in_processes():
+    return gymnasium.vector.AsyncVectorEnv([Countdown] * 3, context="spawn")
+
+
+def native_cartpoles():
+    return gymnasium.make_vec("CartPole-v1", 3)
+
+
+def wrapped_native_cartpoles():
+    return gymnasium.wrappers.vector.ClipReward(native_cartpoles(), 0, 1)
+
+
+class Dial(gymnasium.Env):
+    """One step, which pays for setting two dials near 0.5 and -0.25."""
+
+    observation_space = gymnasium.spaces.Box(0, 1, (1,))
+    action_space = gymnasium.spaces.Box(-1, 1, (2,))
+
+    def reset(self, *, seed=None, options=None):
+        return np.float32([1]), {}
+
+    def step(self, action):
+        assert action in self.action_space
+        return np.float32([1]), -np.square(action - [0.5, -0.25]).sum(), True, False, {}

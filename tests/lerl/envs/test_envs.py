@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lerl import envs
+import lerl
 from lerl.common.errors import InputError
+from lerl.config.setup import set_up
+from lerl.envs.adapt import open_environment
 
 DOPAMINES_ATARI = """
 import sys, numpy as np
@@ -48,7 +50,7 @@ def test_an_atari_episode_is_dopamines_bit_for_bit(tmp_path):
     if stock.returncode == 77:
         pytest.skip("Dopamine's preprocessing needs OpenCV, and so libGL")
     expected = np.load(tmp_path / "stock.npz")
-    game = envs.create_atari_environment("Asterix", sticky_actions=False)
+    game = lerl.create_atari_environment("Asterix", sticky_actions=False)
     frames, rewards = play(game, game.reset(seed=0), limit=5000)
     assert rewards == expected["rewards"].tolist()
     assert max(rewards) > 1
@@ -57,14 +59,14 @@ def test_an_atari_episode_is_dopamines_bit_for_bit(tmp_path):
 
 
 def test_a_second_atari_episode_starts_as_the_first_did():
-    game = envs.create_atari_environment("Asterix", sticky_actions=False)
+    game = lerl.create_atari_environment("Asterix", sticky_actions=False)
     first, _ = play(game, game.reset(seed=0), limit=5000)
     second, _ = play(game, game.reset(), limit=5000)
     assert_array_equal(first, second)
 
 
 def test_an_atari_seed_decides_all_that_follows():
-    game = envs.create_atari_environment("ALE/asterix-v5")
+    game = lerl.create_atari_environment("ALE/asterix-v5")
     first, other, again = (play(game, game.reset(seed), 150)[0] for seed in (1, 2, 1))
     assert_array_equal(first, again)
     assert not np.array_equal(first, other)
@@ -73,10 +75,10 @@ def test_an_atari_seed_decides_all_that_follows():
 @pytest.mark.parametrize("name", ["CartPole-v0", "Acrobot-v1", "MountainCar-v0"])
 @pytest.mark.filterwarnings("ignore:.*out of date")
 def test_a_compiled_twin_steps_as_gymnasium_does_and_has_no_time_limit(name):
-    ours = envs.create_gym_environment(*name.split("-"))
+    ours = lerl.create_gym_environment(*name.split("-"))
     stock = gymnasium.make(name).unwrapped
     step, random = jax.jit(ours.step), np.random.default_rng(0)
-    env_state, _ = ours.start(0)
+    env_state, _ = ours.start(jax.random.PRNGKey(0))
     for _ in range(600):
         fields = {key: value for key, value in vars(env_state.state).items() if key != "time"}
         stock.reset()
@@ -105,7 +107,7 @@ def random_episodes(game, count, limit):
             )
 
         actions = jax.random.randint(jax.random.PRNGKey(seed + count), (limit,), 0, 6)
-        return actions, *jax.lax.scan(step, game.start(seed)[0], actions)[1]
+        return actions, *jax.lax.scan(step, game.start(jax.random.PRNGKey(seed))[0], actions)[1]
 
     return jax.device_get(jax.jit(jax.vmap(episode))(jnp.arange(count)))
 
@@ -113,7 +115,7 @@ def random_episodes(game, count, limit):
 def test_minatar_plays_as_the_minatar_package_does():
     import minatar
 
-    game = envs.create_minatar_env("Breakout")
+    game = lerl.create_minatar_env("Breakout")
     assert (game.spec.num_actions, game.spec.frame_shape) == (6, (10, 10, 4))
     asked, rewards, ends, taken = random_episodes(game, 3000, 100)
     # A repeat shows unless the new action is the same, as one in six is.
@@ -134,9 +136,9 @@ def test_minatar_plays_as_the_minatar_package_does():
 def test_asterix_keeps_its_entities_and_its_pace_late_in_the_game():
     from minatar.environments.asterix import Env
 
-    game, stock = envs.create_minatar_env("asterix"), Env()
+    game, stock = lerl.create_minatar_env("asterix"), Env()
     stock.random = np.random.RandomState(0)
-    step, (env_state, _), crowded = jax.jit(game.step), game.start(0), 0
+    step, (env_state, _), crowded = jax.jit(game.step), game.start(jax.random.PRNGKey(0)), 0
     for _ in range(1500):
         rows = [[*entity, 1] if entity else [0] * 5 for entity in stock.entities]
         crowded += all(stock.entities)
@@ -154,8 +156,8 @@ def test_asterix_keeps_its_entities_and_its_pace_late_in_the_game():
 
 def test_only_freeway_has_a_clock():
     for name, terminal in [("freeway", [False, True]), ("breakout", [False, False])]:
-        game = envs.create_minatar_env(name)
-        env_state, _ = jax.jit(game.start)(0)
+        game = lerl.create_minatar_env(name)
+        env_state, _ = jax.jit(game.start)(jax.random.PRNGKey(0))
         env_state = env_state._replace(state=env_state.state.replace(time=jnp.int32(2499)))
         _, timesteps = jax.lax.scan(game.step, env_state, jnp.zeros(2, jnp.int32))
         assert (timesteps.terminated.tolist(), timesteps.truncated.tolist()) == (
@@ -165,7 +167,7 @@ def test_only_freeway_has_a_clock():
 
 
 def test_a_gymnasium_environment_with_a_numbered_state_and_its_own_limit():
-    game = envs.open_environment(lambda: gymnasium.make("FrozenLake-v1", max_episode_steps=1))
+    game = open_environment(lambda: gymnasium.make("FrozenLake-v1", max_episode_steps=1))
     assert game.reset(0).tolist() == [1] + [0] * 15
     game.send(0)
     timestep = game.receive()
@@ -177,35 +179,35 @@ def test_a_missing_box2d_is_asked_for_by_name(monkeypatch):
         monkeypatch.delitem(sys.modules, module)
     monkeypatch.setitem(sys.modules, "Box2D", None)
     with pytest.raises(InputError, match=r"LunarLander-v3 needs Box2D.*pip install box2d"):
-        envs.create_gym_environment("LunarLander", "v2")
+        lerl.create_gym_environment("LunarLander", "v2")
 
 
 @pytest.mark.parametrize(
     ("create", "message"),
     [
-        (functools.partial(envs.create_atari_environment, "Asterics"), "Asteroids or Asterix"),
-        (functools.partial(envs.create_atari_environment, "Joust"), "'Joust', which is not known"),
-        (functools.partial(envs.create_minatar_env, "pong"), "Choose from asterix, breakout"),
-        (functools.partial(envs.create_gym_environment, "CartPol"), "Did you mean CartPole-v0"),
-        (functools.partial(envs.create_gym_environment, "Pendulum", "v1"), "discrete actions"),
+        (functools.partial(lerl.create_atari_environment, "Asterics"), "Asteroids or Asterix"),
+        (functools.partial(lerl.create_atari_environment, "Joust"), "'Joust', which is not known"),
+        (functools.partial(lerl.create_minatar_env, "pong"), "Choose from asterix, breakout"),
+        (functools.partial(lerl.create_gym_environment, "CartPol"), "Did you mean CartPole-v0"),
+        (functools.partial(lerl.create_gym_environment, "Pendulum", "v1"), "discrete actions"),
         (functools.partial(gymnax.make, "Pendulum-v1"), "discrete actions"),
-        (functools.partial(envs.create_gym_environment, "ALE/Pong", "v5"), "create_atari_env"),
+        (functools.partial(lerl.create_gym_environment, "ALE/Pong", "v5"), "create_atari_env"),
         (dict, "must return a Gymnasium or gymnax environment, not dict"),
     ],
 )
 def test_an_environment_that_cannot_be_played_is_named(create, message):
     with pytest.raises(InputError, match=message):
-        envs.open_environment(create)
+        set_up(lerl.Experiment(create))
 
 
 def test_breakout_keeps_in_step_with_minatar_under_good_play():
     from minatar.environments.breakout import Env
 
-    game = dataclasses.replace(envs.create_minatar_env("breakout"), repeat_probability=0.0)
+    game = dataclasses.replace(lerl.create_minatar_env("breakout"), repeat_probability=0.0)
     start, step, stock = jax.jit(game.start), jax.jit(game.step), Env()
     random, total = np.random.default_rng(0), 0
     for seed in range(30):
-        env_state, frame = start(seed)
+        env_state, frame = start(jax.random.PRNGKey(seed))
         stock.reset()
         while not np.array_equal(frame, stock.state()):  # The ball starts on either side.
             stock.reset()
@@ -225,10 +227,10 @@ def test_breakout_keeps_in_step_with_minatar_under_good_play():
     ("first", "share"), [(2, 1 - 0.9 * 0.6), (0, 0.1)], ids=["a move", "the no-op"]
 )
 def test_dopamines_sticky_actions_come_on_top_of_minatars(first, share):
-    game = envs.create_minatar_env("freeway", sticky_actions=True, action_repeat_probability=0.4)
+    game = lerl.create_minatar_env("freeway", sticky_actions=True, action_repeat_probability=0.4)
 
     def second_action(seed):
-        env_state = game.step(game.start(seed)[0], np.int32(first))[0]
+        env_state = game.step(game.start(jax.random.PRNGKey(seed))[0], np.int32(first))[0]
         env_state = env_state._replace(last_action=np.int32(first))
         return game.step(env_state, np.int32(4))[0].last_action
 

@@ -1,42 +1,81 @@
 """Many environments on the host, saved as seeds and actions."""
 
 import functools
+import queue
+import threading
 
 import gymnasium
+import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 import lerl
-from lerl.envs import open_environment
-from lerl.envs.atari import VectorAtari
-from lerl.envs.host_batch import HostBatch, open_vector
+from lerl import host
+from lerl.envs.atari import Emulators
+from lerl.envs.host_batch import HostBatch
+from lerl.envs.source import Source
 
 LAKE = functools.partial(gymnasium.make, "FrozenLake-v1")
 
 
-def batch_of(create, seeds, num_envs=2, max_steps=9):
-    opener = functools.partial(open_vector, open_environment(create), create, num_threads=2)
-    return HostBatch(opener, np.array(seeds), num_envs, max_steps)
+class Played:
+    """Some members' environments, stepped through compiled code as the loop does it."""
+
+    def __init__(self, create, seeds, max_steps):
+        source, self._seeds, self._max_steps = Source(create), np.int32(seeds), max_steps
+        opener = functools.partial(source.open, 2, 2)
+        self._batch = HostBatch(source.open_one().spec, opener, 2, max_steps, queue.SimpleQueue())
+        self._simulators, self.steps = self._batch.unstarted(len(seeds)), None
+        self.to_arrays, self.restore = self._simulators.to_arrays, self._simulators.restore
+
+    def play(self, actions):
+        list(self._batch.prepare(self._simulators))
+        step, found = jax.jit(jax.vmap(functools.partial(self._batch.step, is_taken=True))), []
+        with host.Line(threading.Event()) as line:
+            handles = line.lend(self._simulators)
+            if self.steps is None:
+                self.steps = np.zeros(actions.shape[1:], int)
+                jax.block_until_ready(jax.jit(jax.vmap(self._batch.reset))(handles, self._seeds))
+            for row in actions:
+                is_last = self.steps + 1 == self._max_steps
+                _, timestep, frames = jax.device_get(step(handles, row, is_last))
+                timestep = timestep._replace(truncated=timestep.truncated | is_last)
+                self.steps = np.where(timestep.is_last, 0, self.steps + 1)
+                found.append((*timestep[:4], frames))
+        assert line.failure is None
+        return found
+
+
+def batch_of(create, seeds, max_steps=9):
+    return Played(create, seeds, max_steps)
 
 
 def play(batch, actions):
-    list(batch.start())
-    return [(*batch.step(row)[:4], batch.frames) for row in actions]
+    return batch.play(actions)
+
+
+def lakes(mode):
+    return gymnasium.vector.SyncVectorEnv([LAKE] * 2, autoreset_mode=mode)
 
 
 def restored(batch, into, members):
     for row, member in enumerate(members):
         into.restore(row, dict(batch.to_arrays(member)).get)
+    into.steps = batch.steps[members]
     return into
 
 
 @pytest.mark.parametrize(
     ("create", "max_steps"),
-    [(LAKE, 9), (functools.partial(lerl.create_atari_environment, "Breakout"), 200)],
+    [
+        (LAKE, 9),
+        (functools.partial(lakes, "Disabled"), 9),
+        (functools.partial(lerl.create_atari_environment, "Breakout"), 200),
+    ],
 )
 def test_a_restored_member_goes_on_as_the_unbroken_one(create, max_steps, monkeypatch):
-    monkeypatch.setattr(VectorAtari, "steps_per_seed", 250)
+    monkeypatch.setattr(Emulators, "steps_per_seed", 250)
     actions = np.random.default_rng(0).integers(4, size=(760, 2, 2), dtype=np.int32)
     batch = batch_of(create, [5, 6], max_steps=max_steps)
     steps = play(batch, actions[:600])
@@ -65,16 +104,21 @@ def test_a_step_gives_an_episodes_last_frame_and_then_the_next_ones_first():
     assert np.argwhere(truncated).tolist() == [[2, 1]]
 
 
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_a_users_vector_plays_what_single_environments_do_however_it_resets(mode):
+    actions = np.random.default_rng(0).integers(4, size=(60, 1, 2))
+    expected = play(batch_of(LAKE, [5]), actions)
+    assert sum(step[2].sum() for step in expected) > 3
+    np.testing.assert_equal(play(batch_of(functools.partial(lakes, mode), [5]), actions), expected)
+
+
 def test_many_emulators_play_the_game_that_one_does():
     game = lerl.create_atari_environment("Breakout")
-    many, both = VectorAtari(game.spec, 2, 2), np.ones(2, bool)
-    assert_array_equal(many.reset(both, np.array([3, 7]))[1], game.reset(7))
+    many = game.widened(2, 2, None)
+    assert_array_equal(many.reset([0, 1], [3, 7])[1], game.reset(7))
     for action in np.random.default_rng(0).integers(4, size=100):
-        game.send(action)
-        for column, value in zip(
-            many.step(np.array([0, action]), both), game.receive(), strict=True
-        ):
-            assert_array_equal(column[1], value)
+        game.send(action), many.send([0, action])
+        np.testing.assert_equal(many.receive()[1], game.receive())
 
 
 def test_a_restored_member_that_never_starts_is_saved_as_it_was():
@@ -94,7 +138,7 @@ def test_an_environment_that_ignores_its_seed_is_named_on_resuming():
     batch = batch_of(noisy, [0])
     play(batch, np.zeros((2, 1, 2), int))
     with pytest.warns(UserWarning, match="did not repeat its episodes"):
-        list(restored(batch, batch_of(noisy, [0]), [0]).start())
+        play(restored(batch, batch_of(noisy, [0]), [0]), [])
 
 
 def test_a_lost_life_is_flagged_once_and_the_game_goes_on():
@@ -103,14 +147,14 @@ def test_a_lost_life_is_flagged_once_and_the_game_goes_on():
         lerl.create_atari_environment("Breakout", False, terminal_on_life_loss=counts)
         for counts in (True, False)
     )
-    many, both = VectorAtari(flagged.spec, 2, 1), np.ones(2, bool)
-    flagged.reset(0), plain.reset(0), many.reset(both, np.zeros(2, int))
+    many = flagged.widened(2, 1, None)
+    flagged.reset(0), plain.reset(0), many.reset([0, 1], [0, 0])
     lost, ended = 0, False
     while not ended:
-        flagged.send(1), plain.send(1)
-        step, unflagged, steps = flagged.receive(), plain.receive(), many.step(both * 1, both)
+        flagged.send(1), plain.send(1), many.send([1, 1])
+        step, unflagged, steps = flagged.receive(), plain.receive(), many.receive()
         assert np.array_equal(step.frame, unflagged.frame)
-        assert (unflagged.life_lost, *steps.life_lost) == (False, step.life_lost, step.life_lost)
+        assert [each.life_lost for each in (unflagged, *steps)] == [False, *[step.life_lost] * 2]
         lost, ended = lost + step.life_lost, step.terminated
     assert lost == 5
 

@@ -7,7 +7,7 @@ import pytest
 import lerl
 from lerl.config import load_gin
 from lerl.config.setup import set_up
-from lerl.envs import open_environment
+from lerl.envs.adapt import open_environment
 from lerl.records import Run
 from tests.lerl.envs import quirky
 
@@ -60,7 +60,9 @@ def test_the_old_gym_api_is_named_before_anything_is_written(name, tmp_path):
 
 
 def test_a_nan_reward_is_placed_and_every_environment_is_still_closed(tmp_path):
-    with pytest.raises(lerl.RunError, match=r"reward that is not .* member 0's training step 250"):
+    with pytest.raises(
+        lerl.RunError, match=r"reward that is not .* member [01]'s training step 250"
+    ):
         train(tmp_path, "Counted")
     assert quirky.Counted.num_open == 0
 
@@ -88,7 +90,9 @@ def test_sac_is_refused_with_what_is_supported():
 @pytest.mark.parametrize("create", [quirky.CartPoleByName, quirky.logged_cartpole_by_name])
 def test_a_gymnax_dictionary_is_flattened_in_the_order_of_its_keys(create):
     environment = open_environment(create)
-    env_state, timestep = jax.jit(lambda: environment.step(environment.start(0)[0], 1))()
+    env_state, timestep = jax.jit(
+        lambda: environment.step(environment.start(jax.random.PRNGKey(0))[0], 1)
+    )()
     state = env_state.state if create is quirky.CartPoleByName else env_state.state[0].env_state
     assert timestep.frame.tolist() == [state.x, state.theta, state.theta_dot]
 

@@ -74,7 +74,7 @@ def test_each_agents_loss_takes_another_discount_through_the_terminal_flag(name)
     def loss(gamma, terminals):
         agent = learner_for(kind(gamma=gamma, **settings), network, shape)
         batch = Batch(states[0], np.arange(2), states[1], np.ones(2), terminals, np.ones(2))
-        return jax.jit(lambda key: agent.td_loss(agent.model, agent.init(key), batch, key))(KEY)
+        return jax.jit(lambda key: agent.td_loss(agent.init(key), batch, key))(KEY)
 
     assert_allclose(loss(0.4, np.float32([1 - 0.9 / 0.4, 1])), loss(0.9, np.float32([0, 1])), 1e-5)
 

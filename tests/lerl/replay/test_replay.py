@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from lerl.replay import ReplayBuffer
+from lerl.population import take
+from lerl.replay import ReplayBuffer, Segment
 from lerl.replay.frames import CompressedFrames
 from lerl.replay.prioritised import PrioritisedSampler
 from tests.lerl.reference import Step, transition
-from tests.lerl.replay.stores import device_frames
+from tests.lerl.replay.stores import device_frames, written
 
 KEY = jax.random.PRNGKey(0)
 YES = jnp.array(True)
@@ -25,19 +26,18 @@ def test_it_offers_exactly_the_transitions_of_the_slow_replay(
     prioritised, capacity, stack_size, horizon
 ):
     index = ReplayBuffer(capacity, stack_size, horizon, 0.9, prioritised)
-    state, store = index.empty(), device_frames(1, index.num_frames, (1,), np.int32)
+    state, store = index.empty(), take(device_frames(1, index.num_frames, (1,), np.int32), 0)
 
     @jax.jit
     def add(state, store, step, age, truncated, enabled):
-        store = store.put(index.next_slot(state, enabled)[None], step.frame[None])
-        last = index.last_frame_slot(state.truncations, truncated & enabled)
-        store = store.put(last[None], -step.frame[None])
-        return index.add(state, *step[1:4], age, truncated, enabled), store
+        row = Segment(*(value[None] for value in (*step[1:4], age, truncated)))
+        state, slots = index.add_step(state, row, enabled)
+        return state, store.write(slots, step.frame[None], -step.frame[None])
 
     @jax.jit
     def sample(state, store, key):
-        sample = index.sample(state, key, 0, 600)
-        batch = sample.with_frames(store.get(sample.members[:, None, None], sample.frame_slots))
+        sample = index.sample(state, key, 600)
+        batch = sample.with_frames(store.read(sample.frame_slots))
         return state.sampler.is_empty(), batch
 
     random = np.random.default_rng(capacity)
@@ -78,7 +78,7 @@ def test_a_return_worked_out_by_hand():
     state = index.empty()
     for age, reward in enumerate([1.0, 2.0, 4.0, 8.0]):
         state = index.add(state, 0, reward, jnp.array(age == 3), age, ~YES, YES)
-    sample = index.sample(state, KEY, 0, 100)
+    sample = index.sample(state, KEY, 100)
     found = set(zip(sample.rewards.tolist(), sample.terminals.tolist(), strict=True))
     assert found == {(1 + 1 + 1, 0), (2 + 2 + 2, 1), (4 + 4, 1), (8, 1)}
 
@@ -89,7 +89,7 @@ def test_a_truncated_return_is_discounted_by_its_own_length(gamma):
     state = index.empty()
     for age, reward in enumerate([1.0, 4.0]):
         state = index.add(state, 0, reward, ~YES, age, jnp.array(age == 1), YES)
-    sample = index.sample(state, KEY, 0, 100)
+    sample = index.sample(state, KEY, 100)
     discounts = gamma**3 * (1 - sample.terminals)
     found = set(zip(sample.rewards.tolist(), discounts.tolist(), strict=True))
     assert found == {(1 + gamma * 4, gamma**2), (4, gamma)}
@@ -135,9 +135,9 @@ def test_a_loss_that_is_not_finite_changes_no_priority():
 
 @pytest.mark.parametrize("store", [device_frames, CompressedFrames])
 def test_a_store_returns_each_members_frames(store):
-    frames = np.arange(24, dtype=np.uint8).reshape(2, 2, 3, 2)
-    filled = store(2, 4, (3, 2), np.uint8).put(np.array([1, 3]), frames[0])
-    filled = filled.put(np.array([4, 1]), frames[1])  # Member 0's slot is past the end.
+    frames = np.arange(24, dtype=np.uint8).reshape(2, 2, 6)
+    # Member 0's second slot is past the end.
+    filled = written(store(2, 4, (6,), np.uint8), [[1, 4], [3, 1]], *frames)
     found = filled.get(np.array([0, 1, 1, 0, 0]), np.array([1, 3, 1, 1, 0]))
     assert_array_equal(
         found, [frames[0, 0], frames[0, 1], frames[1, 1], frames[0, 0], 0 * found[0]]
@@ -157,6 +157,6 @@ def test_compressed_frames_span_blocks_and_free_those_that_are_overwritten(monke
     noise = np.random.default_rng(0).integers(256, size=(60, 1, 100), dtype=np.uint8)
     store = CompressedFrames(1, 6, (100,), np.uint8)
     for time, frames in enumerate(noise):
-        store.put(np.array([time % 6]), frames)
+        store.put(0, np.array([time % 6]), frames)
     assert_array_equal(store.get(np.array(0), np.arange(6)), noise[-6:, 0])
     assert (len(made), sum(block() is not None for block in made)) == (30, 3)

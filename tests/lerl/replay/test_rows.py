@@ -9,6 +9,7 @@ from lerl.replay import ReplayBuffer, ReplayState, Segment, Steps
 from lerl.replay.frames import CompressedFrames
 from lerl.replay.sharing import share
 from tests.lerl.reference import Step, transition
+from tests.lerl.replay.stores import written
 
 ENVS, STACK, HORIZON, GAMMA = 3, 3, 2, 0.9
 
@@ -42,7 +43,7 @@ def stored(index, replay, member, lanes, rows):
     segment = Segment(column(1), column(2), column(3), ages, truncated)
     state, slots = jax.device_get(_add(index, replay.buffer, segment, takers))
     frames = np.stack([column(0)] * len(takers))
-    return ReplayState(state, replay.store.put(slots[:, 0], frames).put_apart(slots[:, 1], -frames))
+    return ReplayState(state, written(replay.store, slots, frames, -frames))
 
 
 @jax.jit(static_argnums=0)
@@ -58,8 +59,8 @@ def empty(index, members):
 def drawn(index, replay, member):
     """Every transition that can be drawn, by its newest frame."""
     state = jax.tree.map(lambda leaf: leaf[member], replay.buffer)
-    sample = jax.jit(ReplayBuffer.sample, static_argnums=(0, 4))(
-        index, state, jax.random.PRNGKey(0), 0, 4000
+    sample = jax.jit(ReplayBuffer.sample, static_argnums=(0, 3))(
+        index, state, jax.random.PRNGKey(0), 4000
     )
     batch = sample.with_frames(replay.store.get(np.array(member), np.asarray(sample.frame_slots)))
     states, actions, next_states, rewards, terminals, _ = jax.device_get(batch)

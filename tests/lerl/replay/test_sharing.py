@@ -8,7 +8,7 @@ from numpy.testing import assert_array_equal
 from lerl.replay import ReplayBuffer
 from lerl.replay.frames import CompressedFrames
 from lerl.replay.sharing import share
-from tests.lerl.replay.stores import device_frames
+from tests.lerl.replay.stores import device_frames, written
 
 MEMBERS = 3
 
@@ -45,8 +45,9 @@ def test_sharing_equals_storing_the_others_steps_one_by_one(
         state, frames = replay
         for frame, *step in steps:
             last = index.last_frame_slot(state.truncations, takers & step[-1])
-            for slots, seen in ((index.next_slot(state, takers), frame), (last, ~frame)):
-                frames = frames.put(np.asarray(slots), np.stack([seen] * len(takers)))
+            seen = np.stack([frame] * len(takers))
+            slots = np.stack([index.next_slot(state, takers), last], axis=1)
+            frames = written(frames, slots, seen, ~seen)
             state = add(state, *step, takers)
         return state, frames
 

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 
 import lerl
+from lerl import host
 from lerl.algorithms.dopamine.imports import networks
 from lerl.config.setup import set_up
-from lerl.envs.compiled import SteppedByHost
+from lerl.envs import HostEnvironment
 from lerl.training.runner import PopulationRunner
 
 TRACE = "/jax/core/compile/jaxpr_trace_duration"
@@ -26,20 +27,34 @@ NETWORKS = {
 }
 
 
-class SteppedCartPole(SteppedByHost):
-    """The same game for the host's driver. What it compiles and sends is not the driver's."""
-
-    _like = None
+class SteppedCartPole(HostEnvironment):
+    """The same game, stepped by the host. What it compiles and sends is not the loop's."""
 
     def __init__(self):
-        if SteppedCartPole._like is None:
-            with jax.transfer_guard("allow"):
-                like = SteppedCartPole._like = SteppedByHost(CARTPOLE())
-                like.reset(0), like.send(0), like.reset()
-        vars(self).update(vars(self._like))
+        self.spec, self._start, self._restart, self._step = _compiled_cartpole()
 
-    reset = jax.transfer_guard("allow")(SteppedByHost.reset)
-    send = jax.transfer_guard("allow")(SteppedByHost.send)
+    @jax.transfer_guard("allow")
+    def reset(self, seed=None):
+        self.state, frame = self._restart(self.state) if seed is None else self._start(seed)
+        return np.asarray(frame)
+
+    @jax.transfer_guard("allow")
+    def send(self, action):
+        self.state, timestep = self._step(self.state, np.int32(action))
+        self._timestep = jax.device_get(timestep)
+
+    def receive(self):
+        return self._timestep
+
+
+@functools.cache
+@jax.transfer_guard("allow")
+def _compiled_cartpole():
+    game = CARTPOLE()
+    start = jax.jit(lambda seed: game.start(jax.random.PRNGKey(seed)))
+    restart, step = jax.jit(game.restart), jax.jit(game.step)
+    restart(step(start(0)[0], np.int32(0))[0])
+    return game.spec, start, restart, step
 
 
 @contextlib.contextmanager
@@ -100,7 +115,7 @@ def play_twice(create_environment, **placing):
             members, first = runner.train(members, seeds, 40)
         with (
             counting(COMPILATION) as again,
-            mock.patch.object(jax, "device_put", wraps=jax.device_put) as put,
+            mock.patch.object(host, "_serve", wraps=host._serve) as calls,
         ):
             members, second = runner.train(members, seeds + 7, 40)
         evaluation = runner.evaluate(members, seeds, 20)
@@ -111,7 +126,7 @@ def play_twice(create_environment, **placing):
             set().union(*(one.buffer.actions.devices() for one in runner.replays.values()))
         ),
         compilations=[len(at_first), len(again)],
-        transfers=put.call_count,
+        calls=calls.call_count,
     )
     runner.share_replays(second.steps)
     members, _ = runner.train(members, seeds + 14, 10)
@@ -119,9 +134,9 @@ def play_twice(create_environment, **placing):
 
 
 ON_DEVICES = {
-    "emulators": (2, SteppedCartPole, {}),
-    "mirrored": (4, SteppedCartPole, {"replay_frames": "device"}),
-    "as on GPUs": (2, SteppedCartPole, {"replay_frames": "device", "member_mapping": "separate"}),
+    "emulators": (2, SteppedCartPole, {"replay_frames": "host"}),
+    "as on a GPU": (1, SteppedCartPole, {"member_mapping": "vmap"}),
+    "separate": (2, SteppedCartPole, {"member_mapping": "separate"}),
     "compiled": (8, CARTPOLE, {}),
 }
 

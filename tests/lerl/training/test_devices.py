@@ -30,14 +30,20 @@ def test_seven_atari_replays_lie_on_the_cards_that_hold_them(count, gigabytes, p
     setup = setup_of("dqn_atari")
     pretend_gpus(monkeypatch, count, gigabytes)
     assert devices.describe_devices(setup) == [
-        "The members run separately.",
+        "The members run together, under vmap.",
         f"The replays' frames, 49.4 GB when raw, lie {place}.",
     ]
 
 
 def test_a_cpu_keeps_frames_compressed_and_says_nothing():
-    assert not devices.mirrors_frames(setup_of("dqn_atari"))
+    assert devices.compresses_frames(setup_of("dqn_atari"))
     assert devices.describe_devices(setup_of("dqn_atari")) == []
+
+
+def test_pqns_emulators_step_while_a_gpu_works_for_another_member(monkeypatch):
+    setup = setup_of("pqn_atari")
+    pretend_gpus(monkeypatch, 1, 85)
+    assert devices.describe_devices(setup) == ["The members run separately."]
 
 
 def test_compiled_environments_share_one_program_on_a_gpu(monkeypatch):

@@ -30,7 +30,7 @@ def changes(perception_updates, rewards):
     zeros = np.zeros(size, "f")
     batch = Batch(states, np.arange(size) % 2, next_states, zeros + rewards, zeros, zeros + 1)
     member = jax.jit(learner.init)(KEY)
-    update = jax.jit(learner.scaled_update)(member, batch, KEY)
+    update, _ = jax.jit(learner.update)(member, batch, KEY)
     moved = jax.tree.map(np.subtract, update.online["params"], member.online["params"])
     return (
         {part: np.concatenate(jax.tree.leaves(tree), axis=None) for part, tree in moved.items()},

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import gymnasium
 import jax
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ pytestmark = pytest.mark.usefixtures("no_reports")
 class TwoLives(HostEnvironment):
     """Frames count from 1. Each step pays 1. The third loses a life, and the fifth ends it."""
 
-    spec = Spec("TwoLives", "vector", (1,), np.dtype(np.float32), 2)
+    spec = Spec("TwoLives", "vector", (1,), np.dtype(np.float32), gymnasium.spaces.Discrete(2))
 
     def reset(self, seed=None):
         self.steps = 0
@@ -58,7 +59,7 @@ def test_a_lost_life_ends_the_returns_that_are_learned_but_not_the_game(exact_st
     assert np.ravel(totals).tolist() == [steps, steps, games, 5 * games, 5 * games]
 
     state, frames_at = runner._replay_on_host(0, (1,))
-    sample = setup.algorithm.buffer.sample(jax.device_put(state), jax.random.PRNGKey(0), 0, 200)
+    sample = setup.algorithm.buffer.sample(jax.device_put(state), jax.random.PRNGKey(0), 200)
     batch = sample.with_frames(frames_at(np.asarray(sample.frame_slots)))
     rows = np.column_stack([batch.states[:, 0], batch.rewards, batch.terminals]).astype(float)
     # The stack of frames, the return of two steps, and whether nothing follows it.

@@ -21,7 +21,7 @@ from lerl.common.runs.checkpoints import Checkpoints
 from lerl.config.setup import set_up
 from lerl.records import Run, load_weights
 from lerl.replay import Steps
-from lerl.training.loops.rollouts import Episodes
+from lerl.training.episodes import Episodes
 from lerl.training.runner import PopulationRunner
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.small_population import found
@@ -145,34 +145,34 @@ def test_the_host_and_vmap_give_what_one_compiled_member_gets(name):
 
 
 @pytest.mark.parametrize(
-    ("name", "mapping", "frames"), [("rainbow", "vmap", "device"), ("dqn", "separate", "host")]
+    ("name", "mapping", "frames"), [("rainbow", "vmap", "host"), ("dqn", "separate", "host")]
 )
-def test_frames_on_the_device_and_batches_drawn_ahead_change_nothing(name, mapping, frames):
+def test_frames_on_the_host_change_nothing(name, mapping, frames):
     members, metrics, _ = trained(name, HostStairs, mapping, frames)
     expected = trained(name, CompiledStairs, "separate")
     jax.tree.map(functools.partial(assert_allclose, atol=1e-4), members, expected[0])
-    assert metrics.updates.tolist() == [48 // 4] * 2
-    assert_allclose(metrics.losses / 12, expected[1].losses / expected[1].updates, rtol=1e-3)
+    assert metrics.updates.tolist() == [48 // 12] * 2
+    assert_allclose(metrics.losses, expected[1].losses, rtol=1e-3)
 
 
-def test_pqn_on_a_compiled_environment_makes_no_transfer_within_an_iteration(monkeypatch):
-    monkeypatch.setattr("lerl.training.loops.base.SECONDS_PER_SLICE", 0)
-    setup = set_up(with_runner(experiment_of("pqn", CompiledStairs), member_mapping="vmap"))
+@pytest.mark.parametrize("create", [CompiledStairs, HostStairs])
+def test_a_time_slice_is_one_transfer_each_way_and_changes_no_result(create, monkeypatch):
+    expected = trained("pqn", CompiledStairs, "separate")[0]
+    monkeypatch.setattr("lerl.training.loop.SECONDS_PER_SLICE", 0)
+    setup = set_up(with_runner(experiment_of("pqn", create), member_mapping="vmap"))
     runner, members, seen = PopulationRunner(setup), found(setup, 2), []
     with (
         mock.patch.object(jax, "device_put", wraps=jax.device_put) as put,
         mock.patch.object(jax, "device_get", wraps=jax.device_get) as get,
     ):
-        runner.train(
+        members, _ = runner.train(
             members,
             np.arange(2, dtype=np.int32),
-            60,
+            96,
             lambda steps: seen.append((steps[0], put.call_count, get.call_count)),
         )
-    steps, *transfers = zip(*seen[:-1], strict=True)
-    assert steps == (12, 24, 36, 48)
-    assert [len(set(counts)) for counts in transfers] == [1, 1]
-    assert seen[-1][2] > seen[0][2], "the count must see a transfer for this test to mean anything"
+    assert np.diff(seen[-8:-1], axis=0).tolist() == [[12, 1, 1]] * 6
+    jax.tree.map(functools.partial(assert_allclose, atol=1e-4), members, expected)
 
 
 def test_dopamines_agents_keep_their_ratio_of_updates_to_steps():
@@ -181,7 +181,7 @@ def test_dopamines_agents_keep_their_ratio_of_updates_to_steps():
     assert members.steps.tolist() == [96, 96]
     # Rollouts have 12 steps. The third warms the replay, and from it on every fourth step updates.
     assert members.optimizer_state[0].count.tolist() == [72 // 4] * 2
-    # The last copy to the target came with the period from step 80, three updates ago.
+    # The last copy to the target came with the update at step 80, four updates ago.
     assert not np.array_equal(*(jax.tree.leaves(net)[0] for net in members[:2]))
 
 

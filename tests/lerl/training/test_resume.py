@@ -26,6 +26,7 @@ from lerl.training.runner import PopulationRunner
 from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
 from tests import killing
 from tests.killing import KILLS, file_names, started
+from tests.lerl.replay.stores import written
 from tests.lerl.training.recorded import records_of
 
 RAINBOW = "gin_configs/lerl/rainbow_cartpole.gin"
@@ -228,35 +229,47 @@ def test_an_edit_of_the_stored_config_is_a_change_too(copied, capsys):
     assert "Evolution.cycle was 2, and is now 4" in capsys.readouterr().err
 
 
-def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("before", "after", "small", "stored_as"),
+    [
+        ("host", "device", 0, "sizes"),
+        ("device", "host", 0, "sizes"),
+        ("device", "host", 1e9, "frames"),
+    ],
+)
+def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(
+    before, after, small, stored_as, tmp_path, monkeypatch
+):
     monkeypatch.setattr("lerl.replay.frames._PAGE_BYTES", 50_000)
+    monkeypatch.setattr("lerl.replay.frames._BYTES_PER_TRANSFER", 50_000)
     monkeypatch.setattr("lerl.common.runs.checkpoints.PART_BYTES", 300_000)
-    monkeypatch.setattr("lerl.training.loops.mirrored_frames._FRAMES_PER_UPLOAD", 8)
+    monkeypatch.setattr("lerl.training.devices._SMALL_REPLAY_BYTES", small)
 
-    def setup_with(binding):
-        return set_up(load_gin(["gin_configs/lerl/dqn_atari.gin"], [*ATARI, binding]).experiment)
+    def setup_with(mapping, frames):
+        placing = f"Runner.member_mapping='{mapping}'", f"Runner.replay_frames='{frames}'"
+        return set_up(load_gin(["gin_configs/lerl/dqn_atari.gin"], [*ATARI, *placing]).experiment)
 
-    setup = setup_with("Runner.member_mapping='vmap'")
+    setup = setup_with("vmap", before)
     trainer, chance = Trainer(setup), np.random.default_rng(0)
     ((index, store),) = trainer.runner.empty_replays(3).values()
     index = jax.tree.map(lambda leaf: chance.integers(9, size=leaf.shape).astype(leaf.dtype), index)
-    frames = chance.integers(256, size=(20, 3, 84, 84), dtype=np.uint8)
-    for slot, each in enumerate(frames):
-        store.put(np.full(3, slot), each)
+    frames = chance.integers(256, size=(3, 20, 84 * 84), dtype=np.uint8)
+    store = written(store, np.tile(np.arange(20), (3, 1)), frames[:, :10], frames[:, 10:])
     checkpoints = Checkpoints(tmp_path)
     snapshot = Snapshot(trainer.found(), {0: ReplayState(index, store)}, {}, Records(None, {}, []))
     checkpoints.save(1, to_arrays(snapshot, setup))
+    assert f"replay/2/store/{stored_as}" in checkpoints.open(1)
 
-    trainer.runner = PopulationRunner(setup_with("Runner.replay_frames='device'"))
+    trainer.runner = PopulationRunner(setup_with("separate", after))
     replays = from_arrays(checkpoints.open(1), trainer, setup).replays
     assert list(replays) == [0, 1, 2]
     for member in range(3):
         own_index, own_store = replays[member]
+        assert type(own_store) is not type(store)
         for own, saved in zip(*map(jax.tree.leaves, (own_index, index)), strict=True):
             np.testing.assert_array_equal(own[0], saved[member])
-        found = own_store.get(np.array(0), np.arange(21))
-        np.testing.assert_array_equal(found, [*frames[:, member], np.zeros((84, 84))])
-        np.testing.assert_array_equal(own_store.on_device.frames[0, :21], found.reshape(21, -1))
+        found = np.reshape(own_store.get(np.array(0), np.arange(21)), (21, -1))
+        np.testing.assert_array_equal(found, [*frames[member], np.zeros(84 * 84)])
 
 
 @pytest.mark.usefixtures("no_reports")

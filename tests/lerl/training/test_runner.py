@@ -70,7 +70,6 @@ def on_devices(tmp_path_factory):
     return pickle.loads(found.read_bytes())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ON_DEVICES)
 def test_seven_members_on_several_devices_play_as_on_one(one_by_one, on_devices, name):
     played, costs = on_devices[name]
@@ -80,15 +79,24 @@ def test_seven_members_on_several_devices_play_as_on_one(one_by_one, on_devices,
 
 
 def test_under_vmap_each_function_is_compiled_once_for_all_devices(on_devices):
-    assert [on_devices[name][1].compilations[0] for name in ("emulators", "compiled")] == [6, 2]
+    assert [on_devices[name][1].compilations[0] for name in ("emulators", "compiled")] == [2, 2]
 
 
-def test_a_step_of_the_whole_population_is_one_transfer(on_devices):
-    (_, _, second, _), costs = on_devices["emulators"]
-    # The slowest member sets the pace. It may idle at first, and the last period is played out.
-    periods = second.steps.max() // 3 + 2
-    to_begin = 6
-    assert 4 * (periods - 3) < costs.transfers - to_begin <= 3 * periods + periods
+def test_a_step_of_the_whole_population_is_one_call_of_the_host(on_devices):
+    (_, _, second, _), costs = on_devices["as on a GPU"]
+    # The slowest member sets the pace. Its first round may be short, and its last is played out.
+    assert second.steps.max() < costs.calls <= second.steps.max() + 1 + 2 * 3
+
+
+def test_a_host_that_gets_copies_as_on_a_gpu_gives_the_same(monkeypatch):
+    def played():
+        setup = small_setup(Corridor, lerl.Rainbow, member_mapping="vmap", replay_frames="host")
+        return PopulationRunner(setup).train(found(setup, 3), np.arange(3, dtype=np.int32), 40)
+
+    expected = played()
+    monkeypatch.setattr("lerl.host.hands_over_memory", lambda: False)
+    assert expected[1].updates.min() > 5
+    jax.tree.map(assert_array_equal, played(), expected)
 
 
 def test_nothing_is_traced_again_after_an_evolution():
@@ -163,7 +171,8 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
         "epsilon_fn": dqn_agent.identity_epsilon,
         "epsilon_train": 0.0,
     }
-    optimizer, runner = lerl.Optimizer(learning_rate=0.01), lerl.Runner(max_steps_per_episode=8)
+    optimizer = lerl.Optimizer(learning_rate=0.01)
+    runner = lerl.Runner(max_steps_per_episode=8, replay_frames="host")
     setup = set_up(
         lerl.Experiment(
             Corridor,
@@ -180,9 +189,9 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
     stock._replay, stock.optimizer = SlowReplay(samples), optimizer.create("adam")
     stock.online_params = stock.target_network_params = take(members.online, 0)
 
-    def get(store, places, slots, get=CompressedFrames.get):
-        samples.append(slots[0, :, 0, -1].tolist())
-        return get(store, places, slots)
+    def get(store, places, slots, out, get=CompressedFrames.get):
+        samples.append(slots[:, 0, -1].tolist())
+        return get(store, places, slots, out)
 
     monkeypatch.setattr(CompressedFrames, "get", get)
     population, corridor = PopulationRunner(setup), Corridor()

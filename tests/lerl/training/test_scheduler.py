@@ -1,4 +1,5 @@
 import itertools
+import threading
 
 import pytest
 
@@ -9,7 +10,7 @@ def test_more_tasks_than_cores_advance_together(monkeypatch):
     monkeypatch.setattr(scheduler, "available_cores", lambda: 1)
     noted = []
     last = scheduler.round_robin(
-        [iter("ab"), iter("cde"), iter("f")], lambda *turn: noted.append(turn)
+        [iter("ab"), iter("cde"), iter("f")], lambda *turn: noted.append(turn), threading.Event()
     )
     assert last == ["b", "e", "f"]
     assert noted[:3] == [(0, "a"), (1, "c"), (2, "f")]
@@ -17,5 +18,7 @@ def test_more_tasks_than_cores_advance_together(monkeypatch):
 
 
 def test_an_error_ends_the_other_tasks():
+    tasks, cancelled = [itertools.count(), (1 / n for n in (1, 0))], threading.Event()
     with pytest.raises(ZeroDivisionError):
-        scheduler.round_robin([itertools.count(), (1 / n for n in (1, 0))], lambda *turn: None)
+        scheduler.round_robin(tasks, lambda *turn: None, cancelled)
+    assert cancelled.is_set()
