@@ -30,6 +30,18 @@ def create_runner(base_dir, gin_file, bindings):
     return runner
 
 
+def create_runner_without_tensorflow(gin_file, bindings):
+    """Returns Dopamine's runner where TensorFlow is absent. It needs that only for its files."""
+    tensorflow = mock.MagicMock(__spec__=None)
+    tensorflow.keras.Model = object
+    sys.modules["tensorflow"] = tensorflow
+    sys.modules.update({name: mock.MagicMock() for name in ("gym", "flax.metrics.tensorboard")})
+    unlogged = ["Runner.use_legacy_logger = False", "CollectorDispatcher.collectors = []"]
+    checkpointer = "dopamine.discrete_domains.checkpointer.get_latest_checkpoint_number"
+    with mock.patch(checkpointer, return_value=-1):
+        return create_runner("run", gin_file, [*bindings, *unlogged])
+
+
 def main(base_dir, seed, gin_file, *bindings):
     np.random.seed(int(seed))  # noqa: NPY002 - the replay of 4.0.9 uses the global generator.
     runner = create_runner(base_dir, gin_file, [*bindings, f"JaxDQNAgent.seed = {seed}"])

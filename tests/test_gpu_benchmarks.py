@@ -38,6 +38,20 @@ def test_each_fault_of_a_compiled_program_is_found(function, donated, peak, expe
     assert h100.faults(h100.read(compiled, REPLAY), peak) == expected
 
 
+def test_the_environments_own_call_is_allowed():
+    compiled = jax.jit(store_and_tell, donate_argnums=0).lower(REPLAY).compile()
+    assert h100.faults(h100.read(compiled, REPLAY), 0, host_calls=1) == []
+
+
+@pytest.mark.parametrize(("size", "copies"), [(2**18, True), (2**18 - 1, False)])
+def test_a_large_copy_in_a_loop_is_found(size, copies):
+    def swaps(first, second, count):
+        return jax.lax.fori_loop(0, count, lambda _, pair: pair[::-1], (first, second))
+
+    compiled = jax.jit(swaps).lower(jnp.zeros(size), jnp.zeros(size), 3).compile()
+    assert ("it makes a large copy in a loop" in h100.faults(h100.read(compiled), 0)) == copies
+
+
 def giving(loss, **options):
     return Side(functools.partial(dict, loss=loss), **options)
 

@@ -54,8 +54,10 @@ def lerl_on_device(gin_file: str, bindings: Sequence[str], iterations: int) -> F
 def _lerl(name: str, gin_file: str, iterations: int, *bindings: str) -> Comparison:
     """With more than three `iterations` of CartPole it must learn. Random play earns 22."""
     # What a GPU would choose, so that a CPU takes the same way through the code.
-    as_on_a_gpu = "replay_frames = 'device'" if "atari" in gin_file else "member_mapping = 'vmap'"
-    on_device = partial(lerl_on_device, gin_file, [*bindings, f"Runner.{as_on_a_gpu}"], iterations)
+    as_on_a_gpu = ["Runner.replay_frames = 'device'"]
+    if gin_file != "pqn_atari":
+        as_on_a_gpu.append("Runner.member_mapping = 'vmap'")
+    on_device = partial(lerl_on_device, gin_file, [*bindings, *as_on_a_gpu], iterations)
     on_cpu = partial(lerl_on_cpu, gin_file, bindings)
     return Comparison(
         f"check_{name}",
@@ -72,20 +74,19 @@ def _lerl(name: str, gin_file: str, iterations: int, *bindings: str) -> Comparis
     )
 
 
-def far_frames(capacity: int) -> Figures:
-    """Writes and reads the two ends of a replay. At full size its bytes outnumber 32 bits."""
+def far_frames(members: int, capacity: int) -> Figures:
+    """Writes and reads the two ends of each replay. At full size their bytes outnumber 32 bits."""
     import jax
     import numpy as np
 
-    from lerl.training.loops.mirrored_frames import MirroredFrames
-    from lerl.training.placement import PerMember
+    from lerl.replay.frames import DeviceFrames
 
-    store = MirroredFrames(PerMember({}), 1, capacity, (84, 84), np.uint8)
-    slots = np.array([[0, capacity // 2, capacity - 1]])
-    frames = np.random.default_rng(0).integers(256, size=(1, 3, 84, 84), dtype=np.uint8)
-    store.put(slots, frames)
-    found = jax.jit(type(store.on_device).get)(store.on_device, np.zeros_like(slots), slots)
-    return {WRONG: np.sum(np.asarray(found) != frames.reshape(1, 3, -1))}
+    store = DeviceFrames(jax.numpy.zeros((members, capacity, 84 * 84), np.uint8))
+    slots = np.tile([[0, capacity // 2], [capacity - 1, capacity]], (members, 1, 1))
+    frames = np.random.default_rng(0).integers(256, size=(2, members, 2, 84 * 84), dtype=np.uint8)
+    store = jax.jit(jax.vmap(DeviceFrames.write), donate_argnums=0)(store, slots, *frames)
+    found = jax.jit(jax.vmap(DeviceFrames.read))(store, slots.reshape(members, 4)[:, :3])
+    return {WRONG: np.sum(np.asarray(found) != np.concatenate(frames, axis=1)[:, :3])}
 
 
 def _with_network(agent_name: str, selector: str, network: str, *own: str) -> list[str]:
@@ -209,7 +210,7 @@ def checks(is_small: bool) -> list[Comparison]:
         Comparison(
             "check_frames",
             "An Atari replay on the device",
-            {"device": Side(partial(far_frames, 1_000 if is_small else 1_000_000), needs=LERL)},
+            {"device": Side(partial(far_frames, 2, 1_000 if is_small else 1_000_000), needs=LERL)},
             [Ratio(WRONG, "device", at_most=0)],
         ),
         _darlei("mujoco", is_small=True),  # It keeps to the CPU, also beside a GPU.

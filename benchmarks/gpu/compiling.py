@@ -1,7 +1,8 @@
 """Compiles each system's hot program for an H100, on a machine that need not have a GPU.
 
-It prints each one's peak memory, and fails on a copy of the replay, a host callback, or more memory
-than the card has. It needs the `cuda13` extra, or just these, beside the same version of JAX:
+It prints each one's peak memory, and fails on a copy of the replay, a large copy in a loop, a call
+of the host other than the environment's, or more memory than the card has. It needs the `cuda13`
+extra, or just these, beside the same version of JAX:
 
     pip install --no-deps jax-cuda13-plugin jax-cuda13-pjrt nvidia-cuda-nvcc nvidia-nvvm
 """
@@ -41,9 +42,9 @@ def main() -> int:
     for name in chosen:
         started = time.process_time()
         program = PROGRAMS[name](device)
-        reading = h100.read(program.lowered.compile(), program.replay)
+        reading = h100.read(program.lowered.compile(), program.replay, program.stack_bytes)
         peak = program.copies * (reading.held_bytes + reading.scratch_bytes)
-        faults = h100.faults(reading, peak)
+        faults = h100.faults(reading, peak, program.host_calls)
         rows[name] = {
             "program": name,
             "copies": program.copies,

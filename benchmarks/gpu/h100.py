@@ -25,12 +25,16 @@ gpu_device_info {{
 }}
 """
 _INSTRUCTION = re.compile(r"= \w+\[([\d,]+)\]\S* (?:copy|transpose|select|pad|concatenate)\(")
+_COMPUTATION = re.compile(r"(?ms)^(?:ENTRY )?%?([\w.-]+) \([^\n]*\{$(.*?)^\}")
+_COPY = re.compile(r"= \(?[a-z]+(\d*)\[([\d,]+)\][^=]* copy(?:-start)?\(")
+LARGE_BYTES = 1 << 20
 
 
 class Reading(NamedTuple):
     held_bytes: int  # Arguments and results.
     scratch_bytes: int
     replay_copies: int
+    large_copies_in_loops: int
     host_callbacks: int
     grouped_convolutions: int
     bfloat16_operations: int
@@ -41,8 +45,16 @@ def device() -> Any:
     return topologies.get_topology_desc("h100", "cuda", **described).devices[0]
 
 
-def read(compiled: Any, replay: jax.ShapeDtypeStruct | None = None) -> Reading:
-    """`replay` is the array of frames, which the program may only read and change in place."""
+def read(
+    compiled: Any, replay: jax.ShapeDtypeStruct | None = None, stack_bytes: int = 0
+) -> Reading:
+    """Reads what the optimised program holds and does.
+
+    Args:
+        compiled: The program.
+        replay: The array of frames, which it may only read and change in place.
+        stack_bytes: The size of the observations. A stack of frames cannot shift in place.
+    """
     text, memory = compiled.as_text(), compiled.memory_analysis()
     sizes = [math.prod(map(int, shape.split(","))) for shape in _INSTRUCTION.findall(text)]
     results = memory.output_size_in_bytes - memory.alias_size_in_bytes
@@ -51,6 +63,9 @@ def read(compiled: Any, replay: jax.ShapeDtypeStruct | None = None) -> Reading:
         held_bytes=memory.argument_size_in_bytes + results,
         scratch_bytes=memory.temp_size_in_bytes,
         replay_copies=copies,
+        large_copies_in_loops=sum(
+            LARGE_BYTES <= size != stack_bytes for size in _copies_in_loops(text)
+        ),
         host_callbacks=len(
             re.findall(r'custom_call_target="[^"]*callback|\b(?:in|out)feed\(', text)
         ),
@@ -61,10 +76,26 @@ def read(compiled: Any, replay: jax.ShapeDtypeStruct | None = None) -> Reading:
     )
 
 
-def faults(reading: Reading, peak_bytes: float) -> list[str]:
+def _copies_in_loops(text: str) -> list[int]:
+    """Returns the bytes of each copy in a loop's body, or in anything that one calls."""
+    computations = dict(_COMPUTATION.findall(text))
+    waiting, reached = set(re.findall(r"body=%?([\w.-]+)", text)), set()
+    while waiting:
+        reached.add(name := waiting.pop())
+        waiting |= (computations.keys() & re.findall(r"[\w.-]+", computations[name])) - reached
+    return [
+        math.prod(map(int, shape.split(","))) * int(bits or 8) // 8
+        for name in reached
+        for bits, shape in _COPY.findall(computations[name])
+    ]
+
+
+def faults(reading: Reading, peak_bytes: float, host_calls: int = 0) -> list[str]:
+    """Names what would slow the program. Its environment may make `host_calls`."""
     found = {
         "it copies the replay": reading.replay_copies,
-        "it calls back to the host": reading.host_callbacks,
+        "it makes a large copy in a loop": reading.large_copies_in_loops,
+        "it calls back to the host": reading.host_callbacks > host_calls,
         "it needs more memory than the card has": peak_bytes > USABLE_BYTES,
     }
     return [fault for fault, is_there in found.items() if is_there]

@@ -17,83 +17,59 @@ class Program(NamedTuple):
     lowered: Any
     replay: jax.ShapeDtypeStruct | None = None
     copies: int = 1  # That share the card: separate members, or workers.
+    host_calls: int = 0  # That its environment needs.
+    stack_bytes: int = 0
 
 
-def lerl(gin_file: str, bindings: Sequence[str], device: Any, writes: bool = False) -> Program:
-    """The call in which the members learn, or with `writes` the one that stores their frames."""
-    from lerl import cpu
+def lerl(gin_file: str, bindings: Sequence[str], device: Any) -> Program:
+    """Returns the loop in which the members act and learn."""
+    from lerl import cpu, host
     from lerl.config import load_gin
     from lerl.config.setup import set_up
     from lerl.training import devices
-    from lerl.training.loops import training_loop
-    from lerl.training.loops.mirrored_frames import write_frames
+    from lerl.training.loop import Loop
     from lerl.training.placement import PerMember, Sharded
+    from lerl.training.runner import batch_of
 
     with (
         mock.patch.object(cpu, "is_enabled", return_value=False),
+        mock.patch.object(host, "hands_over_memory", return_value=False),
+        mock.patch.object(host, "io_callback", _host_call),
         mock.patch.object(devices, "on_accelerator", return_value=True),
     ):
         setup = set_up(load_gin([f"gin_configs/lerl/{gin_file}.gin"], bindings).experiment)
         size, is_separate = setup.evolution.population_size, devices.maps_members_separately(setup)
         placement = PerMember({}, device) if is_separate else Sharded({}, [device])
-        seeds = jax.ShapeDtypeStruct(() if is_separate else (size,), np.int32)
-        function, arguments, replay = _call_of(training_loop(setup, placement), seeds)
-        if writes:
-            slots = jax.ShapeDtypeStruct((seeds.size, setup.algorithm.num_envs), np.int32)
-            frames = jax.ShapeDtypeStruct((*slots.shape, *setup.spec.frame_shape), replay.dtype)
-            function = placement.jit(write_frames, donate=(0,))
-            arguments = arguments[1], slots, frames
-        lowered = function.lower(*_on(device, arguments))
-    return Program(lowered, replay, size if is_separate else 1)
-
-
-def _call_of(loop: Any, seeds: jax.ShapeDtypeStruct) -> tuple[Any, tuple[Any, ...], Any]:
-    """A loop's compiled function, the shapes of its arguments, and those of its replay's frames."""
-    from lerl.envs import TimeStep
-    from lerl.replay import ReplayState
-    from lerl.replay.frames import DeviceFrames
-    from lerl.training import loops
-    from lerl.training.loops.compiled_episodes import _Carry
-
-    algorithm, spec = loop.setup.algorithm, loop.setup.spec
-
-    def shapes(create: Callable[..., Any]) -> Any:
-        """Of what `create` makes from each member and its seed."""
-        one = lambda seed: create(algorithm.init(jax.random.PRNGKey(seed)), seed)  # noqa: E731
-        return jax.eval_shape(loop.placement.each(one), seeds)
-
-    def first_carry(member: Any, replay: Any = None) -> Any:
-        frames = jnp.zeros((algorithm.num_envs, *spec.frame_shape), spec.frame_dtype)
-        return loop._begin_phase(member._replace(replay=replay), loop._first_episodes(frames))
-
-    def transition(member: Any, _: jax.Array) -> Any:
-        carry, actions, extras = loop._act(first_carry(member))
-        frames, flags = carry.episodes.observations[..., -1], actions > 0
-        return loop._observe(
-            carry, actions, extras, TimeStep(frames, 0.0 * actions, flags, flags), frames
-        )[1]
-
-    if type(loop) is loops.CompiledRolloutLoop:
-        state = shapes(
-            lambda member, seed: (first_carry(member), loop._start_envs(seed).simulators)
+        batch = batch_of(setup, spanning=not setup.experiment.plays_whole_episodes)
+        loop, seeds = (
+            Loop(setup, placement, batch, True),
+            np.zeros(() if is_separate else size, np.int32),
         )
-        return loop._run, (state, seeds), None
-    if type(loop) is loops.HostRolloutLoop:
-        steps = [shapes(transition)] * algorithm.rollout_steps
-        return loop._jit_train, (shapes(lambda member, _: first_carry(member)), steps), None
+        first = partial(_first_carry, setup, loop)
+        carry = jax.eval_shape(first if is_separate else jax.vmap(first), seeds)
+        lowered = loop.run_slice.lower(*_on(device, (carry, seeds)))
+    frames = carry.member.replay.store.frames if setup.algorithm.has_replay else None
+    seen, copies = carry.envs.episodes.observations, size if is_separate else 1
+    return Program(
+        lowered, frames, copies, int(bool(setup.source)), seen.size * seen.dtype.itemsize
+    )
 
-    own = jax.eval_shape(algorithm.init_replay).store.frames
-    store = DeviceFrames(jax.ShapeDtypeStruct((seeds.size, *own.shape), own.dtype))
-    empty = algorithm.buffer.empty
-    if type(loop) is loops.CompiledEpisodeLoop:
-        states = shapes(lambda member, seed: loop._begin_phase(member, empty(), seed, seed))
-        return loop._run, (_Carry(*states, store), seeds), store.frames
-    if type(loop) is loops.HostEpisodeLoop:
-        frame = jnp.zeros(spec.frame_shape, spec.frame_dtype)
-        state = shapes(lambda member, seed: loop.begin(member, empty(), seed, frame))
-    else:
-        state = shapes(lambda member, _: first_carry(member, ReplayState(empty(), None)))
-    return loop._learn_mirrored, (state, store), store.frames
+
+def _host_call(_function: Any, shapes: Any, *arguments: Any) -> Any:
+    """Stands in for `io_callback`, which needs a real card, with the call that it lowers to."""
+    call = jax.ffi.ffi_call("xla_ffi_python_gpu_callback", shapes, has_side_effect=True)
+    return list(call(*arguments, index=np.uint64(0)))
+
+
+def _first_carry(setup: Any, loop: Any, seed: jax.Array) -> Any:
+    from lerl.host import Handle
+    from lerl.training.episodes import Metrics
+    from lerl.training.loop import Carry
+
+    member = setup.algorithm.init(jax.random.PRNGKey(seed))
+    member = member._replace(replay=setup.algorithm.init_replay())
+    envs = loop._start_episodes(setup.source and Handle(jnp.stack([seed, seed])), seed)
+    return Carry(member, envs, Metrics(*(row[0] for row in Metrics.zeros(1))), seed, seed, seed > 0)
 
 
 def darlei(gin_file: str, backend: str, device: Any, fitness: bool = False) -> Program:
@@ -126,6 +102,7 @@ def _on(device: Any, tree: Any) -> Any:
 
 
 _VMAP, _MANY = "Runner.member_mapping = 'vmap'", "Runner.num_envs = 16"
+_SEPARATE = "Runner.member_mapping = 'separate'"
 _BFLOAT16 = "PQNAgent.compute_dtype = 'bfloat16'"
 
 
@@ -143,8 +120,7 @@ PROGRAMS: dict[str, Callable[[Any], Program]] = {
     "pqn_atari, under vmap": partial(lerl, "pqn_atari", [_VMAP]),
     "rainbow_atari": partial(lerl, "rainbow_atari", []),
     "rainbow_atari, 16 environments": partial(lerl, "rainbow_atari", [_MANY]),
-    "rainbow_atari, storing frames": partial(lerl, "rainbow_atari", [_MANY], writes=True),
-    "rainbow_atari, under vmap": partial(lerl, "rainbow_atari", [_VMAP]),
+    "rainbow_atari, separately": partial(lerl, "rainbow_atari", [_SEPARATE]),
     "paper_gpu, on warp": partial(darlei, "paper_gpu", "warp"),
     "paper_gpu, on mjx": partial(darlei, "paper_gpu", "mjx"),
     "paper_gpu, fitness on warp": partial(darlei, "paper_gpu", "warp", fitness=True),

@@ -8,7 +8,7 @@ from benchmarks.gpu.checks import CHAMPION, LERL, lifetime_bindings, needs_of
 from benchmarks.speed import lerl_rates
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
 from benchmarks.speed.lerl_rates import RATE
-from benchmarks.speed.pqn_rates import EACH, members
+from benchmarks.speed.pqn_rates import EACH, emulators_alone, members
 
 PAPERS_RATE = 1.5e6  # On two A6000s.
 _VMAP, _SEPARATE = (f"Runner.member_mapping = '{name}'" for name in ("vmap", "separate"))
@@ -26,19 +26,10 @@ def population(gin_file: str, bindings: Sequence[str], size: int) -> Figures:
 
 def emulators(count: int) -> Figures:
     """Asterix with random actions on all cores, in one batch."""
-    import numpy as np
-
     from lerl import create_atari_environment
     from lerl.common.machine import available_cores
-    from lerl.envs.atari import VectorAtari
 
-    spec = create_atari_environment("Asterix").spec
-    batch, all_of_them = VectorAtari(spec, count, available_cores()), np.ones(count, bool)
-    actions = np.random.default_rng(0).integers(spec.num_actions, size=(100, count))
-    started = time.monotonic()
-    for row in actions:
-        batch.step(row, all_of_them)
-    return {RATE: actions.size / (time.monotonic() - started)}
+    return {RATE: emulators_alone(create_atari_environment("Asterix"), count, available_cores())}
 
 
 def lifetime(bindings: Sequence[str]) -> Figures:
@@ -93,8 +84,38 @@ def rates(is_small: bool) -> list[Comparison]:
     ]
     stock = [*rainbow, "create_agent.agent_name = 'jax_rainbow'"]
     our_rainbow = partial(_lerl, "rainbow_atari", *rainbow, size=seven)
-    many = f"Runner.num_envs = {envs // 4}"
+    many = f"Runner.num_envs = {2 if is_small else 16}"
+    dqn = partial(
+        _lerl,
+        "dqn_minatar",
+        f"Runner.training_steps = {2 * steps}",
+        f"JaxDQNAgent.min_replay_history = {warm_up}",
+    )
     return [
+        Comparison(
+            "rate_rainbow_atari",
+            "Seven Rainbow members on Asterix, beside seven runs of stock Dopamine",
+            {
+                "seven": our_rainbow(),
+                "seven, 16 environments": our_rainbow(many),
+                "Dopamine": Side(
+                    partial(lerl_rates.stock, lerl_rates.GIN / "asterix.gin", stock),
+                    copies=seven,
+                    needs=("dopamine", "cv2"),
+                ),
+            },
+            [
+                Ratio(RATE, "seven", at_least=6_000),
+                Ratio(RATE, "seven, 16 environments", at_least=12_000),
+                Ratio(RATE, "seven", "Dopamine", at_least=2),
+            ],
+        ),
+        Comparison(
+            "rate_dqn_minatar",
+            "Seven DQN members on MinAtar, beside one alone",
+            {"seven": dqn(size=seven), "one": dqn(size=1)},
+            [Ratio(EACH, "seven", "one", at_least=0.8)],
+        ),
         Comparison(
             "rate_pqn_minatar",
             "Seven PQN members on MinAtar, beside one alone",
@@ -114,27 +135,14 @@ def rates(is_small: bool) -> list[Comparison]:
             [Ratio(RATE, "seven", "emulators", at_least=0.7)],
         ),
         Comparison(
-            "rate_rainbow_atari",
-            "Seven Rainbow members on Asterix, beside one run of stock Dopamine",
-            {
-                "seven": our_rainbow(),
-                "Dopamine": Side(
-                    partial(lerl_rates.stock, lerl_rates.GIN / "asterix.gin", stock),
-                    needs=("dopamine", "tensorflow", "cv2"),
-                ),
-            },
-            [Ratio(RATE, "seven", "Dopamine", at_least=5)],
-        ),
-        Comparison(
             "other_choices",
             "The same work, with each choice that the files do not make",
             {
-                "rainbow_atari, many environments": our_rainbow(many),
                 "pqn_minatar, XLA's convolutions": minatar(size=seven, LERL_CPU_REWRITES="0"),
                 "pqn_minatar, separate": minatar(_SEPARATE, size=seven),
                 "pqn_atari, bfloat16": atari(_BFLOAT16),
                 "pqn_atari, vmap": atari(_VMAP),
-                "rainbow_atari, vmap": our_rainbow(_VMAP),
+                "rainbow_atari, separate": our_rainbow(_SEPARATE),
                 "rainbow_atari, frames on the host": our_rainbow("Runner.replay_frames = 'host'"),
                 "darlei on warp, in paper.gin's arena": _lifetime(
                     "warp", is_small, "Arena.radius=5"

@@ -17,6 +17,7 @@ from typing import Any
 from benchmarks.speed import (
     darlei_cost,
     darlei_rates,
+    gymnasium_rates,
     lerl_cost,
     lerl_rates,
     lerl_solving,
@@ -28,6 +29,7 @@ from lerl.common import files
 
 COMPARISONS = [
     *lerl_rates.COMPARISONS,
+    *gymnasium_rates.COMPARISONS,
     *pqn_rates.COMPARISONS,
     *lerl_solving.COMPARISONS,
     *lerl_cost.COMPARISONS,

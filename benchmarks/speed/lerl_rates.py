@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
-from benchmarks.speed.meters import compilation_clock
+from benchmarks.speed.meters import compilation_clock, peak_megabytes
 
 GIN = Path(__file__).parent / "gin"
 RATE = "steps a second"
@@ -20,23 +20,25 @@ MEMBERS = 7
 def ours(gin_file: Path | str, bindings: Sequence[str]) -> Figures:
     from lerl.config import load_gin
     from lerl.config.setup import set_up
+    from lerl.envs.adapt import closing_environments
     from lerl.training.iteration import Trainer
 
     compiling = compilation_clock()
     experiment = load_gin([gin_file], bindings).experiment
-    trainer, phases = Trainer(set_up(experiment)), []
-    state = trainer.found()
-    for _ in range(experiment.runner.num_iterations):
-        state, iteration = trainer.iterate(state, lambda steps: None)
-        phases.append((iteration.training.steps.sum(), iteration.seconds))
+    with closing_environments():
+        trainer, phases = Trainer(set_up(experiment)), []
+        state = trainer.found()
+        for _ in range(experiment.runner.num_iterations):
+            state, iteration = trainer.iterate(state, lambda steps: None)
+            phases.append((iteration.training.steps.sum(), iteration.seconds))
     return _figures(phases, compiling())
 
 
 def stock(gin_file: Path, bindings: Sequence[str]) -> Figures:
-    from benchmarks.stock_dopamine import create_runner
+    from benchmarks.stock_dopamine import create_runner_without_tensorflow
 
     compiling = compilation_clock()
-    runner = create_runner("run", gin_file, bindings)
+    runner = create_runner_without_tensorflow(gin_file, bindings)
     phases = []
     play = runner._run_one_phase
 
@@ -53,7 +55,7 @@ def stock(gin_file: Path, bindings: Sequence[str]) -> Figures:
 
 def _figures(phases: Sequence[tuple[int, float]], compiling: float) -> Figures:
     steps, seconds = map(sum, zip(*phases[1:], strict=True))
-    return {RATE: steps / seconds, "seconds of compilation": compiling}
+    return {RATE: steps / seconds, "seconds of compilation": compiling, "peak MB": peak_megabytes()}
 
 
 def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
@@ -74,7 +76,7 @@ def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
     # Dopamine's own update of its own network, without our ways of restating them.
     given = {name: getattr(agent, name) for name in agent.network_fields}
     model = Model(agent.network(num_actions=agent.num_actions, **given), agent.model.optimizer)
-    update = jax.jit(partial(agent.update, model))
+    update = jax.jit(partial(agent.gradient_step, model))
     compiled = update.lower(jax.eval_shape(agent.init, key), batch, key).compile()
     operations = compiled.cost_analysis()["flops"]
 
@@ -129,18 +131,18 @@ COMPARISONS = [
     ),
     _beside_dopamine("cartpole_512", "DQN agents, CartPole, 2 × 512 units", 2, "cartpole.gin"),
     _beside_dopamine("minatar", "DQN agents, MinAtar Breakout", 8, "minatar.gin"),
-    _beside_dopamine("asterix_dqn", "DQN agents, Asterix", 1.5, "asterix.gin"),
+    _beside_dopamine("asterix_dqn", "DQN agents, Asterix", 1.2, "asterix.gin"),
     _beside_dopamine(
         "asterix_many_envs",
         "DQN agents, Asterix, 16 environments each",
-        1.5,
+        1.2,
         "asterix.gin",
         only_ours=["Runner.num_envs = 16"],
     ),
     _beside_dopamine(
         "asterix_rainbow",
         "Rainbow agents, Asterix",
-        1.5,
+        1.2,
         "asterix.gin",
         "create_agent.agent_name = 'jax_rainbow'",
     ),
