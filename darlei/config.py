@@ -1,10 +1,12 @@
 """Gin text to an `Experiment`, and back. A class's name is its selector."""
 
+import dataclasses
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 
+from darlei import upgrade
 from darlei.settings import Experiment
 from lerl.common.config.gin_files import read_gin
 from lerl.common.config.gin_namespace import Vocabulary
@@ -27,7 +29,9 @@ def from_gin_with_tasks(
 ) -> tuple[Experiment, list[Any]]:
     """Also the tasks that `references` such as `@my.Task` name, in place of its `Task.name`."""
     listed = [f"{_TASK} = [{', '.join(references)}]"] if references else []
-    table = GinTable(read_gin(as_list(gin_files), [*as_list(gin_bindings), *listed]), VOCABULARY)
+    text = read_gin(as_list(gin_files), [*as_list(gin_bindings), *listed])
+    former = [each for file in as_list(gin_files) for each in upgrade.bindings_beneath(file)]
+    table = GinTable(dataclasses.replace(text, bindings=(*former, *text.bindings)), VOCABULARY)
     with table.in_force():
         tasks, without = (table.take(_TASK), ["name"]) if references else ([], [])
         groups: dict[str, Any] = {

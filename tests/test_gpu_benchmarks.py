@@ -76,3 +76,21 @@ def test_a_part_is_judged_or_skipped_by_name(name, side, verdict, fails, tmp_pat
     bench.run([Comparison(name, "A part", {"device": side, "cpu": giving(2.0)}, [ratio])], 2)
     assert any(row["verdict"].startswith(verdict) for row in read_rows(bench.table))
     assert bench.has_failed == fails
+
+
+@pytest.mark.parametrize(
+    ("checks", "rates", "fails"),
+    [
+        (["absent"], ["json"], True),
+        (["absent", "json"], ["absent"], False),
+        ([], ["absent"], True),
+        ([], ["json"], False),
+    ],
+)
+def test_it_fails_when_no_check_has_run(checks, rates, fails, tmp_path):
+    def parts(kind, needs):
+        return [Comparison(kind + need, "", {"one": giving(1, needs=[need])}, []) for need in needs]
+
+    bench = Bench("a GPU", tmp_path / "table.csv", math.inf, str(tmp_path))
+    bench.run_in_time(parts("check_", checks), parts("rate_", rates))
+    assert bench.has_failed == fails

@@ -11,7 +11,7 @@ import mujoco
 import orbax.checkpoint as ocp
 import pytest
 
-from darlei.learning import brax_parts
+from darlei.learning import brax_parts, rollout
 from darlei.physics import mjx_internals
 from darlei.training import worker
 from lerl import cpu
@@ -68,6 +68,10 @@ def test_mjx_has_the_impl_fields_of_its_jax_implementation():
     contacts = mjx_internals.contacts(mjx.make_data(model, impl="jax"))
     assert contacts.geom.shape == (1, 2)
     assert contacts.dist.shape == contacts.includemargin.shape == (1,)
+    data = mjx.make_data(model, impl="jax")
+    assert [x.shape for x in mjx_internals.constraints(data)] == [(6, 6), (4, 6), (4,), (4,)]
+    without = mjx_internals.contacts(mjx_internals.with_contacts(data, jnp.zeros(0, int)))
+    assert without.dist.shape == without.dim.shape == (0,)
 
 
 def test_mjx_has_the_impl_fields_of_its_warp_implementation():
@@ -94,7 +98,10 @@ def test_brax_still_needs_the_stand_in_for_device_put_replicated():
 
 @pytest.mark.parametrize(
     "options",
-    [cpu.training_options(False), cpu.training_options(True), cpu.quick_compilation_options()],
+    [
+        *(cpu.training_options(False), cpu.training_options(True), cpu.quick_compilation_options()),
+        rollout.COMPILER_OPTIONS,
+    ],
 )
 def test_xla_knows_our_options(options):
     assert jax.jit(jnp.negative, compiler_options=options)(1) == -1

@@ -2,7 +2,8 @@
 
 Each result is written as it comes, in order of worth, and what the time does not reach is named.
 Without a GPU the same parts run at a small size, and their rates are held to no target. It fails
-if a check does or does not end, or if a part cannot run. A rate below its target is only recorded.
+if a check does or does not end, if a part cannot run, or if every check was skipped. A rate below
+its target is only recorded.
 """
 
 import argparse
@@ -19,6 +20,7 @@ from pathlib import Path
 
 from benchmarks.gpu.checks import checks
 from benchmarks.gpu.rates import rates
+from benchmarks.gpu.whole_runs import whole_runs
 from benchmarks.speed.comparison import Comparison, Figures, Side
 from benchmarks.speed.meters import device_kind
 from benchmarks.speed.process import ROOT, MeasurementError, OutOfTime, measured
@@ -27,7 +29,7 @@ from lerl.common import files, machine
 
 Row = dict[str, str]
 _SHARE_FOR_CHECKS = 0.6  # Of the time. One that hangs must not cost all the rates.
-_SHARE_FOR_A_RATE = 0.2
+_SHARE_FOR_A_RATE = 0.2  # Or an equal share, if that is more.
 _OUT_OF_TIME = "skipped: out of time"
 
 
@@ -71,7 +73,8 @@ class Bench:
             is_missed = is_check and row["verdict"].endswith(("missed", _OUT_OF_TIME))
             self.has_failed |= is_missed or row["verdict"].startswith("failed")
 
-    def run(self, parts: Sequence[Comparison], at_once: int) -> None:
+    def run(self, parts: Sequence[Comparison], at_once: int) -> set[str]:
+        """Returns the names of the parts that gave a result: a check's needs a verdict."""
         found: dict[str, dict[str, Figures | str]] = {part.name: {} for part in parts}
         with concurrent.futures.ThreadPoolExecutor(at_once) as pool:
             futures = {
@@ -86,6 +89,26 @@ class Bench:
                     self.record(part, found[part.name])
             finally:
                 pool.shutdown(cancel_futures=True)
+        return {part.name for part in parts if _has_result(part, found[part.name])}
+
+    def run_in_time(self, checking: Sequence[Comparison], timing: Sequence[Comparison]) -> None:
+        """Runs the checks side by side, and then the rates in turn, all before the `deadline`."""
+        started, end = time.monotonic(), self.deadline
+        if timing:
+            self.deadline = started + _SHARE_FOR_CHECKS * (end - started)
+        checked = self.run(checking, at_once=min(machine.available_cores(), 16))
+        sides = sum(len(part.sides) for part in timing)
+        self.deadline = end
+        self.seconds_for_each = (end - started) * max(_SHARE_FOR_A_RATE, 1 / max(sides, 1))
+        timed = self.run(timing, at_once=1)
+        if not (checked if checking else timed):
+            print(f"\nNo {'check' if checking else 'part'} has run.", flush=True)
+            self.has_failed = True
+
+
+def _has_result(part: Comparison, found: Mapping[str, Figures | str]) -> bool:
+    has_figures = [not isinstance(each, str) for each in found.values()]
+    return all(has_figures) if part.name.startswith("check") else any(has_figures)
 
 
 def _rows(part: Comparison, found: Mapping[str, Figures | str], has_targets: bool) -> Iterator[Row]:
@@ -113,11 +136,11 @@ def _is_installed(module: str) -> bool:
 
 
 def main() -> int:
-    started = time.monotonic()
+    started, known = time.monotonic(), (*checks(False), *rates(False), *whole_runs(False))
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.gpu",
         description=__doc__,
-        epilog="Parts: " + ", ".join(part.name for part in (*checks(False), *rates(False))),
+        epilog="Parts: " + ", ".join(part.name for part in known),
     )
     parser.add_argument("names", nargs="*", help="how the names of the parts to run begin")
     parser.add_argument("--minutes", type=float, help="by default 9.5 on a GPU, or else no limit")
@@ -130,9 +153,10 @@ def main() -> int:
             f"This machine has a GPU, but the JAX of {sys.executable} does not find it. Install "
             "the cuda or cuda13 extra there, or run this with another Python."
         )
+    timing = [*rates(is_small), *(whole_runs(is_small) if flags.names else ())]
     stages = [
         [part for part in parts if part.name.startswith(tuple(flags.names) or "")]
-        for parts in (checks(is_small), rates(is_small))
+        for parts in (checks(is_small), timing)
     ]
     if not any(stages):
         parser.error("No part's name begins so. --help lists them.")
@@ -144,11 +168,8 @@ def main() -> int:
     where = "JAX finds no GPU, so this is a small trial on the CPU" if is_small else f"On {device}"
     print(f"{where}. The results go to {table}.", flush=True)
     with tempfile.TemporaryDirectory() as cache:
-        bench = Bench(device, table, started + 60 * minutes * _SHARE_FOR_CHECKS, cache)
-        bench.run(stages[0], at_once=min(machine.available_cores(), 16))
-        bench.deadline = started + 60 * minutes
-        bench.seconds_for_each = 60 * minutes * _SHARE_FOR_A_RATE
-        bench.run(stages[1], at_once=1)
+        bench = Bench(device, table, started + 60 * minutes, cache)
+        bench.run_in_time(*stages)
     outcome = "something failed" if bench.has_failed else "nothing failed"
     print(f"\n{where}: {outcome}, in {time.monotonic() - started:.0f} s.")
     return int(bench.has_failed)

@@ -103,8 +103,6 @@ def _with_network(agent_name: str, selector: str, network: str, *own: str) -> li
 def lifetime_bindings(backend: str, is_small: bool) -> list[str]:
     """24 of the paper's batches. The speed test takes the same, and so finds them compiled."""
     sizes = {"num_steps": 24 * 8192 * 16}
-    if backend == "mjx":  # With an episode for each world, its slow compilation is done once.
-        sizes["fitness_episodes"] = 8192
     if is_small:
         sizes = {"num_steps": 4 * 8 * 16, "num_envs": 8, "fitness_episodes": 2}
     return [
@@ -141,12 +139,11 @@ def darlei_run(backend: str, is_small: bool) -> Figures:
 
 
 def darlei_physics(backend: str) -> Figures:
-    """Two creatures land and run into each other, beside MuJoCo with the same integrator."""
+    """Two creatures land and run into each other, beside MuJoCo."""
     import jax
     import numpy as np
 
     import darlei
-    from darlei.physics import mjx_backend
     from darlei.physics.backends import open_backend
     from darlei.settings import LifetimeConfig
     from darlei.tasks.building import build_world, open_task
@@ -156,15 +153,14 @@ def darlei_physics(backend: str) -> Figures:
         lifetime=darlei.Lifetime(num_envs=4), arena=arena, physics=darlei.Physics(backend)
     )
     world = build_world(body, settings.task, arena)
-    if backend == "mjx":
-        world.option.integrator = mjx_backend.INTEGRATOR
+    on_host = darlei.Physics("mujoco")
     step = jax.jit(lambda backend, now, action: backend.step(now, action, np.ones(2, bool)))
     actions = np.random.default_rng(0).uniform(-0.1, 0.1, (16, 2, 2, 20)).astype(np.float32)
 
     def poses(backend: object, now: object) -> np.ndarray:
         return np.stack([(now := step(backend, now, action)).qpos for action in actions])
 
-    with open_task(body, settings) as task, open_backend("mujoco", world, 2) as reference:
+    with open_task(body, settings) as task, open_backend(on_host, world, 2) as reference:
         start = task.reset(jax.random.key(0), 2).creatures.moved(task.homes)
         # The second world's creatures stand far apart, and so are solved alone.
         qpos, qvel = start.qpos.at[1, 1, 1].add(10), start.qvel.at[0, 0, 1].set(3)
@@ -213,5 +209,5 @@ def checks(is_small: bool) -> list[Comparison]:
             {"device": Side(partial(far_frames, 2, 1_000 if is_small else 1_000_000), needs=LERL)},
             [Ratio(WRONG, "device", at_most=0)],
         ),
-        _darlei("mujoco", is_small=True),  # It keeps to the CPU, also beside a GPU.
+        _darlei("mujoco", is_small),  # At full size its updates run on the GPU.
     ]

@@ -72,27 +72,24 @@ def _first_carry(setup: Any, loop: Any, seed: jax.Array) -> Any:
     return Carry(member, envs, Metrics(*(row[0] for row in Metrics.zeros(1))), seed, seed, seed > 0)
 
 
-def darlei(gin_file: str, backend: str, device: Any, fitness: bool = False) -> Program:
-    """All of an evolved body's learning, or with `fitness` a rollout of its fitness episodes."""
+def darlei(gin_file: str, backend: str, device: Any, learns: bool = False) -> Program:
+    """An evolved body's rollout, or if it `learns` the update, which serves every body."""
     from darlei import from_gin, read_body
-    from darlei.learning import training_loop
-    from darlei.learning.rollout import rollout
+    from darlei.learning import rollout, training_loop
     from darlei.tasks.building import open_task
 
     experiment = from_gin(f"gin_configs/darlei/{gin_file}.gin", f"Physics.backend = '{backend}'")
     settings, count = experiment.lifetime_config, experiment.workers.count
     with open_task(read_body(CHAMPION), settings) as environment:
         init = partial(training_loop.init, settings=settings)
-        state = jax.eval_shape(init, environment, jax.random.key(0))
-        arguments = _on(device, (state, environment, np.int32(1), np.float32(0)))
-        if fitness:
-            worlds = settings.lifetime.fitness_episodes
-            few = jax.eval_shape(lambda key: environment.reset(key, worlds), state.key)
-            given = state.learner.agent, environment, few, state.key, False, np.ones(worlds, bool)
-            lowered = jax.jit(rollout, static_argnums=6).lower(*_on(device, given), settings)
-        else:
-            lowered = training_loop._run.lower(*arguments, settings)
-    return Program(lowered, copies=2 if count == "auto" else count)
+        learner, episodes, key = state = jax.eval_shape(init, environment, jax.random.key(0))
+        given = learner.agent, environment, episodes, key, True, np.ones(len(episodes.length), bool)
+        sizes = settings.ppo, settings.lifetime.horizon, settings.lifetime.num_envs
+        traced = rollout._rollout.trace(*_on(device, given), *sizes)
+        if learns:
+            batch = state, traced.out_info[1], environment.body.has_joint
+            traced = training_loop.learn.trace(*_on(device, batch), settings.ppo)
+    return Program(traced.lower(), copies=8 if count == "auto" else count)
 
 
 def _on(device: Any, tree: Any) -> Any:
@@ -121,10 +118,9 @@ PROGRAMS: dict[str, Callable[[Any], Program]] = {
     "rainbow_atari": partial(lerl, "rainbow_atari", []),
     "rainbow_atari, 16 environments": partial(lerl, "rainbow_atari", [_MANY]),
     "rainbow_atari, separately": partial(lerl, "rainbow_atari", [_SEPARATE]),
-    "paper_gpu, on warp": partial(darlei, "paper_gpu", "warp"),
-    "paper_gpu, on mjx": partial(darlei, "paper_gpu", "mjx"),
-    "paper_gpu, fitness on warp": partial(darlei, "paper_gpu", "warp", fitness=True),
-    "paper_gpu, fitness on mjx": partial(darlei, "paper_gpu", "mjx", fitness=True),
-    "paper, on warp": partial(darlei, "paper", "warp"),
-    "paper, on mjx": partial(darlei, "paper", "mjx"),
+    "paper_gpu, rollout on warp": partial(darlei, "paper_gpu", "warp"),
+    "paper_gpu, rollout on mjx": partial(darlei, "paper_gpu", "mjx"),
+    "paper_gpu, update": partial(darlei, "paper_gpu", "mujoco", learns=True),
+    "paper, rollout on warp": partial(darlei, "paper", "warp"),
+    "paper, rollout on mjx": partial(darlei, "paper", "mjx"),
 }

@@ -33,21 +33,12 @@ def emulators(count: int) -> Figures:
 
 
 def lifetime(bindings: Sequence[str]) -> Figures:
-    """Learning alone, without the compilation that a first call takes."""
-    import jax
-
+    """Times one body's learning from its second update on, when all is compiled."""
     import darlei
-    from darlei.learning import training_loop
-    from darlei.tasks.building import open_environment
+    from benchmarks.speed.darlei_rates import timed_lifetime
 
     settings = darlei.from_gin("gin_configs/darlei/paper_gpu.gin", bindings).lifetime_config
-    with open_environment(darlei.read_body(CHAMPION), settings) as environment:
-        state, seconds = training_loop.init(environment, jax.random.key(0), settings), []
-        for threshold in (float("inf"), -float("inf")):  # The first stops early.
-            started = time.monotonic()
-            training_loop.train_on_device(state, environment, settings, threshold)
-            seconds.append(time.monotonic() - started)
-    return {RATE: settings.lifetime.steps_taken / seconds[1], "seconds to start": seconds[0]}
+    return timed_lifetime(darlei.read_body(CHAMPION), settings, time.monotonic)
 
 
 def _lerl(gin_file: str, *bindings: str, size: int = 7, **environment: str) -> Side:
@@ -55,9 +46,9 @@ def _lerl(gin_file: str, *bindings: str, size: int = 7, **environment: str) -> S
     return Side(measure, environment=_WHOLE_CARD | environment, needs=LERL)
 
 
-def _lifetime(backend: str, is_small: bool, *bindings: str) -> Side:
+def _lifetime(backend: str, is_small: bool, *bindings: str, copies: int = 1) -> Side:
     measure = partial(lifetime, [*lifetime_bindings(backend, is_small), *bindings])
-    return Side(measure, needs=needs_of(backend))
+    return Side(measure, copies=1 if is_small else copies, needs=needs_of(backend))
 
 
 def rates(is_small: bool) -> list[Comparison]:
@@ -124,9 +115,18 @@ def rates(is_small: bool) -> list[Comparison]:
         ),
         Comparison(
             "rate_darlei",
-            "One body's learning, with paper_gpu.gin",
-            {backend: _lifetime(backend, is_small) for backend in ("warp", "mjx")},
-            [Ratio(RATE, "warp", at_least=PAPERS_RATE)],
+            "One body's learning with paper_gpu.gin, alone or several times at once",
+            {
+                "mjx": _lifetime("mjx", is_small),
+                "mjx, four at once": _lifetime("mjx", is_small, copies=4),
+                "mujoco, eight at once": _lifetime("mujoco", is_small, copies=8),
+                "warp": _lifetime("warp", is_small),
+            },
+            [
+                *(Ratio(RATE, backend, at_least=PAPERS_RATE) for backend in ("mjx", "warp")),
+                # What `Physics.backend = 'auto'` expects, with up to 32 cores for each GPU.
+                Ratio(RATE, "mjx, four at once", "mujoco, eight at once", at_least=1),
+            ],
         ),
         Comparison(
             "rate_pqn_atari",

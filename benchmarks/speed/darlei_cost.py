@@ -70,7 +70,7 @@ def compilations() -> Figures:
     bodies, traces = {one.birth.genotype for one in population}, []
     traced = jax.jit(lambda backend: traces.append(1))
     for body in bodies:
-        traced.trace(MjxBackend.of(world_spec(body)))
+        traced.trace(MjxBackend.of(world_spec(body), substeps=2))
 
     def joints(part):
         return part.parent and part.parent.index, *(joint.axis for joint in part.limb.joints)

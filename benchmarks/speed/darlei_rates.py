@@ -3,14 +3,13 @@
 import time
 from functools import partial
 from pathlib import Path
-from unittest import mock
 
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
-from benchmarks.speed.meters import compilation_clock
 
 STEPS = 1_000_000
-# Brax needs a quarter of an hour for the million, so its rate is taken from this many.
-PEER_STEPS = 30_720
+# MJX needs minutes for the million, so its rate is taken from this many.
+PEER_STEPS = 61_440
+_OUR_COMPILER_OPTION = {"XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type="}
 COLD, RATE = "lifetimes an hour, compiling each", "steps a second"
 
 
@@ -25,47 +24,42 @@ def body():
     return sorted(founders, key=lambda genotype: len(body_spec(genotype).actuators))[4]
 
 
-def lifetime_config(file: str, *bindings: str):
+def lifetime_config(files, *bindings: str):
     from darlei.config import from_gin
 
-    return from_gin([f"gin_configs/darlei/{file}"], bindings).lifetime_config
+    return from_gin([f"gin_configs/darlei/{file}.gin" for file in files], bindings).lifetime_config
 
 
-def ours(file: str, *bindings: str) -> Figures:
-    """A worker's first lifetime, with its fitness episodes."""
+def timed_lifetime(genotype, settings, clock=time.process_time) -> Figures:
+    """Times a worker's first lifetime. Its rate is that of learning, once all is compiled."""
     from darlei.learning.job import Job
     from darlei.learning.lifetime import train_lifetime
 
-    job, compiling = Job(0, 0, body(), lifetime_config(file, *bindings)), compilation_clock()
-    result = train_lifetime(job, threads=_cores())
+    marks, started = [], clock()
+    job = Job(0, 0, genotype, settings)
+    result = train_lifetime(job, _cores(), lambda steps: marks.append((steps, clock())))
     assert result.status == "ok", result.status
-    return _figures(result.seconds, compiling(), result.steps / (result.seconds - compiling()))
+    # The last update's mark has no rollout before it.
+    return {"seconds": clock() - started, **_start_and_rate(started, marks[0], marks[-2])}
+
+
+def ours(backend: str, steps: int = STEPS) -> Figures:
+    """A lifetime of fewer `steps` is given the rest at its steady rate."""
+    bindings = f"Physics.backend = '{backend}'", f"Lifetime.num_steps = {steps}"
+    found = timed_lifetime(body(), lifetime_config(["demo"], *bindings))
+    return _whole(found, steps)
 
 
 def brax_ppo() -> Figures:
-    """The same task, layers, batch and updates. It gets MJX's cheapest model of the body.
-
-    That has Euler's integrator, under which these bodies blow up, and no locked hinges.
-    """
-    import mujoco
+    """It has the same task, layers, batch and updates, and the physics of our `mjx` back end."""
     from brax.training.agents.ppo import networks
     from brax.training.agents.ppo import train as ppo
 
     import darlei
-    from darlei.physics import mjx_backend
-    from darlei.physics.interface import Layout
 
-    def as_it_is(world):
-        return world.compile(), Layout.of(world.compile())
-
-    settings, marks = lifetime_config("common/small.gin"), []
-    lifetime, layers = settings.lifetime, settings.ppo.hidden_sizes
-    started, compiling = time.monotonic(), compilation_clock()
-    with (
-        mock.patch.object(mjx_backend, "compile_by_tree", as_it_is),
-        mock.patch.object(mjx_backend, "INTEGRATOR", mujoco.mjtIntegrator.mjINT_EULER),
-    ):
-        environment = darlei.brax_env(body(), physics=darlei.Physics("mjx"))
+    settings, marks = lifetime_config(["demo"]), []
+    lifetime, layers, started = settings.lifetime, settings.ppo.hidden_sizes, time.process_time()
+    environment = darlei.brax_env(body(), physics=darlei.Physics("mjx"))
     minibatches = lifetime.batch_size // settings.ppo.minibatch_size
     ppo.train(
         environment,
@@ -85,12 +79,11 @@ def brax_ppo() -> Figures:
         ),
         num_evals=6,
         run_evals=False,
-        policy_params_fn=lambda steps, *_: marks.append((steps, time.monotonic())),
+        policy_params_fn=lambda steps, *_: marks.append((steps, time.process_time())),
     )
     # Brax may compile in each of its first two epochs.
-    (steps_then, then), (steps_now, now) = marks[-4], marks[-1]
-    rate = (steps_now - steps_then) / (now - then)
-    return _figures(now - started + (STEPS - steps_now) / rate, compiling(), rate)
+    found = {"seconds": marks[-1][1] - started, **_start_and_rate(started, marks[-4], marks[-1])}
+    return _whole(found, marks[-1][0])
 
 
 def bare_physics(steps: int = 2_000) -> Figures:
@@ -98,7 +91,8 @@ def bare_physics(steps: int = 2_000) -> Figures:
     import mujoco.batch
     import numpy as np
 
-    from darlei.physics.world import SUBSTEPS, world_spec
+    from darlei.physics.world import world_spec
+    from darlei.settings import Physics
 
     model, random = world_spec(body()).compile(), np.random.default_rng(0)
     batch, seconds = mujoco.batch.Batch(model, 64, nthread=_cores()), 0.0
@@ -107,9 +101,9 @@ def bare_physics(steps: int = 2_000) -> Figures:
         batch.ctrl = random.normal(0, 0.5, batch.ctrl.shape)
         has_fallen = batch.qpos[:, 2] < model.qpos0[2] / 2
         batch.qpos[has_fallen], batch.qvel[has_fallen] = model.qpos0, 0
-        started = time.perf_counter()
-        batch.step(nstep=SUBSTEPS)
-        seconds += time.perf_counter() - started
+        started = time.process_time()
+        batch.step(nstep=Physics().substeps)
+        seconds += time.process_time() - started
     return {RATE: 64 * steps / seconds}
 
 
@@ -135,8 +129,15 @@ def workers(count: int, lifetimes: int = 8, steps: int = 100_000) -> Figures:
     return {RATE: taken / (ends[-1] - ends[count - 1])}
 
 
-def _figures(seconds: float, compiling: float, rate: float) -> Figures:
-    return {"seconds": seconds, "seconds compiling": compiling, COLD: 3600 / seconds, RATE: rate}
+def _start_and_rate(started: float, first: tuple, last: tuple) -> Figures:
+    """`first` and `last` are the steps and the time at two moments after the compilation."""
+    rate = (last[0] - first[0]) / (last[1] - first[1])
+    return {"seconds to start": first[1] - started - first[0] / rate, RATE: rate}
+
+
+def _whole(found: Figures, steps: int) -> Figures:
+    seconds = found["seconds"] + (STEPS - steps) / found[RATE]
+    return found | {"seconds": seconds, COLD: 3600 / seconds}
 
 
 def _cores() -> int:
@@ -148,17 +149,17 @@ def _cores() -> int:
 COMPARISONS = [
     Comparison(
         "darlei_lifetime",
-        "One new body's lifetime of 1M steps, with small.gin's PPO",
+        "One new body's lifetime of 1M steps, with demo.gin's PPO, in CPU-seconds",
         {
-            "darlei": Side(
-                partial(ours, "common/small.gin", f"Lifetime.num_steps={STEPS}"), cores=1
-            ),
-            "brax": Side(brax_ppo, cores=1),
+            "darlei": Side(partial(ours, "mujoco"), cores=1),
+            "darlei on mjx": Side(partial(ours, "mjx", PEER_STEPS), cores=1),
+            "brax": Side(brax_ppo, cores=1, environment=_OUR_COMPILER_OPTION),
             "physics": Side(bare_physics, cores=1, once=True),
         },
         [
-            Ratio(COLD, "darlei", "brax", at_least=10),
+            Ratio(COLD, "darlei", "brax"),
             Ratio(RATE, "darlei", "brax"),
+            Ratio(RATE, "darlei on mjx", "brax"),
             Ratio(RATE, "darlei", "physics"),
         ],
     ),

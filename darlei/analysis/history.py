@@ -13,6 +13,7 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
+from darlei import upgrade
 from darlei.analysis.motion import Motion
 from darlei.config import VOCABULARY, from_gin, to_gin
 from darlei.evolution import Individual, hall_of_fame, racing
@@ -199,7 +200,8 @@ class History:
             return from_gin([self.run.path / "config.gin"])
         ours = tuple(f"{kind.__name__}." for kind in Experiment.groups().values())
         plain = [line for line in self._config if line.startswith(ours) and not _PART.search(line)]
-        return from_gin([], plain)
+        former = [f"{name} = {value!r}" for name, value in upgrade.FORMER_VALUES.items()]
+        return from_gin([], [*former, *plain])
 
     @functools.cached_property
     def tournament(self) -> Tournament | None:

@@ -15,7 +15,6 @@ import numpy as np
 from darlei.learning.agent import Agent
 from darlei.learning.job import Job, Measures
 from darlei.learning.rollout import Trajectory, rollout, start_episodes
-from darlei.physics.mujoco_backend import MujocoBackend
 from darlei.physics.world import CONTROL_STEP
 from darlei.settings import LifetimeConfig
 from darlei.tasks.environment import Environment, Episodes, Scene
@@ -67,12 +66,10 @@ def play_episodes(
     play: Play, environment: Environment, key: jax.Array, count: int, num_envs: int
 ) -> EpisodeResults:
     """`count` episodes, at most one for each of `num_envs` creatures at a time."""
-    rounds, worlds = [], _worlds_to_step(environment, count, num_envs)
+    rounds = []
     for done in range(0, count, num_envs):
         round_key, start_key = jax.random.split(jax.random.fold_in(key, done))
         episodes = start_episodes(environment, start_key, num_envs)
-        if worlds is not None:
-            episodes = jax.tree.map(lambda array: array[:worlds], episodes)
         rounds.append(_play_round(play, episodes, round_key, min(count - done, num_envs)))
     return _joined(rounds)
 
@@ -121,13 +118,6 @@ def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Meas
         distance=float(results.distance.mean()),
         effort=float(results.effort.sum() / results.length.sum()),
     )
-
-
-def _worlds_to_step(environment: Environment, count: int, num_envs: int) -> int | None:
-    """None for all. MuJoCo skips the idle ones, and on a device fewer mean another compilation."""
-    if isinstance(environment.backend, MujocoBackend) or 2 * count > num_envs:
-        return None
-    return math.ceil(count / len(environment.homes))
 
 
 def _play_round(play: Play, episodes: Episodes, key: jax.Array, count: int) -> EpisodeResults:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from darlei import upgrade
 from darlei.morphology import Genotype
 from darlei.settings import LifetimeConfig, Stage, serialising
 
@@ -55,7 +56,8 @@ class Job:
     def from_dict(
         cls, data: Mapping[str, Any], start: Mapping[str, np.ndarray] | None = None
     ) -> Job:
-        stored, kinds = serialising.from_data(data["settings"]), LifetimeConfig.groups()
+        stored = upgrade.job_settings(serialising.from_data(data["settings"]))
+        kinds = LifetimeConfig.groups()
         groups: dict[str, Any] = {name: kinds[name](**values) for name, values in stored.items()}
         genotype = Genotype.from_dict(data["genotype"])
         settings, stage = LifetimeConfig(**groups), data.get("stage") and Stage(**data["stage"])

@@ -5,6 +5,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import jax
 import numpy as np
@@ -14,15 +15,8 @@ from darlei.learning.agent import Agent
 from darlei.learning.gait import measure_gait
 from darlei.learning.job import OK, STILLBORN, Job, Result
 from darlei.learning.rollout import rollout, start_episodes
-from darlei.learning.training_loop import (
-    IterationInfo,
-    LifetimeState,
-    predicted_return,
-    train_on_device,
-    train_on_host,
-)
+from darlei.learning.training_loop import IterationInfo, LifetimeState, predicted_return
 from darlei.morphology.joints import Joints
-from darlei.physics.mujoco_backend import MujocoBackend
 from darlei.settings import LifetimeConfig
 from darlei.tasks.environment import Environment
 from lerl.common.runs.compilation_cache import enable_compilation_cache
@@ -33,7 +27,7 @@ def train_lifetime(
 ) -> Result:
     """Trains and measures the job's body, for a whole lifetime or for the job's stage of one.
 
-    `report` is told the steps taken now and then, unless they are all one compiled call.
+    `report` is told the steps taken, after each update.
     """
     started = time.perf_counter()
     enable_compilation_cache()
@@ -41,6 +35,8 @@ def train_lifetime(
     if job.start is not None:
         settings = dataclasses.replace(settings, lifetime=settings.lifetime.with_inheritance())
     lifetime = settings.lifetime
+    # Asked here, since physics on the host makes the CPU the default device.
+    learner_device = jax.device_put(0).device if settings.fills_an_accelerator else None
     with bouts.open_environments(job, settings, threads) as environments:
         state, earlier = _first_state(job, environments[0], settings)
         cost = 0
@@ -48,7 +44,7 @@ def train_lifetime(
             survives, cost = _survives(state, environments[0], settings, stage.min_episode_steps)
             if not survives:
                 return Result(STILLBORN, time.perf_counter() - started, cost=cost)
-        state, infos, plays = _learn(job, state, environments, settings, report)
+        state, infos = _learn(job, state, environments, settings, report, learner_device)
         cost += len(infos.step_rewards) * lifetime.batch_size if infos else 0
         infos = _joined(earlier, infos)
         metrics, step_rewards = infos or ({}, np.zeros(0))  # A stage may only play.
@@ -67,6 +63,8 @@ def train_lifetime(
         if not training_loop.is_finite(state):
             return result("diverged: the weights are not finite", time.perf_counter() - started)
         episodes = stage.episodes if stage else lifetime.fitness_episodes
+        agent = state.learner.agent
+        plays = [fitness.policy_rollout(agent, each, settings) for each in environments]
         results = fitness.play_in_each(
             plays, environments, lifetime_keys(job)[1], episodes, lifetime.num_envs
         )
@@ -137,13 +135,12 @@ def _learn(
     environments: Sequence[Environment],
     settings: LifetimeConfig,
     report: Callable[[int], None],
-) -> tuple[LifetimeState, IterationInfo | None, list[fitness.Play]]:
-    """It also returns a function that plays the trained policy, for each environment."""
+    learner_device: Any,
+) -> tuple[LifetimeState, IterationInfo | None]:
     threshold = -math.inf if job.threshold is None else job.threshold
     lifetime, stage = settings.lifetime, job.stage
     updates = (stage.end - stage.start) // lifetime.batch_size if stage else lifetime.num_updates
     parts: list[IterationInfo] = []
-    play = None
 
     def report_all(steps: int) -> None:
         report(steps + sum(len(part.step_rewards) for part in parts) * lifetime.batch_size)
@@ -153,14 +150,11 @@ def _learn(
             key, start_key = jax.random.split(state.key)
             episodes = start_episodes(environment, start_key, lifetime.num_envs)
             state = LifetimeState(state.learner, episodes, key)
-        if isinstance(environment.backend, MujocoBackend):
-            learned = train_on_host(state, environment, settings, report_all, threshold, share)
-        else:
-            learned = train_on_device(state, environment, settings, threshold, share)
-        state, infos, play = learned
+        state, infos = training_loop.train(
+            state, environment, settings, report_all, threshold, share, learner_device
+        )
         parts.append(infos)
-    plays = [fitness.policy_rollout(state.learner.agent, each, settings) for each in environments]
-    return state, _joined(*parts), [play or plays[0], *plays[1:]]
+    return state, _joined(*parts)
 
 
 def _joined(*parts: IterationInfo | None) -> IterationInfo | None:

@@ -15,6 +15,8 @@ from darlei.tasks.environment import Environment, Episodes, Scene, TimeStep
 from darlei.tasks.observations import scaled_joint_positions
 
 RECORDED_CREATURES = 32
+# On a CPU, XLA's newer library is slower than its own loops for arrays as small as ours.
+COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 class Trajectory(NamedTuple):
@@ -67,7 +69,9 @@ def rollout(
     return _rollout(agent, environment, episodes, key, explore, awake, settings.ppo, *shape)
 
 
-@functools.partial(jax.jit, static_argnames=("settings", "horizon", "num_envs"))
+@functools.partial(
+    jax.jit, static_argnames=("settings", "horizon", "num_envs"), compiler_options=COMPILER_OPTIONS
+)
 def _rollout(
     agent: Agent,
     environment: Environment,

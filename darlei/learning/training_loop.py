@@ -1,12 +1,10 @@
 """A lifetime's PPO iterations, each a rollout and then an update.
 
-`train_on_host` and `train_on_device` give the same results. Each returns the last state, every
-iteration's info along a first axis, and a function that plays the trained policy. Learning stops
-early if the predicted return is below `threshold`. They make that many `updates`, if these are
-given, and otherwise a whole lifetime's.
+The two are compiled apart. So one update serves every body, and JAX's cache can keep it. One
+rollout serves both learning and the fitness episodes.
 """
 
-import dataclasses
+import contextlib
 import functools
 import math
 from collections.abc import Callable, Mapping
@@ -17,14 +15,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from darlei.learning import ppo
-from darlei.learning.fitness import Play, policy_rollout
-from darlei.learning.rollout import Trajectory, counted, rollout, start_episodes
+from darlei.learning.rollout import COMPILER_OPTIONS, Trajectory, counted, rollout, start_episodes
 from darlei.morphology.joints import Joints
 from darlei.settings import PPO, LifetimeConfig
 from darlei.tasks.environment import Environment, Episodes, TimeStep
-
-# The host waits only this often, to report progress and to look for divergence.
-_CHECKS_PER_LIFETIME = 20
 
 
 class LifetimeState(NamedTuple):
@@ -49,18 +43,22 @@ def init(
     return LifetimeState(learner, episodes, key)
 
 
-@functools.partial(jax.jit, static_argnames="settings")
+@functools.partial(jax.jit, static_argnames="settings", compiler_options=COMPILER_OPTIONS)
 def learn(
     state: LifetimeState, trajectory: Trajectory, has_joint: jax.Array, settings: PPO
-) -> tuple[LifetimeState, IterationInfo]:
-    """One PPO update on `trajectory`, whose rollout ended in `state`."""
+) -> tuple[LifetimeState, IterationInfo, jax.Array]:
+    """Makes one PPO update on `trajectory`, whose rollout ended in `state`.
+
+    It also says whether the weights are still finite.
+    """
     key, shuffle_key = jax.random.split(state.key)
     timestep = trajectory.timestep
     last = counted(state.episodes.observation, timestep.reward.shape[1])
     learner, metrics = ppo.update(state.learner, trajectory, last, has_joint, shuffle_key, settings)
     step_rewards = jnp.mean(timestep.reward - timestep.forfeit, axis=1)
     info = IterationInfo(_summarise(timestep) | metrics, step_rewards)
-    return LifetimeState(learner, state.episodes, key), info
+    state = LifetimeState(learner, state.episodes, key)
+    return state, info, is_finite(state)
 
 
 @jax.jit
@@ -83,128 +81,49 @@ def _summarise(timestep: TimeStep) -> ppo.Metrics:
     }
 
 
-Learned = tuple[LifetimeState, IterationInfo, Play]
-
-
-def train_on_host(
+def train(
     state: LifetimeState,
     environment: Environment,
     settings: LifetimeConfig,
-    report: Callable[[int], None],
+    report: Callable[[int], None] = lambda steps: None,
     threshold: float = -math.inf,
     updates: int | None = None,
-) -> Learned:
-    """For physics on the host. The update is compiled apart, so that JAX's cache can keep it."""
-    infos, lifetime = [], settings.lifetime
+    learner_device: Any = None,
+) -> tuple[LifetimeState, IterationInfo]:
+    """Makes that many `updates`, or a whole lifetime's. Returns their infos along a first axis.
+
+    Learning stops early if the weights diverge, or if the predicted return is below `threshold`.
+    `report` is told the steps that are done. Updates run on the `learner_device`, if one is given.
+    """
+    infos: list[IterationInfo] = []
     all_worlds, has_joint = np.ones(len(state.episodes.length), bool), environment.body.has_joint
-    for done in range(1, (updates or lifetime.num_updates) + 1):
-        state, trajectory = _rollout(state, environment, True, all_worlds, settings)
-        state, info = learn(state, trajectory, has_joint, settings.ppo)
-        infos.append(info)
-        if (
-            done == early_stop_update(settings)
-            and predicted_return(_stacked(infos).metrics, settings) < threshold
+
+    def collect(state: LifetimeState) -> tuple[LifetimeState, Trajectory]:
+        learner, episodes, key = state
+        episodes, trajectory, key = rollout(
+            learner.agent, environment, episodes, key, True, all_worlds, settings
+        )
+        return LifetimeState(learner, episodes, key), trajectory
+
+    updates = updates or settings.lifetime.num_updates
+    collected = collect(state)
+    for done in range(1, updates + 1):
+        with jax.default_device(learner_device) if learner_device else contextlib.nullcontext():
+            state, info, is_sound = learn(*collected, has_joint, settings.ppo)
+        if done < updates:  # A device gets its next work before the host waits for this.
+            collected = collect(state)
+        infos.append(jax.device_get(info))
+        report(done * settings.lifetime.batch_size)
+        is_checked = done == early_stop_update(settings)
+        if not is_sound or (
+            is_checked and predicted_return(_stacked(infos).metrics, settings) < threshold
         ):
             break
-        if done % max(lifetime.num_updates // _CHECKS_PER_LIFETIME, 1) == 0:
-            if not is_finite(state):
-                break
-            report(done * lifetime.batch_size)
-    return state, _stacked(infos), policy_rollout(state.learner.agent, environment, settings)
-
-
-def train_on_device(
-    state: LifetimeState,
-    environment: Environment,
-    settings: LifetimeConfig,
-    threshold: float = -math.inf,
-    updates: int | None = None,
-) -> Learned:
-    """For physics on the device, which then never waits for the host.
-
-    The same program plays fitness episodes in as many worlds, so its physics is compiled once.
-    """
-    lowest, lifetime = jax.device_put(np.float32(threshold)), settings.lifetime
-    updates = updates or lifetime.num_updates
-    if updates > lifetime.num_updates:  # One program serves every stage up to a lifetime's length.
-        longer = dataclasses.replace(lifetime, num_steps=updates * lifetime.batch_size)
-        settings = dataclasses.replace(settings, lifetime=longer)
-    learned = _run(state, environment, jax.device_put(np.int32(updates)), lowest, settings)
-    done, infos = jax.device_get((learned.done, learned.infos))
-    play_fewer = policy_rollout(learned.state.learner.agent, environment, settings)
-
-    def play(
-        episodes: Episodes, key: jax.Array, awake: Any
-    ) -> tuple[Episodes, Trajectory, jax.Array]:
-        if len(awake) < len(state.episodes.length):
-            return play_fewer(episodes, key, awake)
-        start = LifetimeState(learned.state.learner, episodes, key)
-        results = _run(start, environment, jax.device_put(np.int32(0)), lowest, settings)
-        return results.state.episodes, results.trajectory, results.state.key
-
-    return learned.state, jax.tree.map(lambda rows: rows[:done], infos), play
-
-
-class _Progress(NamedTuple):
-    done: jax.Array
-    state: LifetimeState
-    trajectory: Trajectory
-    infos: IterationInfo
-
-
-@functools.partial(jax.jit, static_argnames="settings")
-def _run(
-    state: LifetimeState,
-    environment: Environment,
-    updates: jax.Array,
-    threshold: jax.Array,
-    settings: LifetimeConfig,
-) -> _Progress:
-    """That many iterations, or for 0 `updates` one rollout with the mean action."""
-    learns, all_worlds = updates > 0, jnp.ones(len(state.episodes.length), bool)
-    play = functools.partial(
-        _rollout, environment=environment, explore=learns, awake=all_worlds, settings=settings
-    )
-    update = functools.partial(learn, has_joint=environment.body.has_joint, settings=settings.ppo)
-    trajectory = _zeros(jax.eval_shape(play, state)[1])
-    no_info = _zeros(jax.eval_shape(update, state, trajectory)[1])
-
-    def continues(now: _Progress) -> jax.Array:
-        is_checked = now.done == early_stop_update(settings)
-        stops_early = is_checked & (predicted_return(now.infos.metrics, settings) < threshold)
-        return (now.done < jnp.maximum(updates, 1)) & is_finite(now.state) & ~stops_early
-
-    def iterate(now: _Progress) -> _Progress:
-        state, trajectory = play(now.state)
-        state, info = jax.lax.cond(learns, update, lambda *_: (state, no_info), state, trajectory)
-        infos = jax.tree.map(lambda rows, row: rows.at[now.done].set(row), now.infos, info)
-        return _Progress(now.done + 1, state, trajectory, infos)
-
-    no_infos = _zeros(no_info, settings.lifetime.num_updates)
-    start = _Progress(jnp.int32(0), state, trajectory, no_infos)
-    return jax.lax.while_loop(continues, iterate, start)
-
-
-def _rollout(
-    state: LifetimeState,
-    environment: Environment,
-    explore: Any,
-    awake: Any,
-    settings: LifetimeConfig,
-) -> tuple[LifetimeState, Trajectory]:
-    learner, episodes, key = state
-    episodes, steps, key = rollout(
-        learner.agent, environment, episodes, key, explore, awake, settings
-    )
-    return LifetimeState(learner, episodes, key), steps
+    return state, _stacked(infos)
 
 
 def _stacked(infos: list[IterationInfo]) -> IterationInfo:
-    return jax.tree.map(lambda *rows: np.stack(rows), *jax.device_get(infos))
-
-
-def _zeros(shapes: Any, *leading: int) -> Any:
-    return jax.tree.map(lambda like: jnp.zeros((*leading, *like.shape), like.dtype), shapes)
+    return jax.tree.map(lambda *rows: np.stack(rows), *infos)
 
 
 def early_stop_update(settings: LifetimeConfig) -> int:

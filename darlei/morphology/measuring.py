@@ -12,6 +12,7 @@ import mujoco
 import numpy as np
 
 from darlei.morphology.genotype import MAX_LIMBS
+from darlei.morphology.mjcf import HEAD_ARMATURE
 
 _FREE, _HINGE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_HINGE)
 _SPHERE, _CAPSULE = int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)
@@ -122,10 +123,13 @@ def _solid(
         **{key: getattr(geom, key) for key in ("friction", "condim", "contype", "conaffinity")},
         **{key: getattr(geom, key) for key in ("margin", "solref", "solimp")},
     }
+    inertia = np.sort(body.inertia)
+    if is_head and inertia[0] > HEAD_ARMATURE:  # That belongs to our physics, and not to the body.
+        inertia -= HEAD_ARMATURE
     of_body = {
         "position on its parent": start - (start if parent_start is None else parent_start),
         "centre of mass": data.xipos[id] - centre,
-        "radii of gyration": np.sqrt(np.sort(body.inertia) / max(body.mass[0], mujoco.mjMINVAL)),
+        "radii of gyration": np.sqrt(inertia / max(body.mass[0], mujoco.mjMINVAL)),
         "gravcomp": model.body_gravcomp[id],
     }
     of_joints = {

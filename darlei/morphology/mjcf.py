@@ -8,6 +8,9 @@ from darlei.morphology.anatomy import Part, always_touching, express, start_heig
 from darlei.morphology.genotype import HEAD_RADIUS, LIMB_RADIUS, Genotype
 
 FRICTION = (0.7, 0.1, 0.1)
+# What the `explicit` model of physics adds to a head's inertia about each axis, in kg m². Without
+# it, strong motors spin a light body faster than Euler's integrator can follow.
+HEAD_ARMATURE = 0.5
 _LIMIT_IMPEDANCE = (0.0, 0.99, 0.01, 0.5, 2.0)  # The last two are MuJoCo's defaults.
 
 

@@ -9,12 +9,15 @@ import mujoco
 
 from darlei.physics.interface import Backend
 from darlei.physics.mujoco_backend import open_mujoco
-from darlei.settings import BackendName
-from lerl.common.errors import InputError
+from darlei.settings import BackendName, Physics
+from lerl.common.errors import InputError, in_one_line
 
 
 def choose_backend(name: BackendName, platform: str | None = None) -> BackendName:
-    """`name` if it can run on `platform`, or on this machine's, or for `auto` the fastest there."""
+    """Returns `name`, unless it cannot run on `platform`, which by default is this machine's.
+
+    `auto` is the back end that suits the platform. A run also weighs its sizes and the cores.
+    """
     has_warp, platform = importlib.util.find_spec("warp") is not None, platform or _platform()
     if name == "warp" and not has_warp:
         raise InputError("Physics.backend = 'warp' needs its extra: pip install '.[warp]'.")
@@ -28,20 +31,35 @@ def choose_backend(name: BackendName, platform: str | None = None) -> BackendNam
 
 
 def open_backend(
-    name: BackendName, world: mujoco.MjSpec, worlds: int, threads: int = 1
+    physics: Physics, world: mujoco.MjSpec, worlds: int, threads: int = 1
 ) -> AbstractContextManager[Backend]:
-    """A back end for up to `worlds` of `world`. Fetch every result before leaving the block."""
-    name = choose_backend(name)
+    """Opens a back end for up to `worlds` of `world`. Fetch every result within the block."""
+    name = choose_backend(physics.backend)
     if name == "mujoco":
-        return open_mujoco(world, threads)
+        return open_mujoco(world, physics.substeps, threads)
+    try:
+        return contextlib.nullcontext(_on_device(name, physics, world, worlds))
+    except NotImplementedError as error:
+        raise InputError(
+            f"Physics.backend = {name!r} cannot simulate this task: {in_one_line(error)}. "
+            "Use 'mujoco'."
+        ) from None
+
+
+def _on_device(name: BackendName, physics: Physics, world: mujoco.MjSpec, worlds: int) -> Backend:
+    if world.option.noslip_iterations:  # Both would ignore it.
+        raise NotImplementedError("it has no noslip_iterations")
     # These take seconds to import.
     if name == "warp":
         from darlei.physics.warp_backend import WarpBackend
 
-        return contextlib.nullcontext(WarpBackend.of(world, worlds))
+        return WarpBackend.of(world, physics.substeps, worlds)
+    is_implicit = world.option.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT
+    if is_implicit and physics.model != "implicit":  # Only that model may take RK4 in its place.
+        raise NotImplementedError("it has no `implicit` integrator")
     from darlei.physics.mjx_backend import MjxBackend
 
-    return contextlib.nullcontext(MjxBackend.of(world))
+    return MjxBackend.of(world, physics.substeps)
 
 
 def _platform() -> str:

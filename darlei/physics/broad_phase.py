@@ -6,7 +6,6 @@ MuJoCo's C engine finds such islands by itself.
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 import jax
@@ -15,8 +14,8 @@ import mujoco
 import numpy as np
 
 from darlei.physics.interface import Backend, Creatures
+from darlei.physics.second_pass import part_size, redone
 
-_PARTS = 8  # The crowded worlds are solved in parts of this fraction of all worlds.
 _MARGIN = 0.1  # Metres, for a path that bends within one control step.
 
 
@@ -39,30 +38,13 @@ class BroadPhase(NamedTuple):
         after = self.alone.step(lone, moves, jnp.repeat(awake, copies))
         after = jax.tree.map(lambda x: x.reshape(worlds, copies, -1), after)
         is_crowded = awake & (self._is_crowded(creatures) | self._is_crowded(after))
-        size = part_size(worlds)
-        # A place past the last world is read as that world, and never written.
-        places = jnp.flatnonzero(is_crowded, size=_PARTS * size, fill_value=worlds)
-
-        def solve(part: jax.Array, after: Creatures) -> Creatures:
-            chosen = places.reshape(_PARTS, size)[part]
-            some, moves = jax.tree.map(
-                lambda x: x.at[chosen].get(mode="clip"), (creatures, actions)
-            )
-            solved = self.together.step(some, moves, chosen < worlds)
-            return jax.tree.map(lambda x, new: x.at[chosen].set(new, mode="drop"), after, solved)
-
-        return jax.lax.fori_loop(0, -(-is_crowded.sum() // size), solve, after)
+        return redone(is_crowded, self.together.step, (creatures, actions, is_crowded), after)
 
     def _is_crowded(self, creatures: Creatures) -> jax.Array:
         heads = creatures.head_position
         distances = jnp.linalg.norm(heads[:, :, None] - heads[:, None], axis=-1)
         is_other = ~np.eye(heads.shape[1], dtype=bool)
         return jnp.any(is_other & (distances < 2 * self.span + _MARGIN), axis=(1, 2))
-
-
-def part_size(worlds: int) -> int:
-    """The worlds that `together` is given at once."""
-    return math.ceil(worlds / _PARTS)
 
 
 def span_of(model: mujoco.MjModel) -> float:

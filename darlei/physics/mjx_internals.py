@@ -14,6 +14,18 @@ def contacts(data: Any) -> Any:
     return data._impl.contact
 
 
+def with_contacts(data: Any, chosen: Any) -> Any:
+    """Keeps the candidate contacts whose indices are `chosen`. All must have the same `condim`."""
+    contact = jax.tree.map(lambda field: field[chosen], contacts(data))
+    first = {name: getattr(contact, name)[: len(chosen)] for name in ("dim", "efc_address")}
+    return data.tree_replace({"_impl.contact": contact.replace(**first)})
+
+
+def constraints(data: Any) -> tuple[jax.Array, jax.Array, jax.Array, jax.Array]:
+    """Returns the dense inertia `M`, and the constraints' `efc_J`, `efc_D` and `efc_aref`."""
+    return data._impl.M, data._impl.efc_J, data._impl.efc_D, data._impl.efc_aref
+
+
 def with_radius_bound(model: Any, radius: float) -> Any:
     """Raises the bound on each geom's radius that collisions with a height field compile in."""
     bound = np.maximum(model._impl.geom_rbound_hfield, radius)

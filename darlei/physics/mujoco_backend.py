@@ -19,7 +19,6 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch, SimulationError
 
 from darlei.physics.interface import Creatures, Layout
-from darlei.physics.world import SUBSTEPS
 
 # Compiled code names its engine by a number. A closure would be compiled again for each body.
 _ENGINES: dict[int, _Engine] = {}
@@ -39,9 +38,9 @@ class MujocoBackend(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_mujoco(world: mujoco.MjSpec, threads: int) -> Iterator[MujocoBackend]:
+def open_mujoco(world: mujoco.MjSpec, substeps: int, threads: int) -> Iterator[MujocoBackend]:
     handle = next(_HANDLES)
-    _ENGINES[handle] = _Engine(world.compile(), threads)
+    _ENGINES[handle] = _Engine(world.compile(), substeps, threads)
     try:
         yield MujocoBackend(np.int32(handle))
     finally:
@@ -59,9 +58,10 @@ def _call_engine(_context: Any, out: Creatures, handle: Any, awake: Any, *inputs
 
 
 class _Engine:
-    def __init__(self, model: mujoco.MjModel, threads: int) -> None:
+    def __init__(self, model: mujoco.MjModel, substeps: int, threads: int) -> None:
         self.in_use = threading.Lock()  # Each of several CPU devices calls from its own thread.
         self._model, self._threads, self._layout = model, threads, Layout.of(model)
+        self._substeps = substeps
         self._batches: dict[int, tuple[Batch, list[np.ndarray], np.ndarray]] = {}
         # Blow-ups are counted, so MuJoCo need not print each one and leave a MUJOCO_LOG.TXT.
         self._quiet = mujoco.MjLogConfig.get()
@@ -74,7 +74,7 @@ class _Engine:
         warnings_before, logging = batch.warning[..., 1].sum(axis=1), mujoco.MjLogConfig.get()
         self._quiet.set()
         try:
-            batch.step(awake, nstep=SUBSTEPS)
+            batch.step(awake, nstep=self._substeps)
         except SimulationError as error:
             state[0][error.ids] = np.nan
         finally:

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import warp
+from flax import struct
 from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.physics import mjx_internals
 from darlei.physics.interface import Creatures, Layout
 from darlei.physics.on_device import mjx, step_unpadded, unpinned
-from darlei.physics.world import SUBSTEPS, heads
+from darlei.physics.world import heads
 
 # Room for each creature. A contact has four rows of constraints, and a joint's limit one.
 _CONTACTS = 48
@@ -25,16 +27,18 @@ _LINE_SEARCH_ITERATIONS = 20
 _HARMLESS = int(OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS | OverflowType.HFIELD)
 
 
-class WarpBackend(NamedTuple):
+@struct.dataclass
+class WarpBackend:
     """`buffers` refer to an `mjx.Data` of all worlds, which Warp overwrites at each step."""
 
     model: mjx.Model
     blank: mjx.Data
     layout: Layout
+    substeps: int = struct.field(pytree_node=False)
     buffers: Any = None
 
     @classmethod
-    def of(cls, world: mujoco.MjSpec, worlds: int) -> WarpBackend:
+    def of(cls, world: mujoco.MjSpec, substeps: int, worlds: int) -> WarpBackend:
         """With room for the contacts of that many `worlds` at once."""
         warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
         model = world.compile()
@@ -45,12 +49,13 @@ class WarpBackend(NamedTuple):
         blank = mjx.make_data(model, impl="warp", **room)
         # Warp has `implicit`, but MJX lets only its own integrators through `put_model`.
         changes: Any = {"opt.integrator": int(model.opt.integrator)}
-        model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+        if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT:
+            model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
         on_device = mjx_internals.quiet_and_traceable(mjx.put_model(model, impl="warp"))
-        return unpinned(cls(on_device.tree_replace(changes), blank, Layout.of(model)))
+        return unpinned(cls(on_device.tree_replace(changes), blank, Layout.of(model), substeps))
 
     def with_buffers(self, worlds: int, copies: int) -> WarpBackend:
-        return self._replace(buffers=jax.tree.map(jax.new_ref, self._blanks(worlds)))
+        return dataclasses.replace(self, buffers=jax.tree.map(jax.new_ref, self._blanks(worlds)))
 
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         del awake
@@ -64,7 +69,8 @@ class WarpBackend(NamedTuple):
         else:
             data = jax.tree.map(lambda buffer: buffer[...], self.buffers)
         data = data.replace(qpos=qpos, qvel=qvel, qacc_warmstart=qacc, ctrl=ctrl)
-        data = jax.lax.fori_loop(0, SUBSTEPS, lambda _, now: jax.vmap(self._substep)(now), data)
+        substep = jax.vmap(self._substep)
+        data = jax.lax.fori_loop(0, self.substeps, lambda _, now: substep(now), data)
         if self.buffers is not None:
             jax.tree.map(lambda buffer, new: jax.ref.set(buffer, ..., new), self.buffers, data)
         return Creatures(data.qpos, data.qvel, data.qacc_warmstart, data.sensordata)

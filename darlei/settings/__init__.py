@@ -2,6 +2,7 @@
 
 from darlei.settings.experiment import Experiment, Founders, Run, Tournament, Workers
 from darlei.settings.lifetime import (
+    CONTROL_STEP,
     EVALUATION_EPISODES,
     PPO,
     RETRAINING_LIFETIMES,
@@ -20,6 +21,7 @@ from darlei.settings.lifetime import (
 from darlei.settings.racing import Racing, Stage
 
 __all__ = [
+    "CONTROL_STEP",
     "EVALUATION_EPISODES",
     "PPO",
     "RETRAINING_LIFETIMES",

@@ -142,8 +142,8 @@ class Workers(Executor):
     It also takes `executor`, `cpus`, `gpus` and `tries`, which `docs/clusters.md` explains.
 
     Attributes:
-        count: W, the lifetimes that run at once. `'auto'` is two for each GPU, or without one, one
-            for each core. On Ray it is as many as the nodes have room for when the run starts.
+        count: W, the lifetimes that run at once. `'auto'` is one for each core, but from two to
+            eight for each GPU in use. On Ray it is as many as the nodes have room for at the start.
         timeout: The seconds without a sign of life after which a worker counts as hung.
     """
 

@@ -32,6 +32,7 @@ DerlTaskName = Literal[
 GameName = Literal["race", "sumo"]
 TaskName = Literal["flat", "variable_terrain", "push_box", DerlTaskName, GameName]
 
+CONTROL_STEP = 1 / 60  # Seconds from one action to the next.
 # 128 times the paper's. A step takes more than a kilobyte while it is learned from.
 MAX_BATCH_SIZE = 2**24
 # What `evaluate` plays and `retrain` trains, unless they are told otherwise.
@@ -239,11 +240,32 @@ class Physics(Settings):
     """The simulator.
 
     Attributes:
-        backend: `'mujoco'`, `'mjx'` or `'warp'`. `'auto'` is the first on a CPU, the last on an
-            NVIDIA GPU if it is installed, and otherwise `'mjx'`.
+        backend: `'mujoco'`, `'mjx'` or `'warp'`. `'auto'` is the one that should be quickest for
+            these lifetimes on this machine, and the log says why.
+        model: `'explicit'` is Euler's integrator, with heads that resist spinning. `'implicit'` is
+            the slower model of release 0.2. `'auto'` is a stored run's own, and else the first.
+        timestep: The seconds of one step of the physics. It must divide the control step of 1/60.
     """
 
     backend: BackendName = "auto"
+    _: dataclasses.KW_ONLY
+    model: Literal["auto", "explicit", "implicit"] = "auto"
+    timestep: Annotated[float, Range(at_least=1e-4, at_most=0.017)] = CONTROL_STEP / 2
+
+    def check(self) -> None:
+        if abs(CONTROL_STEP / self.timestep - self.substeps) > 0.02:
+            self.refuse(
+                "timestep",
+                f"must divide the control step of 1/60 s, as {CONTROL_STEP / self.substeps:.4g} "
+                f"does, and is {self.timestep:g}.",
+            )
+        # Gin has no fractions, so a rounded value stands for the exact one.
+        object.__setattr__(self, "timestep", CONTROL_STEP / self.substeps)
+
+    @property
+    def substeps(self) -> int:
+        """The steps of the physics in one control step."""
+        return round(CONTROL_STEP / self.timestep)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -256,6 +278,11 @@ class LifetimeConfig(Settings):
     physics: Physics = dataclasses.field(default_factory=Physics)
     arena: Arena = dataclasses.field(default_factory=Arena)
     contest: Contest = dataclasses.field(default_factory=Contest)
+
+    @property
+    def fills_an_accelerator(self) -> bool:
+        """Whether updates are large enough to run on a GPU, also if the physics does not."""
+        return min(self.ppo.minibatch_size, self.lifetime.batch_size) >= 4096
 
     @classmethod
     def groups(cls) -> dict[str, type[Settings]]:

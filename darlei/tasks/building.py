@@ -1,6 +1,7 @@
 """From a body and its settings to the world that is simulated, and to the `Environment`."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Iterator
 
@@ -11,10 +12,11 @@ import numpy as np
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.physics.backends import choose_backend, open_backend
-from darlei.physics.broad_phase import BroadPhase, part_size, span_of
+from darlei.physics.broad_phase import BroadPhase, span_of
 from darlei.physics.interface import Backend, Body
+from darlei.physics.second_pass import part_size
 from darlei.physics.world import sense_contacts, world_spec
-from darlei.settings import Arena, LifetimeConfig, Task
+from darlei.settings import Arena, LifetimeConfig, Physics, Task
 from darlei.settings.user_parts import name_of
 from darlei.tasks.arena import homes
 from darlei.tasks.catalogue import rules_of
@@ -25,11 +27,21 @@ from lerl.common.errors import InputError
 
 
 def build_world(
-    genotype: Genotype, task: Task, arena: Arena, opponent: Genotype | None = None
+    genotype: Genotype,
+    task: Task,
+    arena: Arena,
+    opponent: Genotype | None = None,
+    physics: Physics | None = None,
 ) -> mujoco.MjSpec:
+    """Returns the task's world. `physics` changes how it moves, and not how it looks."""
     check_body(genotype)
     # Where an opponent stands in the model does not matter, since each bout places it.
-    world = world_spec(genotype, [(0, 0), (0, 10)] if opponent else homes(arena).tolist(), opponent)
+    places = [(0, 0), (0, 10)] if opponent else homes(arena).tolist()
+    furnish = functools.partial(_furnish, task=task, arena=arena)
+    return world_spec(genotype, places, opponent, physics or Physics(), furnish)
+
+
+def _furnish(world: mujoco.MjSpec, task: Task, arena: Arena) -> None:
     geoms, instruments = len(world.geoms), (len(world.actuators), len(world.sensors))
     rules = rules_of(task)
     rules.furnish(world)
@@ -45,12 +57,11 @@ def build_world(
         if world.geom(name) is None:
             raise InputError(f"The task {name_of(task.name)!r} senses {name!r}, which is no geom.")
         sense_contacts(world, "head", reftype=mujoco.mjtObj.mjOBJ_GEOM, refname=name)
-    return world
 
 
 def model_xml(genotype: Genotype, settings: LifetimeConfig) -> str:
     """One creature in its surroundings, as MJCF."""
-    return build_world(genotype, settings.task, Arena()).to_xml()
+    return build_world(genotype, settings.task, Arena(), physics=settings.physics).to_xml()
 
 
 @contextlib.contextmanager
@@ -62,19 +73,19 @@ def open_task(
     In a game it meets a dummy of the `opponent`, or else of itself.
     """
     opponent = (opponent or genotype) if settings.task.is_game else None
-    world = build_world(genotype, settings.task, settings.arena, opponent)
+    physics = settings.physics
+    world = build_world(genotype, settings.task, settings.arena, opponent, physics)
     places = homes(settings.arena)
     worlds = math.ceil(settings.lifetime.num_envs / len(places))
-    name = choose_backend(settings.physics.backend)
     with contextlib.ExitStack() as stack:
 
         def opened(world: mujoco.MjSpec, worlds: int) -> Backend:
-            return stack.enter_context(open_backend(name, world, worlds, threads))
+            return stack.enter_context(open_backend(physics, world, worlds, threads))
 
-        if name == "mujoco" or len(places) == 1:
+        if choose_backend(physics.backend) == "mujoco" or len(places) == 1:
             backend = opened(world, worlds)
         else:
-            lone = build_world(genotype, settings.task, Arena())
+            lone = build_world(genotype, settings.task, Arena(), physics=physics)
             backend = BroadPhase(
                 opened(lone, worlds * len(places)),
                 opened(world, part_size(worlds)),

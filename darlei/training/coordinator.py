@@ -16,6 +16,7 @@ from darlei.records import LifetimeRecord, stored_genotype
 from darlei.settings import Experiment, Stage
 from darlei.training import extension, rehearsal
 from darlei.training.agenda import Agenda, open_agenda
+from darlei.training.hardware import describe_hardware
 from darlei.training.main_parts import pickled_main_parts
 from darlei.training.planning import plan_run
 from darlei.training.pool import LifetimePool, Shared, count_workers, open_workers
@@ -160,10 +161,8 @@ class _Coordinator:
         self._failures_in_a_row = 0
 
     def begin(self, count: int, device: str, estimate: str) -> None:
-        self._progress.say(
-            f"{self._agenda.introduction} Workers: {count}. "
-            f"Physics: {self._experiment.physics.backend} on {device}. {estimate}"
-        )
+        hardware = describe_hardware(self._run.describe(), device)
+        self._progress.say(f"{self._agenda.introduction} Workers: {count}. {hardware} {estimate}")
         records, racing = self._agenda.records, self._experiment.racing
         for path in restore_policies(self._run.path, records, racing):
             self._progress.say(f"{path} was damaged, and is restored from the paused lifetime.")

@@ -2,18 +2,18 @@
 
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-import jax
-
-from darlei import run_files
+from darlei import run_files, upgrade
 from darlei.config import reread, to_gin
 from darlei.evolution.racing import next_stage
 from darlei.morphology.importing import body_files_in, is_genotype_text
-from darlei.physics.backends import choose_backend
 from darlei.records import read_records
-from darlei.settings import Experiment, Founders, Physics
+from darlei.settings import Experiment, Founders
 from darlei.standings import standings
+from darlei.training.hardware import Hardware, choose_hardware
 from darlei.training.recorder import interrupted_stages
 from darlei.training.repair import restorable_policies
 from darlei.training.resources import estimate_resources
@@ -30,10 +30,8 @@ _SIMULATORS = ("brax", "mujoco", "mujoco-mjx", "warp-lang")
 def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]:
     """The experiment as it will be run in `folder`, where `auto` stays what it first chose."""
     stored = RunDirectory.open(folder, run_files.SYSTEM).describe() if holds_run(folder) else {}
-    if experiment.physics.backend == "auto":
-        physics = dataclasses.replace(experiment.physics, backend=stored.get("backend", "auto"))
-        experiment = dataclasses.replace(experiment, physics=physics)
-    experiment, device = resolve_defaults(experiment)
+    experiment, hardware = _resolve(_with_stored_physics(experiment, stored))
+    device, reason = hardware.device, hardware.reason or stored.get("backend_reason", "")
     lifetimes = None if experiment.tournament.has_budget else experiment.tournament.num_lifetimes
     return experiment, RunPlan(
         folder=folder,
@@ -42,7 +40,7 @@ def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]
         config=to_gin(experiment),
         device=device,
         libraries=_LIBRARIES + _SIMULATORS,
-        details={"backend": experiment.physics.backend, "num_lifetimes": lifetimes},
+        details={"backend": hardware.backend, "backend_reason": reason, "num_lifetimes": lifetimes},
         writes=(run_files.INDIVIDUALS, run_files.BODIES, run_files.LOG),
         needs=estimate_resources(experiment, device),
         length=_GENERATIONS if stored.get("num_lifetimes") else length_setting(experiment),
@@ -79,18 +77,31 @@ def resolve_defaults(experiment: Experiment) -> tuple[Experiment, str]:
 
     What cannot work is refused here, before anything is written.
     """
+    experiment, hardware = _resolve(experiment)
+    return experiment, hardware.device
+
+
+def _resolve(experiment: Experiment) -> tuple[Experiment, Hardware]:
     # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
-    if experiment.workers.executor == "ray":  # Its head need not have what its workers ask for.
-        platform, device = ("cuda", "Ray's GPUs") if experiment.workers.gpus else ("cpu", "cpu")
-    else:
-        platform, device = None, jax.devices()[0].device_kind
-    backend = choose_backend(experiment.physics.backend, platform)
     check_wandb(experiment.run.wandb_project, "Run.wandb_project")
     validate_user_parts(experiment)
+    hardware = choose_hardware(experiment)
+    model = "explicit" if experiment.physics.model == "auto" else experiment.physics.model
+    physics = dataclasses.replace(experiment.physics, backend=hardware.backend, model=model)
     files = tuple(file for given in experiment.founders.files for file in _bodies_in(given))
-    resolved = dataclasses.replace(experiment, physics=Physics(backend), founders=Founders(files))
-    return resolved, "cpu" if backend == "mujoco" else device
+    return dataclasses.replace(experiment, physics=physics, founders=Founders(files)), hardware
+
+
+def _with_stored_physics(experiment: Experiment, stored: Mapping[str, Any]) -> Experiment:
+    """Replaces each `auto` in `Physics` by what a run's `stored` description has."""
+    chosen: dict[str, Any] = {}
+    if stored and experiment.physics.backend == "auto":
+        chosen["backend"] = stored.get("backend", "auto")
+    if stored and experiment.physics.model == "auto":
+        chosen["model"] = upgrade.recorded_value(stored, "Physics.model")
+    physics = dataclasses.replace(experiment.physics, **chosen)
+    return dataclasses.replace(experiment, physics=physics)
 
 
 def _bodies_in(given: str) -> list[str]:

@@ -12,7 +12,8 @@ from lerl.common import machine
 from lerl.common.workers.pool import Pool, launcher, room_on_ray
 from lerl.common.workers.processes import Failure
 
-_WORKERS_PER_GPU = 2  # One compiles for its body while the other trains.
+# While some compile for their bodies, or step `mujoco`, the others keep the card busy.
+_FEWEST_ON_A_GPU, _MOST_ON_A_GPU = 2, 8
 
 
 class Shared(NamedTuple):
@@ -65,8 +66,9 @@ def count_workers(settings: Workers, device: str) -> int:
         return room_on_ray(settings)
     if device == "cpu":
         return machine.available_cores()
-    # Other accelerators than NVIDIA's are not divided between processes.
-    return _WORKERS_PER_GPU * len(machine.visible_gpus()) or 1
+    if not (gpus := len(machine.visible_gpus())):
+        return 1  # Other accelerators than NVIDIA's are not divided between processes.
+    return gpus * min(max(machine.available_cores() // gpus, _FEWEST_ON_A_GPU), _MOST_ON_A_GPU)
 
 
 @contextlib.contextmanager

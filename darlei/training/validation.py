@@ -17,8 +17,9 @@ from darlei.evolution.descriptors import cell_of
 from darlei.morphology import Genotype, grow_founders
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.morphology.joints import Joints
+from darlei.physics.backends import open_backend
 from darlei.physics.interface import Creatures
-from darlei.settings import PPO, Experiment, Physics, Tournament, serialising, user_parts
+from darlei.settings import PPO, Experiment, Tournament, serialising, user_parts
 from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, TimeStep
 from darlei.tasks.observations import OBSERVATION_SIZE
@@ -43,7 +44,10 @@ def validate_user_parts(experiment: Experiment) -> None:
         for part in filter(callable, choices):
             _check_serialisable(setting, part)
     with _attributing_errors_to("Task.name"):
-        build_world(body, task, experiment.arena)
+        world = build_world(body, task, experiment.arena, physics=experiment.physics)
+    if callable(task.name) and experiment.physics.backend in ("mjx", "warp"):
+        with open_backend(experiment.physics, world, worlds=1):  # It names what it cannot simulate.
+            pass
     for mutation in filter(callable, experiment.tournament.mutations):
         with _attributing_errors_to("Tournament.mutations"):
             if not isinstance(mutation(body, rng), Genotype | None):
@@ -79,7 +83,8 @@ def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
         environment.scene(episodes.creatures)
         return environment.step(episodes, step[1], key, step[2])[1]
 
-    settings = dataclasses.replace(experiment.lifetime_config, physics=Physics("mujoco"))
+    physics = dataclasses.replace(experiment.physics, backend="mujoco")
+    settings = dataclasses.replace(experiment.lifetime_config, physics=physics)
     with (
         _attributing_errors_to("Task.name or Task.rewards"),
         open_task(body, settings) as environment,

@@ -31,8 +31,6 @@ _MOST_SECONDS_BETWEEN_BEATS = 10
 _WORKING = ("darlei.", "jax.", "mujoco.", "warp.", "importlib.")
 # One call in these may rightly take any time.
 _COMPILING = ("jax._src.compiler", "warp._src.build")
-# So may this function, in which the device trains for a whole lifetime while the host only waits.
-_ON_THE_DEVICE = "train_on_device"
 # Warp, and JAX while it starts or allocates, raise these as Python's own kinds of error.
 _OF_THE_DEVICE = re.compile(r"(?i)\bcuda|RESOURCE_EXHAUSTED")
 
@@ -88,8 +86,8 @@ def _naming_device_errors() -> Iterator[None]:
 def heartbeat(beat: Callable[[], None], interval: float) -> Iterator[None]:
     """Calls `beat` after each `interval` in which this process's stacks show that it is working.
 
-    Progress reports cannot tell a slow lifetime from a stuck one, since minutes may pass between
-    two and none comes during compilation. Nor can CPU time, which an endless loop also uses.
+    Progress reports alone would not do, since none comes during compilation or the fitness
+    episodes. Nor would CPU time, which an endless loop also uses. Waiting for a device is no work.
     """
     is_over = threading.Event()
 
@@ -100,8 +98,7 @@ def heartbeat(beat: Callable[[], None], interval: float) -> Iterator[None]:
             calls, cpu = _open_calls(), time.process_time() - time.thread_time()
             is_compiling = any(_module(call) in _COMPILING for call in calls)
             is_compiling &= cpu - cpu_before > interval / 100
-            is_on_device = any(call.f_code.co_name == _ON_THE_DEVICE for call in calls)
-            if calls != calls_before or is_compiling or is_on_device:
+            if calls != calls_before or is_compiling:
                 beat()
 
     listener = threading.Thread(target=listen, daemon=True)

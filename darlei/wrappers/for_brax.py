@@ -1,5 +1,8 @@
 """The task as a Brax `Env`."""
 
+import dataclasses
+from typing import Any, NamedTuple
+
 import jax
 import jax.numpy as jnp
 
@@ -7,6 +10,7 @@ from darlei.learning import brax_parts
 from darlei.learning.brax_parts import Env, State
 from darlei.morphology import Genotype
 from darlei.physics.backends import choose_backend
+from darlei.physics.interface import Backend, Creatures
 from darlei.settings import Physics, Task
 from darlei.wrappers import single
 from lerl.common.errors import InputError
@@ -20,6 +24,9 @@ class BraxEnv(Env):
         if self._backend == "mujoco" and jax.default_backend() != "cpu":
             raise InputError("Brax trains on the accelerator, so it needs 'mjx' or 'warp' there.")
         self._environment = single.open_for(self, body, task, physics, num_envs)
+        if self._backend == "mjx":
+            merging: Any = _MergingWorlds(self._environment.backend)
+            self._environment = dataclasses.replace(self._environment, backend=merging)
         brax_parts.patch_brax_trainers()
         self._joints = int(self._environment.body.has_joint.sum())
 
@@ -51,3 +58,27 @@ class BraxEnv(Env):
     @property
     def backend(self) -> str:
         return self._backend
+
+
+class _MergingWorlds(NamedTuple):
+    """Treats the axis that Brax's `vmap` adds as more worlds, since `mjx` solves those together."""
+
+    inner: Backend
+
+    def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
+        return _step(self.inner, (creatures, actions, awake))
+
+
+@jax.custom_batching.custom_vmap
+def _step(backend: Backend, inputs: Any) -> Creatures:
+    return backend.step(*inputs)
+
+
+@_step.def_vmap
+def _step_merged(size: int, is_batched: Any, backend: Backend, inputs: Any) -> tuple[Any, Any]:
+    def merged(array: jax.Array, has_axis: bool) -> jax.Array:
+        return jax.lax.collapse(array if has_axis else jax.lax.broadcast(array, (size,)), 0, 2)
+
+    after = _step(backend, jax.tree.map(merged, inputs, is_batched[1]))
+    split = jax.tree.map(lambda array: array.reshape(size, -1, *array.shape[1:]), after)
+    return split, jax.tree.map(lambda _: True, split)

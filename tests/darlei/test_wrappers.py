@@ -43,9 +43,11 @@ def test_a_fall_terminates_with_its_own_observation_and_the_clock_truncates(quad
         brief.step(np.zeros(20))
 
 
-def test_the_brax_environment_gives_under_vmap_what_it_gives_alone(quadruped):
-    env, keys = darlei.brax_env(quadruped), jax.random.split(jax.random.key(0), 3)
-    assert (env.observation_size, env.action_size, env.backend) == (132, 8, "mujoco")
+@pytest.mark.parametrize("backend", ["mujoco", pytest.param("mjx", marks=pytest.mark.slow)])
+def test_the_brax_environment_gives_under_vmap_what_it_gives_alone(quadruped, backend):
+    env = darlei.brax_env(quadruped, physics=darlei.Physics(backend))
+    keys = jax.random.split(jax.random.key(0), 3)
+    assert (env.observation_size, env.action_size, env.backend) == (132, 8, backend)
 
     def two_steps(key):
         action = jax.random.normal(key, (8,))

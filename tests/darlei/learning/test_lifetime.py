@@ -2,7 +2,6 @@ import dataclasses
 import itertools
 import json
 from pathlib import Path
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -51,21 +50,12 @@ def test_a_body_learns_to_move_toward_the_target(job, trained):
     assert (trained.status, trained.steps, trained.blow_ups) == ("ok", 196 * 2048, 0)
 
 
-def test_one_compiled_call_learns_and_plays_as_the_host_loop_does(quadruped, pogo, small, caplog):
-    key = jax.random.key(0)
-    for body in (quadruped, pogo):
-        with open_environment(body, small) as environment:
-            start = training_loop.init(environment, key, small)
-            slow = training_loop.train_on_host(start, environment, small, lambda _: None)
-            caplog.clear()
-            with jax.log_compiles(), jax.transfer_guard("disallow"):
-                fast = training_loop.train_on_device(start, environment, small)
-            with jax.log_compiles():
-                played = fitness.play_episodes(fast[2], environment, key, 4, 32)
-            expected = fitness.play_episodes(slow[2], environment, key, 4, 32)
-        assert sum("Compiling jit(_run)" in line for line in caplog.messages) == (body == quadruped)
-        np.testing.assert_allclose(fast[1].step_rewards, slow[1].step_rewards, atol=1e-3)
-        np.testing.assert_allclose(played.total_reward, expected.total_reward, rtol=0.02)
+def test_each_update_is_reported_and_fitness_needs_no_program_of_its_own(pogo, small, caplog):
+    reports, settings = [], with_lifetime(small, horizon=8, num_steps=3 * 256)
+    with jax.log_compiles():
+        lifetime.train_lifetime(Job(0, 0, pogo, settings), report=reports.append)
+    assert reports == [256, 512, 768]
+    assert sum("Compiling jit(_rollout)" in line for line in caplog.messages) == 1
 
 
 def test_a_child_that_inherits_starts_where_its_parent_ended(job, trained):
@@ -79,7 +69,7 @@ def test_a_child_that_inherits_starts_where_its_parent_ended(job, trained):
     assert warm_started.measures.fitness > 300 > stranger.measures.fitness
 
 
-def test_a_body_below_the_bar_stops_after_a_third_in_either_loop(quadruped, small):
+def test_a_body_below_the_bar_stops_after_a_third(quadruped, small):
     job = Job(0, 0, quadruped, small)
     whole = lifetime.train_lifetime(job)
     above, below = (
@@ -89,13 +79,6 @@ def test_a_body_below_the_bar_stops_after_a_third_in_either_loop(quadruped, smal
     assert (above.measures, above.steps) == (whole.measures, 2048)
     assert (below.status, below.steps) == ("ok", 512)
     assert below.measures.promise == whole.measures.promise
-    with open_environment(quadruped, small) as environment:
-        start = training_loop.init(environment, lifetime.lifetime_keys(job)[0], small)
-        for margin, updates in ((-1, 4), (1, 1)):
-            _, infos, _ = training_loop.train_on_device(
-                start, environment, small, whole.measures.promise + margin
-            )
-            assert len(infos.step_rewards) == updates
 
 
 @pytest.mark.parametrize(("death", "steps"), [(0.0, 100), (1 / 100, 63.4), (1.0, 1)])
@@ -182,34 +165,6 @@ def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(
     median = np.argsort(played.total_reward[:32])[15]
     assert played.walk.shape == (lengths[median], 27)
     np.testing.assert_array_equal(played.walk[0], start.creatures.qpos[median, 0])
-
-
-class WithoutSkipping(NamedTuple):
-    """MuJoCo, which passes for a back end on a device."""
-
-    inner: Any
-
-    def with_buffers(self, worlds, copies):
-        return self
-
-    def step(self, creatures, actions, awake):
-        return self.inner.step(creatures, actions, awake | True)
-
-
-def test_on_a_device_fitness_steps_only_the_worlds_that_it_needs(pogo, small):
-    key, results, worlds = jax.random.key(0), [], []
-    with open_environment(pogo, small) as on_host:
-        agent = training_loop.init(on_host, key, small).learner.agent
-        for environment in (on_host, on_host.replace(backend=WithoutSkipping(on_host.backend))):
-            real = fitness.policy_rollout(agent, environment, small)
-
-            def play(episodes, *others, real=real):
-                worlds.append(len(episodes.length))
-                return real(episodes, *others)
-
-            results.append(fitness.play_episodes(play, environment, key, 3, 32).total_reward)
-    assert (worlds[0], worlds[-1]) == (32, 3)
-    np.testing.assert_allclose(*results, rtol=0.01)
 
 
 def test_collisions_count_only_within_each_creatures_first_episode(pogo, small):

@@ -4,11 +4,10 @@ import jax
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from darlei.learning import lifetime, training_loop
+from darlei.learning import lifetime
 from darlei.learning.job import STILLBORN, Job
 from darlei.morphology import Direction, Genotype, Joint, Limb
 from darlei.settings import Stage
-from darlei.tasks.building import open_environment
 
 
 def test_a_lifetime_in_stages_learns_exactly_what_a_whole_one_does(quadruped, small):
@@ -26,16 +25,6 @@ def test_a_lifetime_in_stages_learns_exactly_what_a_whole_one_does(quadruped, sm
     played = [round(4 * result.measures.episode_length) for result in results]
     assert np.subtract([result.cost for result in results], played).tolist() == [1024, 1536, 0]
     assert len({result.measures.fitness for result in (whole, *results[1:])}) == 3, "new episodes"
-
-
-def test_the_loop_for_devices_makes_the_updates_that_it_is_asked_for(quadruped, small):
-    with open_environment(quadruped, small) as environment:
-        start = training_loop.init(environment, jax.random.key(0), small)
-        whole = training_loop.train_on_device(start, environment, small)
-        first = training_loop.train_on_device(start, environment, small, updates=1)
-        rest = training_loop.train_on_device(first[0], environment, small, updates=3)
-        jax.tree.map(assert_array_equal, rest[0].learner, whole[0].learner)
-    assert (len(first[1].step_rewards), len(rest[1].step_rewards)) == (1, 3)
 
 
 def test_a_body_that_cannot_stay_up_gets_no_lifetime(quadruped, small):

@@ -13,28 +13,24 @@ from darlei.learning.job import Job
 from darlei.learning.lifetime import train_lifetime
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
 from darlei.morphology.mutations import OPERATORS, attempt
-from darlei.physics import backends
+from darlei.physics import backends, mjx_stages
 from darlei.physics.backends import open_backend
 from darlei.physics.interface import Body, Creatures
 from darlei.physics.mjx_backend import MjxBackend
-from darlei.physics.mjx_shapes import compile_by_tree
 from darlei.physics.world import heads, world_spec
 from darlei.settings import (
     Arena,
     DerlTaskName,
-    Experiment,
     GameName,
     Lifetime,
     LifetimeConfig,
     Physics,
     Task,
-    Workers,
 )
 from darlei.tasks.building import open_task
 from darlei.tasks.environment import is_plausible
 from darlei.tasks.push_box import PushBox
 from darlei.tasks.variable_terrain import START, VariableTerrain
-from darlei.training.planning import resolve_defaults
 from lerl.common.errors import InputError
 
 step = jax.jit(
@@ -56,11 +52,11 @@ def at_rest(model, worlds):
     return rest.moved(model.body_pos[heads(model), :2])
 
 
-def play(name, world, actions, start=None):
+def play(name, world, actions, start=None, **physics):
     """The state after each of `actions`, which are shaped (time, world, creature, joint)."""
     worlds, states = actions.shape[1], []
     creatures = start or at_rest(world.compile(), worlds)
-    with open_backend(name, world, worlds) as backend:
+    with open_backend(Physics(name, **physics), world, worlds) as backend:
         for action in actions:
             creatures = step(backend, creatures, action, np.ones(worlds, bool))
             states.append(jax.device_get(creatures))
@@ -68,13 +64,10 @@ def play(name, world, actions, start=None):
 
 
 def on_all_three(world, actions, start=None):
-    """Checks `warp` and `mjx` against MuJoCo with their integrators, and returns all states."""
+    """Checks `warp` and `mjx` against MuJoCo, and returns all states."""
     states = {name: play(name, world, actions, start) for name in ("mujoco", "mjx", "warp")}
-    world.option.integrator = mujoco.mjtIntegrator.mjINT_RK4
-    states["rk4"] = play("mujoco", world, actions, start)
-    for ours, reference in (("warp", "mujoco"), ("mjx", "rk4")):
-        np.testing.assert_allclose(states[ours].qpos, states[reference].qpos, atol=0.01)
-    np.testing.assert_allclose(states["warp"].qpos, states["mjx"].qpos, atol=0.1)
+    for name in ("mjx", "warp"):
+        np.testing.assert_allclose(states[name].qpos, states["mujoco"].qpos, atol=0.01)
     return states
 
 
@@ -86,7 +79,6 @@ def random_actions(steps, worlds, copies=1, strength=1.0):
 def test_the_world_is_the_papers(pogo):
     model = mujoco.MjModel.from_xml_string(world_spec(pogo).to_xml())
     assert model.opt.timestep == pytest.approx(1 / 120)
-    assert model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT
     assert model.geom("floor").friction[0] == 1.0
     assert model.geom("limb0").friction.tolist() == [0.7, 0.1, 0.1]
 
@@ -109,8 +101,7 @@ def test_all_back_ends_agree_on_a_landing_and_a_collision_in_an_arena():
     start = start._replace(qvel=start.qvel.at[0, 0, 1].set(2.0))
     states = on_all_three(world, random_actions(22, 3, copies=2, strength=0.1), start)
 
-    for ours, reference in (("warp", "mujoco"), ("mjx", "rk4")):
-        ours, reference = states[ours], states[reference]
+    for ours, reference in ((states[name], states["mujoco"]) for name in ("warp", "mjx")):
         assert np.abs(ours.foot_wrenches[12:16, 1]).max() > 50
         np.testing.assert_allclose(ours.qpos[:, 1:], reference.qpos[:, 1:], atol=1e-3)
         np.testing.assert_allclose(ours.qvel[:, 1:], reference.qvel[:, 1:], atol=2e-2)
@@ -217,7 +208,7 @@ def test_a_blow_up_leaves_nothing_behind_in_warps_buffers():
         return jax.lax.map(lambda start: backend.step(start, jnp.array(action), awake), starts)
 
     broken = rest._replace(qvel=rest.qvel.at[0].set(np.nan))
-    with open_backend("warp", world, 2) as backend:
+    with open_backend(Physics("warp"), world, 2) as backend:
         after = step_from_each(backend, jax.tree.map(lambda *x: jnp.stack(x), rest, broken, rest))
     assert np.isfinite(after.qpos).all(axis=(2, 3)).tolist() == [[1, 1], [0, 1], [1, 1]]
     assert np.abs(after.foot_wrenches[0]).max() > 1
@@ -227,28 +218,63 @@ def test_a_blow_up_leaves_nothing_behind_in_warps_buffers():
 def test_on_mjx_a_mutation_that_keeps_the_tree_costs_no_new_trace():
     traces = []
     total_mass = jax.jit(lambda backend: traces.append(1) or backend.model.body_mass.sum())
-    rng = np.random.default_rng(0)
-    for parent in grow_founders(5, rng):
-        total_mass(MjxBackend.of(world_spec(parent)))
+    rng, turned = np.random.default_rng(0), (Joint("x", (-45, 45), 150),)
+    families = [
+        [
+            body,
+            *(attempt(OPERATORS[name], body, rng) for name in ("density", "gear", "joint_angle")),
+        ]
+        for body in grow_founders(3, rng)
+    ]
+    legs = (
+        Limb("head", 0.2, Direction(0, 180), JOINTS),
+        Limb("head", 0.4, Direction(0, 135), turned),
+    )
+    for family in (*families, [Genotype(500, 500, (leg,)) for leg in legs]):
         traces.clear()
-        for name in ("density", "gear", "joint_angle", *["dof", "limb_params"] * 3):
-            world = world_spec(attempt(OPERATORS[name], parent, rng))
-            assert total_mass(MjxBackend.of(world)) == pytest.approx(
-                world.compile().body_mass.sum()
-            )
-        assert traces == []
+        for world in map(world_spec, family):
+            found = total_mass(MjxBackend.of(world, 2))
+            assert found == pytest.approx(world.compile().body_mass.sum())
+        assert len(traces) == 1
 
 
-def test_locked_hinges_change_no_bodys_motion():
-    for body in grow_founders(6, np.random.default_rng(1)):
-        world = world_spec(body)
-        (padded, layout), model = compile_by_tree(world), world.compile()
-        ours, theirs, action = mujoco.MjData(padded), mujoco.MjData(model), random_actions(1, 1)
-        ours.ctrl, theirs.ctrl = np.take(action, layout.ctrl, mode="clip"), action.flat[: model.nu]
-        mujoco.mj_step(padded, ours, nstep=10)
-        mujoco.mj_step(model, theirs, nstep=10)
-        assert padded.nu == 2 * body.num_limbs
-        np.testing.assert_allclose(ours.qpos[layout.qpos < 27], theirs.qpos, atol=1e-5)
+def standing_on(pegs):
+    """A light table carries that many pegs, of which the first `n` touch the floor in world `n`."""
+
+    def furnish(world):
+        table = world.worldbody.add_body(pos=(5, 0, 0))
+        table.add_joint(type=mujoco.mjtJoint.mjJNT_SLIDE, axis=(0, 0, 1))
+        for peg in range(pegs):
+            table.add_geom(size=(0.02, 0, 0), pos=(peg / 10, 0, 0.02 + 0.001 * (peg + 0.5)))
+
+    world = world_spec(TWO_LIMBS, furnish=furnish)
+    start = at_rest(world.compile(), pegs + 1)
+    return world, start._replace(qpos=start.qpos.at[:, 0, -1].set(-0.001 * np.arange(pegs + 1)))
+
+
+def test_mjx_solves_every_contact_that_it_has_room_for_and_beyond_that_reports_a_blow_up():
+    (world, start), actions = standing_on(34), np.zeros((1, 35, 1, 20), np.float32)
+    assert mjx_stages.rooms(MjxBackend.of(world, 1).model) == (8, 32)
+    ours, theirs = (
+        play(name, world, actions, start, timestep=1 / 60).qvel[0, :, 0, -1]
+        for name in ("mjx", "mujoco")
+    )
+    assert np.diff(theirs).min() > 1e-3, "each contact matters"
+    np.testing.assert_allclose(ours[:33], theirs[:33], atol=1e-4)
+    assert np.isnan(ours[33:]).all()
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures("quick_warp")
+@pytest.mark.parametrize(("name", "integrator"), [("mjx", "mjINT_RK4"), ("warp", "mjINT_IMPLICIT")])
+def test_the_implicit_model_keeps_its_integrator_on_each_device(name, integrator):
+    world = world_spec(TWO_LIMBS, physics=Physics(model="implicit"))
+    actions = random_actions(22, 1, strength=0.1)
+    ours = play(name, world, actions, model="implicit")
+    world.option.integrator = getattr(mujoco.mjtIntegrator, integrator)
+    theirs = play("mujoco", world, actions)
+    np.testing.assert_allclose(ours.qpos, theirs.qpos, atol=1e-3)
+    np.testing.assert_allclose(ours.foot_wrenches, theirs.foot_wrenches, atol=1)
 
 
 def test_mujocos_silent_reset_after_a_blow_up_is_reported(quadruped, tmp_path, monkeypatch):
@@ -256,7 +282,7 @@ def test_mujocos_silent_reset_after_a_blow_up_is_reported(quadruped, tmp_path, m
     world = world_spec(quadruped)
     start = at_rest(world.compile(), 2)
     exploding = start._replace(qvel=start.qvel.at[0, 0, 7].set(1e12))
-    with open_backend("mujoco", world, 2) as backend:
+    with open_backend(Physics("mujoco"), world, 2) as backend:
         arguments = random_actions(1, 2)[0], np.ones(2, bool)
         after = jax.device_get(step(backend, exploding, *arguments))
         again = jax.device_get(step(backend, start, *arguments))
@@ -265,14 +291,13 @@ def test_mujocos_silent_reset_after_a_blow_up_is_reported(quadruped, tmp_path, m
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize(("integrator", "blows_up"), [(None, False), ("mjINT_EULER", True)])
-def test_full_strength_motors_blow_up_euler_but_not_our_integrator(integrator, blows_up):
+@pytest.mark.parametrize(("armature", "blows_up"), [(None, False), (0, True)])
+def test_full_strength_motors_blow_up_a_head_without_its_armature(armature, blows_up, monkeypatch):
+    if armature is not None:
+        monkeypatch.setattr("darlei.physics.world.HEAD_ARMATURE", armature)
     actions, plausible = np.sign(random_actions(20, 16)).repeat(10, axis=0), []
     for body in grow_founders(12, np.random.default_rng(0)):
-        world = world_spec(body)
-        if integrator:
-            world.option.integrator = getattr(mujoco.mjtIntegrator, integrator)
-        states = play("mujoco", world, actions)
+        states = play("mujoco", world_spec(body), actions)
         before, after = (Creatures(*(x[at] for x in states[:4])) for at in (np.s_[:-1], np.s_[1:]))
         plausible.append(is_plausible(before, after).all())
     assert all(plausible) != blows_up
@@ -311,8 +336,14 @@ def test_the_back_end_fits_the_machine(monkeypatch, asked, platform, has_warp, e
 
 
 @pytest.mark.parametrize(
-    ("gpus", "expected"), [(0, ("mujoco", "cpu")), (0.5, ("warp", "Ray's GPUs"))]
+    ("name", "option", "value", "named"),
+    [
+        ("mjx", "integrator", mujoco.mjtIntegrator.mjINT_IMPLICIT, "`implicit` integrator"),
+        ("mjx", "solver", mujoco.mjtSolver.mjSOL_PGS, "mjSOL_PGS"),
+        ("warp", "noslip_iterations", 2, "noslip_iterations"),
+    ],
 )
-def test_on_ray_auto_follows_what_the_workers_ask_for(gpus, expected):
-    resolved, device = resolve_defaults(Experiment(workers=Workers(executor="ray", gpus=gpus)))
-    assert (resolved.physics.backend, device) == expected
+def test_an_option_that_a_back_end_lacks_is_refused_by_name(name, option, value, named):
+    world = world_spec(TWO_LIMBS, furnish=lambda world: setattr(world.option, option, value))
+    with pytest.raises(InputError, match=f"'{name}' cannot simulate this task: .*{named}"):
+        open_backend(Physics(name), world, 1)

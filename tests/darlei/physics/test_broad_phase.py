@@ -8,6 +8,7 @@ from darlei.morphology import grow_founders
 from darlei.physics.backends import open_backend
 from darlei.physics.broad_phase import BroadPhase, span_of
 from darlei.physics.world import world_spec
+from darlei.settings import Physics
 from tests.darlei.physics.test_backends import at_rest, play, random_actions, step
 
 
@@ -28,7 +29,8 @@ def test_only_crowded_worlds_are_solved_together_and_the_motion_is_the_same(quad
     qpos = now.qpos.at[np.array([2, 3, 7]), 1, 1].set(0.4).at[10, 1, 1].set(2.2)
     now = now._replace(qpos=qpos, qvel=now.qvel.at[10, 0, 1].set(9.0))
     expected, states = play("mujoco", world, actions, now), []
-    with open_backend("mujoco", lone, 22) as alone, open_backend("mujoco", world, 2) as together:
+    physics = Physics("mujoco")
+    with open_backend(physics, lone, 22) as alone, open_backend(physics, world, 2) as together:
         backend = BroadPhase(alone, Marking(together), span_of(lone.compile()))
         for action in actions:
             now = jax.device_get(step(backend, now, action, np.ones(11, bool)))

@@ -183,12 +183,11 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
     assert [line["blow_ups"] for line in (founder, child)] == [0, 0]
     assert founder["fitness"] != child["fitness"]
     assert description_of(run)["backend"] == "mjx"
-    # One program holds the physics, the updates and the fitness episodes of both.
+    # One rollout serves the learning and the fitness episodes of both.
     compiled = {
-        name: errors_of(run).count(f"Compiling jit({name})")
-        for name in ("_run", "_rollout", "learn")
+        name: errors_of(run).count(f"Compiling jit({name})") for name in ("_rollout", "learn")
     }
-    assert compiled == {"_run": 1, "_rollout": 0, "learn": 0}
+    assert compiled == {"_rollout": 1, "learn": 1}
 
 
 def workers_under_way(coordinator):

@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from darlei.learning import training_loop
 from darlei.training import worker
 
 
@@ -31,17 +30,6 @@ def test_a_compilation_is_life_though_no_call_is_made():
     assert sum(in_the_compiler) > 2  # One may be for entering it.
 
 
-def test_waiting_for_a_lifetime_on_the_device_is_life(monkeypatch, small):
-    beats = threading.Semaphore(0)
-
-    def wait_for_three_beats(*_):
-        raise InterruptedError(all(beats.acquire(timeout=60) for _ in range(3)))
-
-    monkeypatch.setattr(training_loop, "_run", wait_for_three_beats)
-    with worker.heartbeat(beats.release, 0.05), pytest.raises(InterruptedError, match="True"):
-        training_loop.train_on_device(None, None, small)
-
-
 STUCK = """
 import hashlib, os, time
 from darlei.training import worker
@@ -49,6 +37,13 @@ from darlei.training import worker
 def loop():
     while True:
         pass
+
+jax = worker.jax
+endless = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 1, jax.lax.sin, x))
+endless = endless.lower(0.0).compile()
+
+def device():
+    jax.device_get(endless(0.0))
 
 beats, looks, open_calls = [], [], worker._open_calls
 
@@ -66,8 +61,9 @@ with worker.heartbeat(lambda: beats.append(None), 0.02):
 
 
 @pytest.mark.parametrize(
-    "stuck", ["loop()", "time.sleep(1e6)", "hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)"]
+    "stuck",
+    ["loop()", "time.sleep(1e6)", "hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)", "device()"],
 )
-def test_a_loop_a_wait_and_busy_native_code_are_no_life(stuck):
+def test_a_loop_a_wait_busy_native_code_and_a_stuck_device_are_no_life(stuck):
     beats = subprocess.check_output([sys.executable, "-c", STUCK.format(stuck)], timeout=600)
     assert int(beats) <= 1  # One may be for entering the block.

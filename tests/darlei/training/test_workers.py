@@ -96,17 +96,19 @@ def test_a_worker_that_finds_no_gpu_does_not_train_on_the_cpu_instead():
 @pytest.mark.parametrize(
     ("device", "gpus", "settings", "expected"),
     [
-        ("NVIDIA H100", "0,1,2", {}, 6),
+        ("NVIDIA H100", "0", {}, 8),
+        ("NVIDIA H100", "0,1,2", {}, 9),
+        ("NVIDIA H100", "0,1,2,3,4,5", {}, 12),
         ("TPU v5", "", {}, 1),
-        ("cpu", "0,1,2", {}, 5),
+        ("cpu", "0,1,2", {}, 10),
         ("cpu", "0", {"count": 7}, 7),
         ("Ray's GPUs", "0,1", {"executor": "ray", "gpus": 0.5}, 4),
-        ("Ray's GPUs", "0,1", {"executor": "ray", "gpus": 0.5, "cpus": 2}, 2),
+        ("Ray's GPUs", "0,1", {"executor": "ray", "gpus": 0.5, "cpus": 4}, 2),
     ],
 )
 def test_the_count_of_workers_follows_the_devices(device, gpus, settings, expected, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", gpus)
-    monkeypatch.setattr("lerl.common.machine.available_cores", lambda: 5)
+    monkeypatch.setattr("lerl.common.machine.available_cores", lambda: 10)
     monkeypatch.setattr("lerl.common.workers.ray_cluster._address", lambda: None)
     assert count_workers(Workers(**{"count": "auto"} | settings), device) == expected
 

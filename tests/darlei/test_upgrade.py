@@ -1,0 +1,46 @@
+"""A stored run keeps the physics that it was made with, however it is opened."""
+
+import dataclasses
+import json
+import shutil
+
+import pytest
+
+import darlei
+from darlei.analysis.history import History
+from darlei.training.planning import plan_run
+from lerl.common.errors import InputError
+from tests.fixtures.make import FORMAT_1
+
+
+@pytest.fixture
+def run(tmp_path):
+    return shutil.copytree(FORMAT_1 / "darlei", tmp_path / "run")
+
+
+@pytest.mark.parametrize("imports", ["", "import json\n"])
+def test_an_older_runs_settings_and_jobs_have_the_implicit_model(run, imports):
+    (run / "config.gin").write_text(imports + (run / "config.gin").read_text())
+    history = History.read(run)
+    assert history.experiment.physics.model == history.job(0).settings.physics.model == "implicit"
+
+
+def test_the_same_text_outside_a_run_has_todays_model(run, tmp_path):
+    copy = shutil.copy(run / "config.gin", tmp_path)
+    experiment, plan = plan_run(darlei.from_gin([copy]), tmp_path / "new")
+    assert experiment.physics.model == "explicit"
+    assert "Physics.model = 'explicit'" in plan.config
+
+
+def test_a_program_that_names_no_model_resumes_an_older_run_in_its_own(run):
+    stored = darlei.from_gin([run / "config.gin"])
+    experiment, plan = plan_run(dataclasses.replace(stored, physics=darlei.Physics()), run)
+    plan.check()
+    plan.open()
+    assert experiment.physics.model == "implicit"
+    assert json.loads((run / "run.json").read_text())["settings"]["Physics.model"] == "'implicit'"
+
+
+def test_an_older_run_cannot_go_on_in_another_model(run):
+    with pytest.raises(InputError, match=r"Physics\.model was 'implicit', and is now 'explicit'"):
+        darlei.run_gin(run, [], ["Physics.model = 'explicit'"])
