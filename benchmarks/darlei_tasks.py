@@ -39,9 +39,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     flags = parser.parse_args()
     print(files.csv_lines([("task", "steps", "radius", *COLUMNS)]), end="")
+    # Every task has one course, and the pay of flat ground.
+    alike = ["courses = 1", "posture_weight = 1", "fall_penalty = 0", "speed_limit = None"]
     for task in ("flat", "variable_terrain", "push_box"):
         for budget in (["Lifetime.num_steps = 1"], []):
-            bindings = [f"Task.name = '{task}'", *budget]
+            bindings = [f"Task.name = '{task}'", *(f"Task.{each}" for each in alike), *budget]
             settings = darlei.from_gin(
                 ["gin_configs/darlei/common/plain_laptop.gin"], bindings
             ).lifetime_config

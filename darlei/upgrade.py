@@ -5,11 +5,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from lerl.common.config.gin_files import Binding
 from lerl.common.runs.directory import CONFIG, holds_run
 
 # For each setting whose default is not what the releases before it did, the value that does that.
-FORMER_VALUES: Mapping[str, Any] = {"Physics.model": "implicit"}
+FORMER_VALUES: Mapping[str, Any] = {
+    "Physics.model": "implicit",
+    "Task.courses": 1,
+    "Task.posture_weight": 1.0,
+    "Task.fall_penalty": 0.0,
+    "Task.speed_limit": None,
+}
+_FIRST_FALL_REWARD = -2.0
 
 
 def bindings_beneath(gin_file: str | Path) -> list[Binding]:
@@ -35,3 +44,11 @@ def job_settings(stored: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str,
         if group in groups:
             groups[group].setdefault(field, value)
     return groups
+
+
+def learning_curve(stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Adds the rate of terminations, which the first release recorded only as the pay for falls."""
+    if "termination_rate" in stored or "step_reward" not in stored:
+        return stored
+    falls = stored.get("reward/death", 0 * stored["step_reward"]) / _FIRST_FALL_REWARD
+    return stored | {"termination_rate": falls}

@@ -333,7 +333,7 @@ class History:
             table = read_table(path, ["steps"], columns or (), with_others=columns is None)
             if (np.diff(table["steps"]) != table["steps"][0]).any():
                 raise ValueError("an update is missing")
-            return table
+            return upgrade.learning_curve(table) if columns is None else table
 
     def reward_terms(self, id: int) -> dict[str, float]:
         path = body_files(self.run.path, id).rewards

@@ -21,7 +21,6 @@ from lerl.common.reporting.figures import Plot
 FOUNDERS_QUANTILE = 0.75  # DERL's.
 _POINTS = 16
 _MOST_GENERATIONS, _MOST_OF_A_GENERATION = 12, 50  # Each curve is a file to read.
-_RELEASED_FALL_REWARD = -2.0
 
 
 class ReturnCurve(NamedTuple):
@@ -37,8 +36,7 @@ class ReturnCurve(NamedTuple):
         The episodes that happened to end would mislead, since all the long ones time out together.
         """
         rewards = curve["step_reward"]
-        falls = curve.get("reward/death", 0 * rewards) / _RELEASED_FALL_REWARD
-        columns = np.stack([rewards, curve.get("termination_rate", falls)])
+        columns = np.stack([rewards, curve["termination_rate"]])
         parts = np.array_split(np.arange(len(rewards)), min(_POINTS, len(rewards)))
         reward, hazard = np.transpose([columns[:, part].mean(axis=1) for part in parts])
         hazard = hazard.clip(1e-9, 1 - 1e-9)

@@ -154,9 +154,22 @@ class PPO(Settings):
         object.__setattr__(self, "network", user_parts.comparable(self.network))
 
 
+_AUTO: Any = "auto"
+_PLAIN_TASK = {"courses": 1, "posture_weight": 1.0, "fall_penalty": 0.0, "speed_limit": None}
+# Paid for its posture, and with no smooth course to begin on, a body learns to stand still.
+_ROUGH_GROUND = {"courses": 10, "posture_weight": 0.0, "fall_penalty": 100.0, "speed_limit": 1.8}
+
+
+def _automatic_values(name: Any) -> dict[str, Any]:
+    return _ROUGH_GROUND if name == "variable_terrain" else _PLAIN_TASK
+
+
 @dataclasses.dataclass(frozen=True)
 class Task(Settings):
     """What a body is rewarded for.
+
+    On `variable_terrain`, `'auto'` is 10 `courses`, a `posture_weight` of 0, a `fall_penalty` of
+    100 and a `speed_limit` of 1.8. On any other task it is 1, 1, 0 and None.
 
     Attributes:
         name: `'flat'`, `'variable_terrain'`, `'push_box'`, one of DERL's eight test tasks, the
@@ -182,11 +195,23 @@ class Task(Settings):
     seed: Natural = 0
     rewards: tuple[Part, ...] = ()
     roughness: Annotated[float, Range(at_least=0.01, at_most=1)] = 1.0
-    courses: Annotated[Count, Range(at_most=32)] = 1
-    posture_weight: NonNegative = 1.0
-    fall_penalty: NonNegative = 0.0
-    speed_limit: Positive | None = None
+    courses: Annotated[Count, Range(at_most=32)] = _AUTO
+    posture_weight: NonNegative = _AUTO
+    fall_penalty: NonNegative = _AUTO
+    speed_limit: Positive | None = _AUTO
     drop_height: Annotated[float, Range(above=0, at_most=10)] | None = None
+
+    def __post_init__(self) -> None:
+        for field, value in _automatic_values(self.name).items():
+            if isinstance(getattr(self, field), str) and getattr(self, field) == _AUTO:
+                object.__setattr__(self, field, value)
+        super().__post_init__()
+
+    def renamed(self, name: Any) -> "Task":
+        """Returns another task. A value that was this one's default becomes that one's."""
+        defaults = _automatic_values(self.name).items()
+        automatic = {field: _AUTO for field, value in defaults if getattr(self, field) == value}
+        return dataclasses.replace(self, name=name, **automatic)
 
     def check(self) -> None:
         for field in ("name", "rewards"):

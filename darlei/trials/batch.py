@@ -48,7 +48,7 @@ def for_trials(given: Experiment) -> Experiment:
 
 
 def with_task(experiment: Experiment, name: Any) -> Experiment:
-    return dataclasses.replace(experiment, task=dataclasses.replace(experiment.task, name=name))
+    return dataclasses.replace(experiment, task=experiment.task.renamed(name))
 
 
 def checked_seeds(seeds: Sequence[int]) -> tuple[int, ...]:

@@ -83,6 +83,9 @@ def _is_complete(setup: Setup, run: RunDirectory) -> bool:
     if is_complete:
         try:
             records.Run.read(run.path)
+            records.load_weights(run.path)
+            if run.describe().get("best"):
+                records.load_weights(run.path, best=True)
         except InputError:
             is_complete = False
     played = (run.describe().get("playoff") or {}).get("episodes", 0)

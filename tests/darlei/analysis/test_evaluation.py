@@ -121,7 +121,7 @@ def test_a_picture_has_true_sizes_hides_what_is_behind_and_shows_travel():
 def test_a_course_stands_alone_and_one_that_was_learned_gets_a_warning(pogo, capsys):
     job = Job(0, 0, pogo, LifetimeConfig(task=Task("variable_terrain", seed=3, courses=4)))
     new = _on_course(job, 7, 0.5).settings.task
-    assert new == Task("variable_terrain", seed=7, roughness=0.5)
+    assert new == Task("variable_terrain", seed=7, roughness=0.5, courses=1)
     assert "Warning" not in "".join(capsys.readouterr())
     assert _on_course(job, 6, None).settings.task.roughness == 1
     assert "learned on course 6" in "".join(capsys.readouterr())

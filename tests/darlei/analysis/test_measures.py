@@ -5,6 +5,7 @@ import math
 import numpy as np
 import pytest
 
+from darlei import upgrade
 from darlei.analysis import archive_figures, stills
 from darlei.analysis.history import History
 from darlei.analysis.learning_speed import ReturnCurve, baldwin_effect
@@ -18,7 +19,7 @@ def test_the_expected_return_is_the_reward_over_the_length_that_endings_imply():
     curve = {"steps": np.array([10, 20, 30]), "step_reward": np.array([2, 2, 0.5])}
     # Half end at each of three steps: 1 + 1/2 + 1/4. A released run has only its pay for a fall.
     for endings in ({"termination_rate": [1, 0.5, 0]}, {"reward/death": np.array([-2, -1, 0])}):
-        found = ReturnCurve.of(curve | endings, episode_steps=3)
+        found = ReturnCurve.of(upgrade.learning_curve(curve | endings), episode_steps=3)
         np.testing.assert_allclose(found.returns, [2, 3.5, 1.5], rtol=1e-6)
     assert [found.steps_to(mark) for mark in (1, 3, 4)] == [10, 20, math.inf]
 

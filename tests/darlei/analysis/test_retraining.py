@@ -21,7 +21,7 @@ def test_a_body_is_trained_again_with_other_seeds_and_none_twice(lived_run, tmp_
     assert len({History.read(run).fitness[1], *again}) == 3
     monkeypatch.setattr("darlei.learning.lifetime.train_lifetime", None)
     assert darlei.retrain(run, individual=1, times=2) == again
-    with pytest.raises(darlei.InputError, match="no policy. Failed"):
+    with pytest.raises(darlei.InputError, match=r"no policy\. Failed"):
         darlei.retrain(run, individual=2)
 
 

@@ -25,7 +25,9 @@ COUNT_PINK_PIXELS = COUNT_BOX_PIXELS.replace(
 
 def standing(body, task, places, scene=None):
     """The body, and a box if there is one, at each of `places` for a frame."""
-    model = mujoco.MjModel.from_xml_string(model_xml(body, LifetimeConfig(task=Task(task))))
+    model = mujoco.MjModel.from_xml_string(
+        model_xml(body, LifetimeConfig(task=Task(task, courses=1)))
+    )
     walk = np.tile(model.qpos0, (2 * len(places), 1))
     walk[:, :3] += np.repeat(places, 2, axis=0)
     return Motion.of(body, model, np.insert(walk, [9] * 18, 0, axis=1), scene)
@@ -34,7 +36,7 @@ def standing(body, task, places, scene=None):
 def test_the_terrain_that_is_drawn_is_the_tasks_and_the_camera_climbs_it(pogo):
     motion = standing(pogo, "variable_terrain", np.linspace((0, 0, 0), (8, 0, 1), 40))
     points = np.random.default_rng(0).uniform((0, -7), (70, 7), (200, 2))
-    expected = rules_of(Task("variable_terrain")).ground(points)
+    expected = rules_of(Task("variable_terrain", courses=1)).ground(points)
     np.testing.assert_allclose(motion.terrain.under(points), expected, atol=0.006)
     np.testing.assert_allclose(motion.footing[-1], (8, 0, 1), atol=1e-6)
     camera = video.Camera(motion.distance, motion.height)

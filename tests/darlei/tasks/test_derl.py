@@ -146,12 +146,24 @@ def test_each_task_refuses_an_arena(name, pogo):
 
 
 def test_several_courses_rise_in_roughness_and_an_episode_keeps_to_its_own():
-    task = Task("variable_terrain", seed=5, roughness=0.6, courses=3, posture_weight=0)
+    task = Task("variable_terrain", seed=5, roughness=0.6, courses=3)
     along = np.column_stack([np.arange(3, 60, 0.1), np.full(570, 1.5)])
     for lane, roughness in enumerate((0.2, 0.4, 0.6)):
-        alone = rules_of(Task("variable_terrain", seed=5 + lane, roughness=roughness))
+        alone = rules_of(Task("variable_terrain", seed=5 + lane, roughness=roughness, courses=1))
         beside = rules_of(task).ground(along + np.array([0, 16 * lane]))
         np.testing.assert_allclose(beside, alone.ground(along), atol=1e-4)
     standing = step(at(0, 32), before=remembering(at(0, 32), 32.0), task=task)[1]
     assert (standing.reward, standing.died) == (0, False)
     assert step(at(0, 23.1), before=remembering(at(0, 22.9), 16.0), task=task)[1].died
+
+
+def test_by_default_rough_ground_pays_nothing_for_standing_and_has_a_smooth_course():
+    task = Task("variable_terrain")
+    assert step(at(0), before=remembering(at(0), 0.0), task=task)[1].reward == 0
+    assert (
+        rules_of(task).ground(np.column_stack([np.arange(3, 60, 0.1), np.zeros(570)])).max() < 0.13
+    )
+    assert Task(speed_limit=3).renamed("variable_terrain") == Task(
+        "variable_terrain", speed_limit=3
+    )
+    assert task.renamed("flat") == Task()

@@ -13,7 +13,8 @@ from darlei.tasks.building import model_xml
 from darlei.tasks.catalogue import rules_of
 from tests.darlei.tasks.written_down import creature, environment, step
 
-TERRAIN, BOX = Task("variable_terrain"), Task("push_box")
+TERRAIN = Task("variable_terrain", courses=1, posture_weight=1, fall_penalty=0, speed_limit=None)
+BOX = Task("push_box")
 
 
 def test_the_obstacles_have_derls_heights_and_follow_the_seed():
@@ -26,7 +27,7 @@ def test_the_obstacles_have_derls_heights_and_follow_the_seed():
     first, again, other = map(variable_terrain.course, (0, 0, 1))
     assert (first == again).all()
     assert (first != other).mean() > 0.3
-    assert rules_of(Task("variable_terrain", seed=1)).heights.tolist() == other.tolist()
+    assert rules_of(Task("variable_terrain", seed=1, courses=1)).heights.tolist() == other.tolist()
 
 
 def test_the_ground_that_is_observed_is_the_ground_of_the_stored_model(pogo):
@@ -87,11 +88,13 @@ def test_each_episode_has_the_box_somewhere_beyond_reach():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["variable_terrain", "push_box"])
-def test_a_trained_policy_beats_an_untrained_one(name, quadruped, small):
+@pytest.mark.parametrize("task", [TERRAIN, BOX], ids=lambda task: task.name)
+def test_a_trained_policy_beats_an_untrained_one(task, quadruped, small):
+    brief = dataclasses.replace(task, episode_steps=100)
+
     def after(steps):
         lifetime = dataclasses.replace(small.lifetime, num_steps=steps, fitness_episodes=16)
-        settings = dataclasses.replace(small, lifetime=lifetime, task=Task(name, episode_steps=100))
+        settings = dataclasses.replace(small, lifetime=lifetime, task=brief)
         return train_lifetime(Job(0, 0, quadruped, settings))
 
     untrained, trained = after(1), after(100_000)

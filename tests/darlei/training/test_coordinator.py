@@ -128,7 +128,7 @@ def test_every_strategy_goes_on_after_a_stop_as_it_would_have(train, tmp_path, s
         f"Tournament.selection='{selection}'",
     ]
     if selection == "coevolution":
-        bindings += ["Task.name='variable_terrain'", "Task.roughness=0.5"]
+        bindings += ["Task.name='variable_terrain'", "Task.roughness=0.5", "Task.courses=1"]
     experiment = from_gin([], bindings)
     with pytest.raises(KeyboardInterrupt):
         train(experiment, stop_at=9, failing=(2,), is_varied=True)
