@@ -7,12 +7,14 @@ Compiled code reaches the engine through a callback, so one rollout loop serves 
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
@@ -23,6 +25,7 @@ from darlei.physics.interface import Creatures, Layout
 # Compiled code names its engine by a number. A closure would be compiled again for each body.
 _ENGINES: dict[int, _Engine] = {}
 _HANDLES = itertools.count()
+_FIELDS = ("qpos", "qvel", "qacc_warmstart", "ctrl", "sensordata")
 
 
 class MujocoBackend(NamedTuple):
@@ -32,9 +35,18 @@ class MujocoBackend(NamedTuple):
         return self
 
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
-        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), creatures)
-        call = buffer_callback(_call_engine, shapes, vmap_method="broadcast_all")
-        return call(self.handle, awake, creatures.qpos, creatures.qvel, creatures.qacc, actions)
+        def by_world(parts: Sequence[jax.Array]) -> jax.Array:
+            return jnp.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+        # Each array that crosses to Python costs as much as a world's step, so they are joined.
+        state, shape = creatures[:4], jax.eval_shape(by_world, creatures[:4])
+        starts = tuple(itertools.accumulate(part[0].size for part in state[:3]))
+        call = functools.partial(_call_engine, starts=starts)
+        after = buffer_callback(call, shape, vmap_method="broadcast_all")(
+            self.handle, awake, by_world([*state[:3], actions])
+        )
+        parts = zip(jnp.split(after, starts, axis=1), state, strict=True)
+        return Creatures(*(new.reshape(old.shape) for new, old in parts))
 
 
 @contextlib.contextmanager
@@ -47,50 +59,69 @@ def open_mujoco(world: mujoco.MjSpec, substeps: int, threads: int) -> Iterator[M
         del _ENGINES[handle]
 
 
-def _call_engine(_context: Any, out: Creatures, handle: Any, awake: Any, *inputs: Any) -> None:
-    def by_world(buffer: Any) -> np.ndarray:
-        array = np.asarray(buffer)  # An axis that `vmap` has added counts as more worlds.
-        return array.reshape(-1, array.shape[-2] * array.shape[-1])
+def _call_engine(
+    _context: Any, out: Any, handle: Any, awake: Any, inputs: Any, starts: tuple[int, ...]
+) -> None:
+    """`starts` has the columns at which the second, third and fourth of the joined arrays begin."""
+    awake, engine = np.asarray(awake).ravel(), _ENGINES[np.asarray(handle).flat[0]]
 
-    engine = _ENGINES[np.asarray(handle).flat[0]]
+    def split(buffer: Any) -> list[np.ndarray]:
+        array = np.asarray(buffer).reshape(len(awake), -1)  # `vmap`'s axis counts as more worlds.
+        return [array[:, start:end] for start, end in itertools.pairwise((0, *starts, None))]
+
     with engine.in_use:
-        engine.step([*map(by_world, out[:4])], [*map(by_world, inputs)], np.asarray(awake).ravel())
+        engine.step(split(out), split(inputs), awake)
+
+
+class _Worlds(NamedTuple):
+    """A batch, and views of its arrays. `inputs` and `outputs` are in the order of `Layout`'s."""
+
+    batch: Batch
+    inputs: list[np.ndarray]
+    outputs: list[np.ndarray]
+    warnings: np.ndarray
 
 
 class _Engine:
     def __init__(self, model: mujoco.MjModel, substeps: int, threads: int) -> None:
         self.in_use = threading.Lock()  # Each of several CPU devices calls from its own thread.
-        self._model, self._threads, self._layout = model, threads, Layout.of(model)
-        self._substeps = substeps
-        self._batches: dict[int, tuple[Batch, list[np.ndarray], np.ndarray]] = {}
+        self._model, self._substeps, self._threads = model, substeps, threads
+        self._layout = Layout(*map(_as_slice, Layout.of(model)))
+        self._batches: dict[int, _Worlds] = {}
         # Blow-ups are counted, so MuJoCo need not print each one and leave a MUJOCO_LOG.TXT.
         self._quiet = mujoco.MjLogConfig.get()
         self._quiet.logto_console = self._quiet.logto_file = False
 
     def step(self, out: list[np.ndarray], inputs: list[np.ndarray], awake: np.ndarray) -> None:
-        batch, state, sensors = self._batch(len(awake))
-        for field, padded, columns in zip(state, inputs, self._layout.inputs, strict=True):
-            field[:] = padded.take(columns, axis=-1)
-        warnings_before, logging = batch.warning[..., 1].sum(axis=1), mujoco.MjLogConfig.get()
+        batch, given, results, warnings = self._worlds(len(awake))
+        for field, padded, columns in zip(given, inputs, self._layout.inputs, strict=True):
+            field[:] = padded[:, columns]
+        warnings_before, logging = warnings.copy(), mujoco.MjLogConfig.get()
         self._quiet.set()
         try:
             batch.step(awake, nstep=self._substeps)
         except SimulationError as error:
-            state[0][error.ids] = np.nan
+            results[0][error.ids] = np.nan
         finally:
             logging.set()
         # After a blow-up MuJoCo warns and jumps back to the start, which would pass for travel.
-        state[0][batch.warning[..., 1].sum(axis=1) != warnings_before] = np.nan
-        results = (*state[:3], sensors)
+        if warnings.tobytes() != warnings_before.tobytes():
+            results[0][np.any(warnings != warnings_before, axis=1)] = np.nan
         for padded, field, columns in zip(out, results, self._layout.outputs[:4], strict=True):
             padded.fill(0)
             padded[:, columns] = field
 
-    def _batch(self, worlds: int) -> tuple[Batch, list[np.ndarray], np.ndarray]:
-        if worlds not in self._batches:
-            batch = Batch(self._model, worlds, nthread=self._threads)
-            state = [batch.bind(name) for name in ("qpos", "qvel", "qacc_warmstart", "ctrl")]
-            self._batches[worlds] = batch, state, batch.bind("sensordata")
+    def _worlds(self, count: int) -> _Worlds:
+        if count not in self._batches:
+            batch = Batch(self._model, count, nthread=self._threads)
+            *state, ctrl, sensors = map(batch.bind, _FIELDS)
+            warnings = batch.warning[..., 1]
+            self._batches[count] = _Worlds(batch, [*state, ctrl], [*state, sensors], warnings)
             # The bindings time every stage of a step, which slows it by some per cent.
             mujoco.set_mjcb_time(None)
-        return self._batches[worlds]
+        return self._batches[count]
+
+
+def _as_slice(columns: np.ndarray) -> np.ndarray | slice:
+    """NumPy copies through a slice far sooner than through the indices that it stands for."""
+    return slice(len(columns)) if np.array_equal(columns, np.arange(len(columns))) else columns
