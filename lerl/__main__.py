@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from lerl.common import cli
 from lerl.common.terminal import show
 from lerl.seeds import EVALUATION_EPISODES
-from lerl.train import train
+from lerl.train import dry_run, train
 
 if TYPE_CHECKING:
     from lerl.common.sweep.cells import System
@@ -95,7 +95,9 @@ def _add_comparison_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    commands = cli.Commands("lerl", "Lineage evolution for Dopamine's agents.", train, _report)
+    commands = cli.Commands(
+        "lerl", "Lineage evolution for Dopamine's agents.", train, _report, dry_run
+    )
     played = commands.add_evaluate(_evaluate, EVALUATION_EPISODES).add_mutually_exclusive_group()
     played.add_argument("--best", action="store_true", help="play the best weights, not the last")
     played.add_argument(

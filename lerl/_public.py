@@ -12,6 +12,7 @@ from lerl.algorithms.dopamine import (
     Quantile,
     Rainbow,
 )
+from lerl.analysis.champion import load_weights
 from lerl.analysis.comparison import compare
 from lerl.analysis.evaluation import evaluate
 from lerl.analysis.policy import load_policy
@@ -19,11 +20,10 @@ from lerl.analysis.report import write_report
 from lerl.common.errors import InputError, RunError
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
-from lerl.envs.gym import create_gym_environment
 from lerl.envs.minatar import create_minatar_env
+from lerl.envs.registered import create_gym_environment
 from lerl.evolution import Evolution
 from lerl.population import MemberState
-from lerl.records import load_weights
 from lerl.replay import Dataset, Replay
 from lerl.running import run_experiment, run_gin
 from lerl.settings import Experiment, Runner

@@ -3,13 +3,13 @@
 A network of your own returns one of the three `...NetworkType` tuples.
 """
 
+from lerl.algorithms.dopamine.image_networks import ImageDQNNetwork, ImageRainbowNetwork
 from lerl.algorithms.dopamine.imports import atari_lib, minatar_env, networks
 from lerl.algorithms.dopamine.perceptions import InverseDynamics, Reconstruction
 from lerl.algorithms.dopamine.quantile_networks import (
     ClassicControlImplicitQuantileNetwork,
     MinatarImplicitQuantileNetwork,
 )
-from lerl.algorithms.image_networks import ImageDQNNetwork, ImageRainbowNetwork
 from lerl.algorithms.pqn import PQNDenseNetwork, PQNMinatarNetwork, PQNNatureNetwork
 from lerl.algorithms.q_networks import DataEfficientRainbowNetwork, MotionNetwork, YoungTianNetwork
 

@@ -19,10 +19,10 @@ class MemberState(NamedTuple):
             keys, as an optimiser's moments do, follow that layer through a crossover.
         key: The member's random stream.
         steps: Its training steps so far in all of its environments, which LERL counts.
-        rate_factor: Scales the learning rate, where members differ in it.
+        statistics: Those of its environment's normalising wrappers, which LERL keeps.
         replay: What `Algorithm.init_replay` made. It is set only while the member trains, so that
             evolution never copies it.
-        hyperparameters: Its own values of `Evolution.hyperparameters`. See `Algorithm.value_of`.
+        hyperparameters: Its own values of the settings that evolve. See `Algorithm.value_of`.
     """
 
     online: Params
@@ -30,7 +30,7 @@ class MemberState(NamedTuple):
     optimizer_state: Any
     key: jax.Array
     steps: jax.Array
-    rate_factor: jax.Array | None = None
+    statistics: Any = None
     replay: Any = None
     hyperparameters: dict[str, jax.Array] | None = None
 
@@ -55,6 +55,11 @@ def has_finite_weights(online: Params) -> jax.Array:
     """One flag for each member."""
     finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(online)]
     return jnp.stack(finite).all(0)
+
+
+def with_trained(variables: Params, trained: Params) -> Params:
+    """Returns Flax's `variables` with the `params` of `trained`. Other collections do not learn."""
+    return {**variables, "params": trained["params"]} if "params" in variables else trained
 
 
 def layer_of(path: jax.tree_util.KeyPath) -> str | None:

@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ WEIGHTS = "weights.npz"
 BEST_WEIGHTS = "best_weights.npz"
 REPLAY = "replay.npz"
 CHECKPOINTS = "checkpoints"
+STANDING = "evaluations/playoff.json"  # That of an unfinished run.
+PLAYING = "evaluations/playing.mp4"  # The champion, for the report.
+_STATISTICS = "normalisers/"  # The names in `weights.npz` that are not the network's begin so.
 SET_ASIDE = "set_aside"
 LOG = "train.log"
 REACHED_TARGET = "reached_target"  # In `run.json`: the iterations of a run that finished early.
@@ -48,7 +52,7 @@ def append_metrics(folder: Path, columns: Mapping[str, Sequence[Any] | np.ndarra
 
 
 def append_cpu_time(folder: Path, iteration: int, seconds: float) -> None:
-    """Not a column of the metrics, since a run of the first release goes on with its own header."""
+    """Adds an iteration's CPU time. It is kept apart, since the metrics' columns are fixed."""
     _append(folder / CPU_TIME, {"iteration": [iteration], "cpu_seconds": [round(seconds, 3)]})
 
 
@@ -59,9 +63,11 @@ def _append(path: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> No
 
 
 def remove_evaluations_after(folder: Path, iterations: int) -> None:
-    """Their weights are gone, and may come out otherwise on another machine."""
+    """Removes what was played with later weights, which may come out otherwise this time."""
+    (folder / PLAYING).unlink(missing_ok=True)
     for path in folder.glob("evaluations/*.json"):
-        if path.stem.isdecimal() and files.read_json(path).get("progress", 0) > iterations:
+        is_ours = path.stem.isdecimal() or path == folder / STANDING
+        if is_ours and files.read_json(path).get("progress", 0) > iterations:
             path.unlink()
 
 
@@ -104,6 +110,27 @@ class Run:
         return self.description.get("playoff")
 
     @property
+    def awaits_playoff(self) -> bool:
+        """Whether it has weights and an environment, but has not come to its end."""
+        description = self.description
+        has_weights = description["champion"] is not None and self.num_iterations > 0
+        is_open = description.get("status", "finished") != "finished" and not self.playoff
+        return has_weights and is_open and description.get("is_playable", True)
+
+    @functools.cached_property
+    def standing(self) -> dict[str, Any] | None:
+        """The play-off that has been held among an unfinished run's present weights, if any."""
+        if not (self.awaits_playoff and (path := self.directory.path / STANDING).exists()):
+            return None
+        held = files.read_json(path)
+        return held if held.get("progress") == self.num_iterations else None
+
+    @property
+    def champion(self) -> int | None:
+        """The member that play has chosen. Until it has, the one with the best training return."""
+        return (self.standing or self.description)["champion"]
+
+    @property
     def total_steps(self) -> int:
         """All members' steps in training and in the play-off."""
         return int(self.metrics["steps"].sum()) + (self.playoff or {}).get("steps", 0)
@@ -119,7 +146,7 @@ class Run:
 
     @property
     def cpu_seconds(self) -> np.ndarray:
-        """Of each iteration, on all cores. NaN for those that the first release trained."""
+        """Of each iteration, on all cores. NaN where it was not recorded."""
         known = {}
         with contextlib.suppress(InputError):  # No result depends on them.
             table = read_table(self.directory.path / CPU_TIME, ["iteration"], ["cpu_seconds"])
@@ -137,7 +164,7 @@ class Run:
 
         That is a crossover's thinking parent, and for a mean the best of its parents.
         """
-        ancestors = np.full(self.num_iterations, self.description["champion"] or 0)
+        ancestors = np.full(self.num_iterations, self.champion or 0)
         for evolution in reversed(self.evolutions):
             after = evolution["iteration"] + 1
             if after < len(ancestors) and (parents := evolution["parents"][ancestors[after]]):
@@ -147,7 +174,7 @@ class Run:
     @property
     def evaluation(self) -> Evaluation | None:
         """The champion's returns on evaluation episodes, if they were taken at this iteration."""
-        champion = self.description["champion"]
+        champion = self.champion
         found = self.out and Evaluation.stored(self.out, champion, self.num_iterations)
         return found or Evaluation.stored(self.directory.path, champion, self.num_iterations)
 
@@ -205,47 +232,68 @@ def weights_by_name(weights: Mapping[str, Any]) -> dict[str, Any]:
     return found
 
 
-def save_weights(folder: Path, online: Mapping[str, Any], name: str = WEIGHTS) -> None:
-    """Online networks, as arrays with a member axis under `params/layer/name`."""
+def stored_weights(online: Mapping[str, Any], statistics: Any) -> dict[str, Any]:
+    """Returns members' networks and normalisers under the names that `weights.npz` gives them."""
+    named = {_STATISTICS + name: value for name, value in (statistics or {}).items()}
+    return weights_by_name(online) | named
+
+
+def split_weights(stored: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the network's arrays among the `stored`, and the normalisers' statistics."""
+    network = {name: value for name, value in stored.items() if not name.startswith(_STATISTICS)}
+    others = stored.keys() - network.keys()
+    return network, {name.removeprefix(_STATISTICS): stored[name] for name in others}
+
+
+def as_tree(stored: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Returns the first member's network among the `stored` arrays, as nested dictionaries."""
+    params: dict[str, Any] = {}
+    for name, stacked in split_weights(stored)[0].items():
+        *branches, leaf = name.split("/")
+        node = params
+        for branch in branches:
+            node = node.setdefault(branch, {})
+        node[leaf] = stacked[0]
+    return params
+
+
+def save_weights(folder: Path, stored: Mapping[str, Any], name: str = WEIGHTS) -> None:
+    """Writes what `stored_weights` gave, with a member axis."""
     with files.replacing(folder / name) as file:
-        np.savez(file, **weights_by_name(online))
+        np.savez(file, **stored)
 
 
-def load_weights(
-    run: str | Path, member: int | None = None, *, best: bool = False
-) -> dict[str, Any]:
-    """The weights of a `run`'s `member`, or of its champion, after the last finished iteration.
-
-    With `best`, they are those of the member and iteration with the highest return in the run. They
-    are a Flax dictionary of variables, as in `network.apply(load_weights(run), state)`. To play
-    with them, use `load_policy`.
-    """
+def read_weights(run: str | Path, member: int | None = None) -> dict[str, np.ndarray]:
+    """Returns the arrays of `weights.npz`, with a row for one `member` or else for each."""
     directory = RunDirectory.open(run, "lerl")
     description = directory.describe()
     if description["champion"] is None:
         raise InputError(f"{directory.path} has no weights yet: no iteration has finished.")
-    if best and member is not None:
-        raise InputError("Give either a member or best=True. The best weights are one member's.")
-    if best and not description.get("best"):
+    if member is not None and not 0 <= member < description["members"]:
+        raise InputError(
+            f"There is no member {member}: this run has 0 to {description['members'] - 1}."
+        )
+    return _read_arrays(directory.path / WEIGHTS, slice(None) if member is None else [member])
+
+
+def read_best(directory: RunDirectory) -> tuple[int, dict[str, np.ndarray]]:
+    """Returns the member whose weights are in `best_weights.npz`, and those."""
+    if not (best := directory.describe().get("best")):
         raise InputError(
             f"{directory.path} has no best weights: no episode has ended in it, or an earlier "
             "version of lineage-rl trained it."
         )
-    member = 0 if best else description["champion"] if member is None else member
-    if not 0 <= member < description["members"]:
-        raise InputError(
-            f"There is no member {member}: this run has 0 to {description['members'] - 1}."
-        )
-    path = directory.path / (BEST_WEIGHTS if best else WEIGHTS)
-    params: dict[str, Any] = {}
+    return best["member"], _read_arrays(directory.path / BEST_WEIGHTS, [0])
+
+
+def champions_weights(run: str | Path) -> dict[str, Any]:
+    """Returns the network of the champion, as far as play has chosen one."""
+    return as_tree(read_weights(run, Run.read(run).champion))
+
+
+def _read_arrays(path: Path, rows: Any) -> dict[str, np.ndarray]:
     try:
         with np.load(path, allow_pickle=False) as arrays:
-            for name, stacked in arrays.items():
-                *branches, leaf = name.split("/")
-                node = params
-                for branch in branches:
-                    node = node.setdefault(branch, {})
-                node[leaf] = stacked[member].copy()
+            return {name: stacked[rows] for name, stacked in arrays.items()}
     except NUMPY_FILE_ERRORS as error:
         raise InputError(f"Cannot read {path}: {error}.") from None
-    return params

@@ -5,19 +5,26 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lerl import records, training
+from lerl.analysis.champion import settle
 from lerl.analysis.comparison import compare
+from lerl.analysis.evaluation import score_champion
 from lerl.analysis.report import write_report
 from lerl.common.config.settings import as_list
 from lerl.common.reporting.callbacks import Callback, check_wandb, checked_callbacks
-from lerl.common.runs.directory import holds_run
+from lerl.common.runs.cost import cost_lines
+from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import train_or_resume
+from lerl.common.runs.resources import Requirement
 from lerl.common.runs.stored_gin import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
 from lerl.config.setup import Setup, set_up
+from lerl.config.stored_choices import with_stored_choices
 from lerl.envs.adapt import closing_environments
 from lerl.settings import Experiment
 from lerl.training import tasks
+from lerl.training.cost import seconds_needed
 from lerl.training.founders import misfit_layers
+from lerl.training.planning import saved_iterations
 
 
 def run_experiment(
@@ -33,7 +40,9 @@ def run_experiment(
         RunError: The run started, but cannot go on.
     """
     callbacks = checked_callbacks(callbacks)
-    return _run(Loaded(with_parsed_gin(experiment), ()), Path(base_dir).expanduser(), callbacks)
+    folder = Path(base_dir).expanduser()
+    experiment = with_parsed_gin(with_stored_choices(experiment, folder))
+    return _run(Loaded(experiment, ()), folder, callbacks)
 
 
 def run_gin(
@@ -55,15 +64,8 @@ def run_gin(
         callbacks: As for `run_experiment`.
     """
     gin_files, gin_bindings = as_list(gin_files), as_list(gin_bindings)
-    callbacks = checked_callbacks(callbacks)
-
-    def load(folder: Path, more: Sequence[str] = ()) -> Loaded:
-        bindings = [*gin_bindings, *more]
-        return load_over_stored(
-            folder, "lerl", gin_files, lambda files: load_gin(files, bindings, seed)
-        )
-
-    folder = Path(base_dir).expanduser()
+    callbacks, folder = checked_callbacks(callbacks), Path(base_dir).expanduser()
+    load = functools.partial(_load, gin_files, gin_bindings, seed)
     asked = tasks.tasks_for(folder, gin_files, gin_bindings)
     if not asked.bindings:
         return _run(load(folder), folder, callbacks)
@@ -72,8 +74,30 @@ def run_gin(
     with tasks.claiming(asked, folder, plans):
         for plan in plans:
             with in_force(plan.setup.experiment), closing_environments():
-                train_or_resume(plan.plan, functools.partial(plan.prepare, callbacks), write_report)
+                _settle_sources(plan.setup, plan.plan.folder)
+                prepare = functools.partial(plan.prepare, callbacks)
+                train_or_resume(plan.plan, prepare, functools.partial(_finish, plan.setup))
         return compare([plan.plan.folder for plan in plans], folder, baseline_set="none")
+
+
+def dry_run(
+    folder: Path, gin_files: GinFiles, gin_bindings: Sequence[str], seed: int | None
+) -> list[str]:
+    """Checks the run that `run_gin` would train, and returns its cost. It writes nothing."""
+    asked, steps, seconds = tasks.tasks_for(folder, gin_files, gin_bindings), 0, 0.0
+    remarks, needs = list[str](), list[Requirement]()
+    for name, bindings in (asked.bindings or {"": ()}).items():
+        loaded = _load(gin_files, gin_bindings, seed, folder / name, bindings)
+        with in_force(loaded.experiment), closing_environments():
+            setup = validated_setup(loaded.experiment, folder / name)
+            plan, done = training.plan_run(setup, folder / name), saved_iterations(folder / name)
+            remarks += [*loaded.notes, *setup.warnings, *setup.remarks]
+            # Tasks take turns in memory, and all stay on the disk.
+            needs = [need for need in needs if need.resource == "disk"] + list(plan.needs)
+            if plan.check() is not None:
+                steps += (setup.experiment.runner.num_iterations - done) * setup.steps_per_iteration
+                seconds += seconds_needed(setup, done)
+    return [*dict.fromkeys(remarks), *cost_lines(steps, seconds, needs)]
 
 
 def validated_setup(experiment: Experiment, folder: Path | None = None) -> Setup:
@@ -83,17 +107,46 @@ def validated_setup(experiment: Experiment, folder: Path | None = None) -> Setup
     if runner.init_from is not None and not (folder and holds_run(folder)):
         misfit_layers(runner.init_from, setup.algorithm)
     if agent.donor is not None:
-        agent.borrow(
-            setup.algorithm.weight_shapes(), records.load_weights(agent.donor), agent.donor
-        )
+        donated = records.champions_weights(agent.donor)
+        agent.borrow(setup.algorithm.weight_shapes(), donated, agent.donor)
     return setup
+
+
+def _load(
+    gin_files: GinFiles,
+    gin_bindings: Sequence[str],
+    seed: int | None,
+    folder: Path,
+    more: Sequence[str] = (),
+) -> Loaded:
+    bindings = [*gin_bindings, *more]
+    return load_over_stored(
+        folder, "lerl", gin_files, lambda files: load_gin(files, bindings, seed)
+    )
 
 
 def _run(loaded: Loaded, folder: Path, callbacks: Sequence[Callback]) -> Path:
     with in_force(loaded.experiment), closing_environments():
         setup = validated_setup(loaded.experiment, folder)
+        _settle_sources(setup, folder)
         return train_or_resume(
             training.plan_run(setup, folder),
             lambda: training.prepare(setup, folder, loaded.notes, callbacks=callbacks),
-            write_report,
+            functools.partial(_finish, setup),
         )
+
+
+def _settle_sources(setup: Setup, folder: Path) -> None:
+    """Has play choose the champion of each unfinished run that the founders take weights from."""
+    if not saved_iterations(folder):
+        for source in filter(None, [setup.experiment.runner.init_from, setup.algorithm.donor]):
+            settle(records.Run.read(source))
+
+
+def _finish(setup: Setup, folder: Path) -> None:
+    """Writes the report. A run that was stopped or has failed gets it at once, without a score."""
+    try:
+        if RunDirectory(folder).describe()["status"] == "finished":
+            score_champion(setup, folder)
+    finally:
+        write_report(folder)

@@ -2,15 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from lerl.algorithms import Algorithm
 from lerl.algorithms.dopamine import DQN, Optimizer
-from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, SettingError, Settings
+from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, Range, SettingError, Settings
 from lerl.common.errors import InputError
 from lerl.common.user_files import absolute_path
 from lerl.evolution import Evolution
@@ -19,6 +18,7 @@ from lerl.replay import Dataset, Replay
 
 # Half, which leaves room for the episodes that run past each iteration's end.
 _MOST_STEPS = LARGEST_COUNT // 2
+_MOST_EPISODES = Range(at_most=100_000)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,18 +28,21 @@ class Runner(Settings):
     Attributes:
         schedule: `'continuous_train'`, or `'continuous_train_and_eval'` to end each iteration with
             an evaluation phase.
-        num_iterations: The length of the run. Raising it extends a finished run.
+        num_iterations: The length of the run. Raising it extends a finished run, and lowering it
+            ends an unfinished one early.
         training_steps: The training steps in one iteration, in all of a member's environments.
         evaluation_steps: The steps of one evaluation phase.
         evaluation_episodes: If given, an evaluation phase is this many episodes instead.
         exact_steps: Whether an iteration's training stops at `training_steps`, and the next goes on
             with that episode. Otherwise an off-policy agent with one environment finishes it first.
         max_steps_per_episode: An episode is truncated at this length.
-        clip_rewards: Whether the rewards that are learned from are clipped to [-1, 1].
+        clip_rewards: Whether the rewards that are learned from are clipped to [-1, 1]. By default
+            they are on Atari, MinAtar and Dopamine's four classic tasks, and not elsewhere.
         export_replay: Whether the champion's replay is written to `replay.npz` at the end.
         num_envs: The environments of each member.
         playoff_episodes: At the end each member plays this many episodes, and the best becomes the
-            champion. With 0, the last iteration's training return decides.
+            champion. By default it is 10, or fewer if they are long beside the training. With 0,
+            the last iteration's training return decides.
         target_return: The run finishes after an iteration in which a member's training return
             reaches this.
         init_from: A run whose weights the founders start from, the first from its champion's.
@@ -57,13 +60,13 @@ class Runner(Settings):
     num_iterations: Count = 200
     training_steps: Count = 250_000
     evaluation_steps: Natural = 125_000
-    evaluation_episodes: Count | None = None
+    evaluation_episodes: Annotated[Count, _MOST_EPISODES] | None = None
     exact_steps: bool = False
     max_steps_per_episode: Count = 27_000
-    clip_rewards: bool = True
+    clip_rewards: bool | None = None
     export_replay: bool = False
     num_envs: Count = 1
-    playoff_episodes: Natural = 0
+    playoff_episodes: Annotated[Natural, _MOST_EPISODES] | None = None
     target_return: float | None = None
     init_from: str | None = None
     wandb_project: str | None = None
@@ -78,7 +81,7 @@ class Runner(Settings):
         options = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
         return options if self.deterministic else {}
 
-    def clipped(self, rewards: jax.Array) -> jax.Array:
+    def clipped(self, rewards: Any) -> Any:
         """The rewards that are learned from."""
         return jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards
 
@@ -136,6 +139,16 @@ class Experiment(Settings):
         """Whether each iteration ends with an episode, as in Dopamine, rather than a rollout."""
         spans_iterations = self.runner.num_envs > 1 or self.runner.exact_steps
         return self.agent.has_replay and (self.dataset is not None or not spans_iterations)
+
+    @property
+    def holds_playoff(self) -> bool:
+        """Whether play chooses the champion at the end."""
+        evolution, asked = self.evolution, self.runner.playoff_episodes
+        is_last_halving = evolution.halvings and evolution.halvings[-1] < self.runner.num_iterations
+        has_choice = evolution.population_size > 1 and not (
+            evolution.single_agent or is_last_halving
+        )
+        return bool(asked) or (asked is None and has_choice and self.create_environment is not None)
 
     @property
     def _has_evaluation_length(self) -> bool:

@@ -15,6 +15,7 @@ from lerl.config.table import REPLAY
 from lerl.envs.adapt import closing_environments
 from lerl.records import Run
 from lerl.running import run_gin, validated_setup
+from lerl.seeds import EVALUATION_EPISODES
 from lerl.training import estimate_resources
 from lerl.training.planning import LENGTH
 
@@ -30,7 +31,7 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:
     steps = experiment.runner.num_iterations * setup.steps_per_iteration
     unused = {f"Evolution.{name}" for name in experiment.evolution.unused_fields}
     unused |= set() if experiment.agent.is_prioritised else {REPLAY["priority_exponent"]}
-    notes = [*loaded.notes, *setup.warnings]
+    notes = [*loaded.notes, *setup.warnings, *setup.remarks]
     if experiment.evaluates and (episodes := experiment.runner.evaluation_episodes):
         episodes *= experiment.runner.num_iterations * setup.evolution.population_size
         notes.append(f"The cost leaves out each run's {episodes:,} evaluation episodes.")
@@ -39,7 +40,8 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:
 
 def _is_evaluated(path: Path) -> bool:
     run = Run.read(path)
-    return run.evaluation is not None or not run.description.get("is_playable", True)
+    is_whole = run.evaluation is not None and len(run.evaluation.returns) >= EVALUATION_EPISODES
+    return is_whole or not run.description.get("is_playable", True)
 
 
 def _evaluate(path: Path) -> None:

@@ -15,9 +15,15 @@ def train(flags: argparse.Namespace) -> None:
     show(f"Report: {report}")
 
 
+def dry_run(flags: argparse.Namespace) -> list[str]:
+    from lerl import running
+
+    return running.dry_run(flags.base_dir, flags.gin_files, flags.gin_bindings, flags.seed)
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = cli.Parser(prog="python -m lerl.train", description="Train a population of agents.")
-    cli.add_train_flags(parser, train)
+    cli.add_train_flags(parser, train, dry_run)
     return cli.run(parser, arguments)
 
 

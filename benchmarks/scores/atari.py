@@ -39,12 +39,13 @@ def row(game, condition, seed, folder):
 
 
 def _episode(environment, choose):
-    """The emulator ends each game by 25,000 steps."""
+    """Returns the score of one game, which lasts as long as a run lets it."""
     environment.reset()
     total = 0.0
-    while True:
+    for _ in range(lerl.Runner.max_steps_per_episode):
         environment.send(int(choose()))
         timestep = environment.receive()
         total += float(timestep.reward)
         if timestep.terminated:
-            return total
+            break
+    return total

@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
@@ -135,10 +135,9 @@ class Algorithm(Settings, abc.ABC):
 
     def value_of(self, name: str, state: MemberState) -> Any:
         """One of the `hyperparameters`: the member's own if it evolves, and else the setting."""
-        if name == "learning_rate":
-            factor = state.rate_factor
-            return self.base_learning_rate if factor is None else self.base_learning_rate * factor
-        return (state.hyperparameters or {}).get(name, getattr(self, name))
+        if state.hyperparameters and name in state.hyperparameters:
+            return state.hyperparameters[name]
+        return self.base_learning_rate if name == "learning_rate" else getattr(self, name)
 
     def init_replay(self) -> Any:
         """A pytree for `state.replay`, if `train` needs one. It is saved, but never inherited."""
@@ -223,6 +222,27 @@ class Algorithm(Settings, abc.ABC):
         """The steps for each count of the schedule in `create_optimizer`."""
         return 1
 
+    @property
+    def steps_before_learning(self) -> int:
+        """The steps that a member takes before its first update."""
+        return 0
+
+    def without_warm_up(self) -> Self:
+        """Returns a copy that starts to learn at once, so that it can be timed."""
+        return self
+
+    def fitted_to_returns(self, bound: Callable[[float], float]) -> Self:
+        """Returns a copy with the settings that were left to the size of the returns.
+
+        `bound` gives the largest that a return can be expected to be, for a discount.
+        """
+        return self
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        """The lowest and highest value that it can learn, if it has such limits."""
+        return None
+
     # How a run borrows from another. Only GAPLS does.
 
     @property
@@ -273,7 +293,7 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def base_learning_rate(self) -> float:
-        """What `state.rate_factor` multiplies."""
+        """The setting that a member's own learning rate replaces."""
         return vars(self)["learning_rate"]
 
     def weight_shapes(self) -> Params:

@@ -158,6 +158,14 @@ class OffPolicy(Algorithm):
     def steps_per_update(self) -> float:
         return self.update_period / self.updates_per_period
 
+    @property
+    def steps_before_learning(self) -> int:
+        return self.min_replay_history
+
+    def without_warm_up(self) -> Self:
+        least = min(self.min_replay_history, self.context.replay.batch_size)
+        return dataclasses.replace(self, min_replay_history=least).bind(self.context)
+
     def init_replay(self) -> ReplayState:
         spec = self.context.spec
         frames = jnp.zeros((self.buffer.num_frames, math.prod(spec.frame_shape)), spec.frame_dtype)

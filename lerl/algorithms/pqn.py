@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self, cast
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import flax.linen as nn
 import jax
@@ -12,14 +12,15 @@ import optax
 
 from lerl import cpu
 from lerl.algorithms.base import Algorithm, Context, Rollout
+from lerl.algorithms.dopamine.image_networks import ImageDQNNetwork
 from lerl.algorithms.dopamine.imports import atari_lib
 from lerl.algorithms.optimizers import optimizer_label, own_optimizer
 from lerl.algorithms.precision import ComputeDtype, for_computing
-from lerl.common.config.settings import Count, Fraction, Positive, unbind
+from lerl.common.config.settings import Count, Fraction, Positive, Range, unbind
 from lerl.common.errors import InputError
 from lerl.cpu.batch_last import dense_of_normalised_convolution
 from lerl.envs import Spec
-from lerl.population import MemberState, Params, take
+from lerl.population import MemberState, Params, take, with_trained
 
 _HE_NORMAL = nn.initializers.he_normal()
 
@@ -121,7 +122,8 @@ class PQN(Algorithm):
         lambda_: The λ of the returns. 0 gives one-step Q-learning.
         reward_scale: Multiplies the rewards that are learned from, but not those reported.
         learning_rate: The optimiser's.
-        anneal_steps: The learning rate falls linearly to 0 at this step. None keeps it constant.
+        anneal_steps: The learning rate falls linearly to 0 at this step, or at the run's end if
+            that is an iteration or more later. None keeps it constant.
         optimizer: In place of RAdam, a function from `learning_rate` to an Optax transformation.
         max_gradient_norm: Gradients are clipped to this global norm.
         epsilon_train: The ε to which exploration falls from 1.
@@ -134,7 +136,7 @@ class PQN(Algorithm):
 
     network: Callable[..., Any] | None = None
     num_steps: Count = 32
-    num_epochs: Count = 2
+    num_epochs: Annotated[Count, Range(at_most=1_000)] = 2
     num_minibatches: Count = 32
     gamma: Fraction = 0.99
     lambda_: Fraction = 0.65
@@ -195,8 +197,8 @@ class PQN(Algorithm):
             gradient = self._fast(jax.value_and_grad(self._loss), large_batch=True)
             loss, gradients = gradient(online, *take(examples, chosen))
             directions, optimizer_state = self._optimizer.update(gradients, optimizer_state, online)
-            online = jax.tree.map(lambda weight, step: weight - rate * step, online, directions)
-            return (online, optimizer_state), loss
+            stepped = jax.tree.map(lambda weight, step: weight - rate * step, online, directions)
+            return (with_trained(online, stepped), optimizer_state), loss
 
         keys = jax.random.split(state.key, 1 + self.num_epochs)
         orders = jax.vmap(lambda key: jax.random.permutation(key, targets.size))(keys[1:])
@@ -227,7 +229,7 @@ class PQN(Algorithm):
         return "radam" if self.optimizer is None else optimizer_label(self.optimizer)
 
     def with_defaults(self, spec: Spec) -> Self:
-        network = self.network or _DEFAULT_NETWORKS[spec.kind]
+        network = self.network or {**_DEFAULT_NETWORKS, "image": ImageDQNNetwork}[spec.network_kind]
         return dataclasses.replace(super().with_defaults(spec), network=network)
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
@@ -263,6 +265,7 @@ class PQN(Algorithm):
     def _loss(
         self, params: Params, observations: jax.Array, actions: jax.Array, targets: jax.Array
     ) -> jax.Array:
+        params = with_trained(jax.lax.stop_gradient(params), params)
         q_values = self._batch_q_values(params, observations)
         chosen = jnp.sum(q_values * jax.nn.one_hot(actions, self.num_actions), axis=1)
         return optax.l2_loss(chosen, targets).mean()

@@ -1,33 +1,41 @@
 """Plays saved weights on episodes that the run has never seen."""
 
 import dataclasses
-from collections.abc import Callable
+import functools
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Annotated
 
-import jax
 import numpy as np
 
-from lerl.analysis.stored_agent import fitted_weights, stored_setup
+from lerl import records
+from lerl.analysis.champion import chosen_weights
+from lerl.analysis.stored_agent import stored_setup
 from lerl.analysis.validation import read_run
 from lerl.common import files
-from lerl.common.config.settings import Count, Natural, checked_argument
-from lerl.common.errors import InputError
+from lerl.common.config.settings import Count, Natural, Range, checked_argument
+from lerl.common.errors import InputError, in_one_line
 from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.video import check_video_path, video_writer
 from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.outputs import output_folder
+from lerl.common.stopping import raise_if_stopped
+from lerl.common.terminal import say
 from lerl.common.user_files import user_path
 from lerl.config.setup import Setup
+from lerl.envs.adapt import closing_environments
 from lerl.envs.compiled import CompiledEnvironment
-from lerl.envs.source import Source
-from lerl.envs.video import RecordedBatch, RecordedEnvironment
-from lerl.population import MemberState, Params
-from lerl.records import Run, load_weights
+from lerl.envs.video import RecordedBatch, RecordedEnvironment, without_a_screen
+from lerl.population import MemberState, take
+from lerl.records import Run
 from lerl.seeds import EVALUATION_EPISODES, Stream, seeds_for
 from lerl.settings import Experiment
+from lerl.training.episodes import Metrics
+from lerl.training.playoff import budget_for_play, contestants
 from lerl.training.runner import PopulationRunner
 
 EPISODES_AT_ONCE = 10  # Each holds a copy of the weights.
+_SECONDS_IN_A_REPORT = 20
 _FRAMES_PER_SECOND = {"atari": 60, "minatar": 10, "vector": 30}
 
 
@@ -58,85 +66,99 @@ def evaluate(
     Returns:
         The `individual`, its `returns`, and their mean and 95% interval as `estimate`.
     """
-    episodes = checked_argument("episodes", episodes, Count)
+    episodes = checked_argument("episodes", episodes, Annotated[Count, Range(at_most=1_000_000)])
     seed = checked_argument("seed", seed, Natural)
     if video is not None:
         check_video_path(user_path(video))
     recorded = read_run(run)
     folder = recorded.directory.path
-    weights, out = load_weights(folder, member, best=best), output_folder(folder, out)
-    if member is None:
-        member = (
-            recorded.description["best"]["member"] if best else recorded.description["champion"]
-        )
     if not recorded.description.get("is_playable", True) and experiment is None:
         raise InputError(f"{folder} learned from a data set, and has no environment to play in.")
+    out, (member, weights) = (
+        output_folder(folder, out),
+        chosen_weights(run, member, best, experiment),
+    )
     with stored_setup(recorded.directory, experiment) as setup, files.pinning(folder):
         if setup.environment is None:
             raise InputError("The experiment has no environment to play in.")
-        experiment, weights = setup.experiment, fitted_weights(setup, weights, folder)
-        seeds = seeds_for(experiment.seed, Stream.EVALUATION_EPISODES, seed, episodes)
+        player = contestants(setup, weights)
+        seeds = seeds_for(setup.experiment.seed, Stream.EVALUATION_EPISODES, seed, episodes)
         with Progress(episodes, unit="episodes") as progress:
-            returns = play_episodes(PopulationRunner(setup), weights, seeds, progress.update)
-            evaluation = Evaluation(member, recorded.num_iterations, seed, tuple(returns))
-            unlucky = None if best else _unlucky_champion(recorded, evaluation)
-            for warning in filter(None, [*setup.warnings, unlucky]):
+            returns: list[float] = []
+            for played in _play(PopulationRunner(setup), player, seeds):
+                returns += played.returns.tolist()
+                progress.update(len(returns))
+            for warning in setup.warnings:
                 progress.say(warning)
+        evaluation = Evaluation(member, recorded.num_iterations, seed, tuple(returns))
         if not best:
             evaluation.save(out)
         if video is not None:
-            _record(setup, weights, seeds[:1], user_path(video))
+            _record(setup, player, seeds[:1], user_path(video))
     return evaluation
 
 
-def _record(setup: Setup, weights: Params, seeds: np.ndarray, video: Path) -> None:
-    rate = max(_FRAMES_PER_SECOND[setup.spec.kind] // setup.spec.frames_per_step, 1)
-    with video_writer(video, rate) as show:
+def score_champion(setup: Setup, folder: Path) -> None:
+    """Evaluates and films the champion of a run that has just finished, for its report.
+
+    It plays the episodes of `evaluate`, or fewer if they are long beside the training.
+    """
+    run = Run.read(folder)
+    if setup.environment is None or run.champion is None:
+        return
+    player = contestants(setup, records.read_weights(folder, run.champion))
+    seeds = seeds_for(setup.experiment.seed, Stream.EVALUATION_EPISODES, 0, EVALUATION_EPISODES)
+    if run.evaluation is None:
+        returns, budget = list[float](), budget_for_play(run.total_steps)
+        for played in _play(PopulationRunner(setup), player, seeds, at_once=3):
+            returns += played.returns.tolist()
+            if (budget := budget - played.steps.sum()) <= 0:
+                break
+        Evaluation(run.champion, run.num_iterations, 0, tuple(returns)).save(folder)
+    runner = setup.experiment.runner
+    steps = min(runner.max_steps_per_episode, _SECONDS_IN_A_REPORT * _frame_rate(setup))
+    runner = dataclasses.replace(runner, max_steps_per_episode=steps)
+    short = dataclasses.replace(
+        setup, experiment=dataclasses.replace(setup.experiment, runner=runner)
+    )
+    try:
+        _record(short, player, seeds[:1], folder / records.PLAYING)
+    except Exception as error:  # A renderer is anyone's code, and the run is whole without it.
+        say(f"The report has no video. {in_one_line(error)}")
+
+
+def _record(setup: Setup, player: MemberState, seeds: np.ndarray, video: Path) -> None:
+    with (
+        without_a_screen(),
+        closing_environments(),
+        video_writer(video, _frame_rate(setup)) as show,
+    ):
         if isinstance(setup.environment, CompiledEnvironment):
             batch = RecordedBatch(setup.environment, 1)
-            play_episodes(PopulationRunner(setup, batch), weights, seeds)
+            next(_play(PopulationRunner(setup, batch), player, seeds))
             for picture in batch.pictures():
                 show(picture)
             return
         assert setup.source is not None
-        open_one = setup.source.open_one
+        create = functools.partial(RecordedEnvironment, setup.source.create, show)
         # A renderer's context belongs to one thread.
-        source = Source(lambda: RecordedEnvironment(open_one(), show), stepping="thread")
-        play_episodes(PopulationRunner(dataclasses.replace(setup, source=source)), weights, seeds)
+        source = dataclasses.replace(setup.source, create=create, stepping="thread")
+        next(_play(PopulationRunner(dataclasses.replace(setup, source=source)), player, seeds))
 
 
-def _unlucky_champion(run: Run, evaluation: Evaluation) -> str | None:
-    """A warning, if no play-off chose the champion and it scores far below its training return."""
-    has_no_choice = run.is_search or run.num_members == 1
-    if run.playoff or has_no_choice or evaluation.individual != run.description["champion"]:
-        return None
-    earned, (score, _, high) = run.latest_returns[-1, evaluation.individual], evaluation.estimate
-    if not (score < earned - abs(earned) / 2 and (high is None or high < earned)):
-        return None
-    return (
-        f"Warning: the champion scores {score:.4g}, far below its training return of {earned:.4g}. "
-        "Its last weights may be a poor snapshot. To choose by a play-off instead, give the "
-        "training command again with --gin_bindings='Runner.playoff_episodes=10'."
-    )
+def _frame_rate(setup: Setup) -> int:
+    return max(_FRAMES_PER_SECOND[setup.spec.kind] // setup.spec.frames_per_step, 1)
 
 
-def play_episodes(
+def _play(
     runner: PopulationRunner,
-    weights: Params,
+    player: MemberState,
     seeds: np.ndarray,
-    report: Callable[[int], None] = lambda played: None,
-) -> list[float]:
-    """The return of one episode from each seed."""
-    returns: list[float] = []
-    for first in range(0, len(seeds), EPISODES_AT_ONCE):
-        returns += _play_at_once(runner, weights, seeds[first : first + EPISODES_AT_ONCE])
-        report(len(returns))
-    return returns
-
-
-def _play_at_once(runner: PopulationRunner, weights: Params, seeds: np.ndarray) -> list[float]:
-    """One step is enough, since evaluation plays its last episode to the end."""
-    online = jax.tree.map(lambda leaf: np.broadcast_to(leaf, (len(seeds), *leaf.shape)), weights)
-    zeros = jax.numpy.zeros(len(seeds), np.int32)
-    copies = MemberState(jax.device_put(online), None, None, zeros, zeros)
-    return np.asarray(runner.evaluate(copies, seeds, num_steps=1).returns).tolist()
+    at_once: int = EPISODES_AT_ONCE,
+) -> Iterator[Metrics]:
+    """Yields the episodes of a member of one row, one from each seed, and some at once."""
+    for first in range(0, len(seeds), at_once):
+        own = seeds[first : first + at_once]
+        copies = take(player, np.zeros(len(own), int))
+        # One step is enough, since evaluation plays its last episode to the end.
+        yield runner.evaluate(copies, own, 1, lambda _: raise_if_stopped())

@@ -5,11 +5,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
 import jax
 import numpy as np
 
 from lerl.algorithms.base import push_frame
-from lerl.analysis.stored_agent import fitted_weights, stored_setup
+from lerl.analysis.champion import chosen_weights
+from lerl.analysis.stored_agent import stored_setup
 from lerl.analysis.validation import read_run
 from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
@@ -17,8 +19,8 @@ from lerl.config.setup import Setup
 from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
 from lerl.envs.compiled import CompiledEnvironment, flattened
 from lerl.envs.gym import GymnasiumEnvironment
-from lerl.population import MemberState, Params
-from lerl.records import load_weights
+from lerl.envs.wrappers import Statistics, give_statistics, normalisers_of, read_statistics
+from lerl.population import MemberState, Params, take
 from lerl.settings import Experiment
 
 
@@ -41,16 +43,16 @@ def load_policy(
         best: Take the best weights that the run has seen, in place of its last.
         experiment: The run's settings, if `config.gin` names a part that cannot be imported.
     """
-    directory = read_run(run).directory
-    weights = load_weights(directory.path, member, best=best)
+    directory, (_, weights) = read_run(run).directory, chosen_weights(run, member, best, experiment)
     with stored_setup(directory, experiment) as setup:
-        return Policy(setup, fitted_weights(setup, weights, directory.path))
+        return Policy(setup, *take(setup.weights_from(weights), 0))
 
 
 class Policy:
     """Call it with each of an episode's observations, as the environment gives them."""
 
-    def __init__(self, setup: Setup, weights: Params) -> None:
+    def __init__(self, setup: Setup, weights: Params, statistics: Statistics | None) -> None:
+        self._statistics = statistics or {}
         self._spec, self._blank = setup.spec, setup.algorithm.blank_observation()
         environment = setup.environment
         self._flatten: Callable[[Any], Any] = lambda observation: observation
@@ -72,6 +74,20 @@ class Policy:
         # Compiled now, while the Gin that a user's network may read is in force.
         compiled = jax.jit(act).lower(weights, self._key, self._stack, frame).compile()
         self._act = functools.partial(compiled, weights)
+
+    def prepare(self, environment: gymnasium.Env) -> gymnasium.Env:
+        """Gives the environment's normalising wrappers the member's statistics, and holds them."""
+        normalisers = normalisers_of(environment)
+        theirs, ours = (
+            jax.tree.map(np.shape, s) for s in (read_statistics(normalisers), self._statistics)
+        )
+        if theirs != ours:
+            raise InputError(
+                f"That environment does not have the normalising wrappers of {self._spec.name}, as "
+                "the member was trained with them."
+            )
+        give_statistics([normalisers], self._statistics, frozen=True)
+        return environment
 
     def reset(self, seed: int | None = None) -> None:
         """Forgets the frames so far. A `seed` restarts the stream of exploring actions."""

@@ -15,7 +15,7 @@ from lerl.common.reporting import report
 from lerl.common.reporting.figures import FigureSpec, save_figures
 from lerl.common.runs.outputs import output_folder, writing_report
 from lerl.common.user_files import read_text
-from lerl.records import Run
+from lerl.records import PLAYING, Run
 
 
 def write_report(path: str | Path, *, out: str | Path | None = None) -> Path:
@@ -34,6 +34,10 @@ def _write(run: Run, out: Path) -> Path:
     sections = [report.Section("No results", "No iteration has finished.")]
     if run.num_iterations:
         sections = [*save_figures(_figures(run), out).values(), _members(run)]
+    if run.evaluation is not None and (folder / PLAYING).exists():
+        caption = "The start of its first evaluation episode."
+        video = report.video((folder / PLAYING).read_bytes())
+        sections.insert(0, report.Section("The champion playing", caption, video))
     if run.lack_of_updates:
         sections.insert(0, report.Section("Nothing was learned", run.lack_of_updates))
     if "error" in description:
@@ -58,13 +62,15 @@ def _write(run: Run, out: Path) -> Path:
 def _facts(run: Run) -> dict[str, Any]:
     description, metrics = run.description, run.metrics
     facts = {"Status": description["status"], "Iterations": run.num_iterations}
-    if run.num_iterations and description["champion"] is not None:
-        facts["Champion"] = f"member {description['champion']}"
-        if np.isfinite(last := run.latest_returns[-1, description["champion"]]):
+    playoff = run.playoff or run.standing
+    if run.num_iterations and run.champion is not None:
+        is_open = run.awaits_playoff and not playoff and run.num_members > 1
+        facts["Best training return" if is_open else "Champion"] = f"member {run.champion}"
+        if np.isfinite(last := run.latest_returns[-1, run.champion]):
             facts["Its last training return"] = last
-    if run.playoff:
-        facts["Chosen by"] = f"a play-off of {run.playoff['episodes']} episodes each"
-        facts["Play-off steps, all members"] = run.playoff["steps"]
+    if playoff:
+        facts["Chosen by"] = f"a play-off of {playoff['episodes']} episodes each"
+        facts["Play-off steps, all members"] = playoff["steps"]
     if run.evaluation is not None:
         episodes = len(run.evaluation.returns)
         facts[f"On {episodes} evaluation episodes, with a 95% interval"] = str(

@@ -1,25 +1,30 @@
 """Fits an experiment to its environment, and finds what does not fit before anything is written."""
 
 import dataclasses
+import functools
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import gymnasium
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from lerl.algorithms import Algorithm, Context, Rollout
-from lerl.common.config.gin_table import unbind
+from lerl.algorithms import Algorithm, Context
 from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError
+from lerl.config.schedules import with_fitted_schedules
 from lerl.config.stepping import choose_stepping
+from lerl.config.tracing import validate_by_tracing
 from lerl.envs import HostEnvironment, Spec
 from lerl.envs.adapt import closing_environments, open_environment
 from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.random_play import Rewards, random_rewards
 from lerl.envs.source import Source
 from lerl.evolution import Evolution, halving
+from lerl.population import Params
+from lerl.records import split_weights, weights_by_name
 from lerl.replay import BufferState, ReplayBuffer, Steps
 from lerl.settings import Experiment
 
@@ -41,8 +46,10 @@ class Setup:
     spec: Spec
     algorithm: Algorithm  # `experiment.agent`, bound to this run and annealed over it.
     perception: frozenset[str]
+    product_bytes: int  # Of the products and convolutions with which one member acts and learns.
     source: Source | None = None  # Of more environments, where Python steps them.
     warnings: tuple[str, ...] = ()
+    remarks: tuple[str, ...] = ()  # On what was changed for training.
     data: Data | None = None
     held_out: Data | None = None
 
@@ -83,6 +90,21 @@ class Setup:
         """Of all members, in training and evaluation."""
         return self.evolution.population_size * (self.training_steps + self.evaluation_steps)
 
+    def first_statistics(self, members: int) -> dict[str, np.ndarray] | None:
+        """Returns `MemberState.statistics` for founders."""
+        first = self.source.statistics if self.source else {}
+        return {name: np.stack([value] * members) for name, value in first.items()} or None
+
+    def weights_from(self, stored: Mapping[str, np.ndarray]) -> tuple[Params, Any]:
+        """Returns `online` and `statistics` from arrays as `weights.npz` has them."""
+        shapes, (network, statistics) = self.algorithm.weight_shapes(), split_weights(stored)
+        expected = {name: like.shape for name, like in weights_by_name(shapes).items()}
+        if expected != {name: array.shape[1:] for name, array in network.items()}:
+            raise InputError("The run's weights do not fit the network that its settings name.")
+        leaves = [network[name] for name in expected]
+        first = self.first_statistics(len(leaves[0]))
+        return jax.tree.unflatten(jax.tree.structure(shapes), leaves), first and first | statistics
+
 
 def environment_spec(experiment: Experiment) -> Spec:
     with closing_environments():
@@ -96,6 +118,9 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     if isinstance(environment, HostEnvironment):
         experiment = _with_whole_vectors(experiment, environment)
         source, warnings = choose_stepping(experiment, environment)
+    if experiment.runner.clip_rewards is None:
+        runner = dataclasses.replace(experiment.runner, clip_rewards=spec.has_dopamines_protocol)
+        experiment = dataclasses.replace(experiment, runner=runner)
     truncations = _max_truncations(experiment, environment)
     context = Context(
         spec,
@@ -106,8 +131,16 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
         experiment.plays_whole_episodes,
     )
     agent = experiment.agent.bind(context)
-    is_control = experiment.evolution.single_agent or bool(experiment.evolution.halvings)
-    algorithm = _annealed_for_one(agent, experiment) if is_control else agent
+    if for_training and agent.value_range and not spec.has_dopamines_protocol:
+        rewards = _rewards(experiment, environment, steps)
+        agent = agent.fitted_to_returns(functools.partial(_bound, experiment, rewards)).bind(
+            context
+        )
+        largest = rewards.largest_return(vars(agent)["gamma"])
+        warnings += filter(None, [narrow_support(agent, largest, "a discounted return")])
+    algorithm, remarks = with_fitted_schedules(agent, experiment)
+    if for_training and experiment.dataset and (unused := experiment.dataset.unused_arrays()):
+        remarks.append(f"These arrays of the data set are not used: {', '.join(unused)}.")
     rollout = algorithm.rollout_size
     runner = experiment.runner
     steps_each = runner.num_iterations * -(-runner.training_steps // rollout) * rollout
@@ -117,22 +150,25 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
             f"In rollouts of {rollout:,} steps, the run would pass {LARGEST_COUNT:,} for each "
             "member. Lower Runner.num_envs or Runner.num_iterations."
         )
-    try:
-        _validate(algorithm, experiment.evolution)
-    except InputError:
-        raise
-    except Exception as error:  # A network is anyone's code, and may raise anything.
-        raise InputError(_failure(algorithm, error)) from error
-
+    product_bytes = validate_by_tracing(algorithm, experiment.evolution)
     if for_training and spec.has_plain_images and _is_dense(algorithm):
         warnings.append(
             f"Warning: {spec.name} gives images of {spec.frame_shape}, and the network has only "
             f"dense layers. {algorithm.image_advice}"
         )
     perception = algorithm.perception(experiment.evolution.perception)
-    _validate_potential(experiment.evolution)
     resolved = dataclasses.replace(experiment, agent=agent)
-    setup = Setup(resolved, environment, spec, algorithm, perception, source, tuple(warnings))
+    setup = Setup(
+        resolved,
+        environment,
+        spec,
+        algorithm,
+        perception,
+        product_bytes,
+        source,
+        tuple(warnings),
+        tuple(remarks),
+    )
     return _with_data(setup, steps) if steps and for_training else setup
 
 
@@ -149,20 +185,34 @@ def _with_whole_vectors(experiment: Experiment, environment: HostEnvironment) ->
     return experiment
 
 
-def _annealed_for_one(agent: Algorithm, experiment: Experiment) -> Algorithm:
-    """A rate that fell over one member's steps would stop a control's learning early in its run."""
+def _rewards(
+    experiment: Experiment,
+    environment: CompiledEnvironment | HostEnvironment | None,
+    steps: Steps | None,
+) -> Rewards:
+    """Returns some rewards as they are learned from: a data set's, or else random play's."""
+    if steps is None:
+        assert environment is not None
+        values, ends = random_rewards(environment)
+    else:
+        values, ends = steps.rewards, steps.terminals
+    return Rewards(np.nan_to_num(experiment.runner.clipped(values), posinf=0, neginf=0), ends)
 
-    unit = 1 if experiment.plays_whole_episodes else agent.rollout_size
-    each = -(-experiment.runner.training_steps // unit) * unit
 
-    def lengthened(settings: Any, period: float = 1) -> Any:
-        if getattr(settings, "anneal_steps", None) is None:
-            return settings
-        steps = halving.winners_steps(experiment.evolution, settings.anneal_steps * period, each)
-        return dataclasses.replace(settings, anneal_steps=min(round(steps / period), LARGEST_COUNT))
+def _bound(experiment: Experiment, rewards: Rewards, gamma: float) -> float:
+    highest = experiment.evolution.hyperparameters.get("gamma", (gamma,))[-1]
+    return rewards.bound(highest, experiment.runner.max_steps_per_episode)
 
-    optimizer = lengthened(experiment.optimizer, agent.steps_per_update)
-    return lengthened(agent).bind(dataclasses.replace(agent.context, optimizer=optimizer))
+
+def narrow_support(algorithm: Algorithm, size: float, what: str) -> str | None:
+    """Returns a warning if the algorithm cannot learn a value of that `size`."""
+    if algorithm.value_range is None or size <= max(map(abs, algorithm.value_range)):
+        return None
+    low, high = algorithm.value_range
+    return (
+        f"Warning: {what} of {size:.3g} in size lies beyond the agent's support, {low:g} to "
+        f"{high:g}, so it cannot tell the best actions apart. Bind a larger vmax."
+    )
 
 
 def _is_dense(algorithm: Algorithm) -> bool:
@@ -181,22 +231,6 @@ def _max_truncations(
     return experiment.replay.max_capacity // shortest + feeders * experiment.runner.num_envs
 
 
-def _failure(algorithm: Algorithm, error: Exception) -> str:
-    name = algorithm.context.spec.name
-    cause = _first_line(error)
-    parts = ("loss_type", "optimizer", "exploration_fn")
-    if own := [part for part in parts if callable(getattr(algorithm, part, None))]:
-        return f"{algorithm.label}, with your {' and '.join(own)}, cannot train on {name}: {cause}"
-    if getattr(algorithm, "network", None) is None:
-        return f"{algorithm.label} cannot train on {name}: {cause}"
-    network, arguments = unbind(vars(algorithm)["network"])
-    given = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
-    return (
-        f"{getattr(network, '__name__', 'The network')}({given}) cannot serve a {algorithm.label} "
-        f"agent on {name}: {cause}"
-    )
-
-
 def _sources(
     experiment: Experiment, for_training: bool
 ) -> tuple[CompiledEnvironment | HostEnvironment | None, Steps | None, Spec]:
@@ -205,7 +239,7 @@ def _sources(
     if environment and not (dataset and for_training):
         return environment, None, environment.spec
     assert dataset is not None
-    steps = Steps.read(dataset.path)
+    steps = Steps.read(dataset.path, dataset.timeouts)
     shape, actions = steps.observations.shape[1:], int(steps.actions.max()) + 1
     if environment is None:
         is_minatar = len(shape) == 3 and shape[:2] == (10, 10)
@@ -230,7 +264,7 @@ def _with_data(setup: Setup, steps: Steps) -> Setup:
     assert experiment.dataset is not None
 
     def as_buffer(steps: Steps, like: ReplayBuffer) -> Data:
-        buffer, state = steps.as_buffer(like, experiment.runner.clip_rewards)
+        buffer, state = steps.as_buffer(like, bool(experiment.runner.clip_rewards))
         return Data(buffer, state, steps.observations.reshape(len(steps.actions), -1))
 
     agent, held_out = setup.algorithm, None
@@ -241,70 +275,3 @@ def _with_data(setup: Setup, steps: Steps) -> Setup:
     replay = dataclasses.replace(experiment.replay, max_capacity=data.buffer.capacity)
     agent = agent.bind(dataclasses.replace(agent.context, replay=replay))
     return dataclasses.replace(setup, algorithm=agent, data=data, held_out=held_out)
-
-
-def _validate(algorithm: Algorithm, evolution: Evolution) -> None:
-    """Traces `init`, `act` and `train`. JAX keeps some of the traces, so little time is lost."""
-    shape, spec = (algorithm.rollout_steps, algorithm.num_envs), algorithm.context.spec
-
-    def one_rollout(key: jax.Array) -> None:
-        state = algorithm.init(key)._replace(replay=algorithm.init_replay())
-        leaves = jax.tree.leaves(state)
-        if any(jax.dtypes.issubdtype(jnp.result_type(x), jax.dtypes.prng_key) for x in leaves):
-            raise InputError(
-                f"{algorithm.label}'s state, or its optimiser's, holds a key from jax.random.key, "
-                "which cannot be saved. Keep one from jax.random.PRNGKey there."
-            )
-        if evolution.hyperparameters:
-            values = dict.fromkeys(evolution.hyperparameters, jnp.ones(()))
-            factor = values.get("learning_rate")
-            state = state._replace(hyperparameters=values, rate_factor=factor)
-        if not _is_dictionary_of_arrays(state.online):
-            raise ValueError("the online weights must be nested dictionaries of arrays, by name.")
-        blank = algorithm.blank_observation()
-        observations = jnp.broadcast_to(blank, (shape[1], *blank.shape))
-        acted, actions, extras = algorithm.act(state, observations, False)
-        evaluated = state._replace(target=None, optimizer_state=None, replay=None)
-        _, one_action, _ = algorithm.act(evaluated, blank[None], True)
-        action = spec.blank_action
-        if (actions.shape, one_action.shape) != ((shape[1], *action.shape), (1, *action.shape)):
-            raise ValueError("act must give one action for each observation.")
-        for given in (actions, one_action):
-            if action.dtype == np.int32 and jnp.issubdtype(given.dtype, jnp.floating):
-                raise ValueError(f"an action must be an integer, not {given.dtype}.")
-        counts, flags = jnp.zeros(shape[1], jnp.int32), jnp.zeros(shape[1], bool)
-        frames = jnp.zeros((shape[1], *spec.frame_shape), spec.frame_dtype)
-        rewards, actions = jnp.zeros(shape[1], jnp.float32), actions.astype(action.dtype)
-        step = Rollout(observations, actions, rewards, flags, flags, frames, counts, extras)
-        observed, kept = algorithm.observe(acted, step, True)
-        rollout = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (shape[0], *leaf.shape)), kept)
-        trained, _ = algorithm.train(observed, rollout)
-        if jax.tree.map(jnp.shape, trained) != jax.tree.map(jnp.shape, state):
-            raise ValueError("train must return a state of the structure that it was given.")
-
-    jax.eval_shape(one_rollout, jax.random.PRNGKey(0))
-
-
-def _is_dictionary_of_arrays(weights: Any) -> bool:
-    """Evolution finds its layers by their names, and `weights.npz` its arrays."""
-    paths = [path for path, _ in jax.tree.leaves_with_path(weights)]
-    keys = [getattr(entry, "key", None) for path in paths for entry in path]
-    return bool(keys) and all(isinstance(key, str) for key in keys)
-
-
-def _validate_potential(evolution: Evolution) -> None:
-    if evolution.potential is None:
-        return
-    values = jax.ShapeDtypeStruct((evolution.population_size,), jnp.float32)
-    problem = "Evolution.potential must be a JAX function from (scores, lineage) to one value each"
-    try:
-        shape = jax.eval_shape(evolution.potential, values, values).shape
-    except Exception as error:  # Anyone's code, again.
-        raise InputError(f"{problem}. It raised {_first_line(error)}") from error
-    if shape != values.shape:
-        raise InputError(f"{problem}. It gave the shape {shape} for {values.shape[0]} members.")
-
-
-def _first_line(error: Exception) -> str:
-    line = str(error).strip().partition("\n")[0]
-    return f"{type(error).__name__}: {line}"

@@ -37,14 +37,16 @@ def choose_stepping(experiment: Experiment, environment: HostEnvironment) -> Cho
     if type(environment) is Atari:
         is_many = has_cores and in_all >= _MANY_EMULATORS
         stepping = ("process" if is_many else "inline") if asked == "auto" else asked
-        create = functools.partial(Atari, spec.name, bool(spec.sticky_actions), spec.preprocessing)
+        create = functools.partial(Atari, *environment.settings)
         return Choice(Source(create, stepping, steps_per_seed=Emulators.steps_per_seed), [])
     if not isinstance(environment, GymnasiumEnvironment):
         return Choice(source, [])
 
     trial = try_environment(experiment.create_environment)
     remarks, registered = trial.warnings, gymnasium.registry.get(spec.name)
-    source = dataclasses.replace(source, bindings=experiment.bindings, registered=registered)
+    source = dataclasses.replace(
+        source, statistics=trial.statistics, bindings=experiment.bindings, registered=registered
+    )
     steps = experiment.evolution.population_size * runner.num_iterations * runner.training_steps
     least = max(_SLOW_STEP_SECONDS, _SLOW_RUN_SECONDS / steps)
     is_slow = has_cores and trial.seconds_per_step > least

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lerl import networks
+from lerl import networks, upgrade
 from lerl.algorithms import PQN, Algorithm
 from lerl.algorithms import dopamine as agents
 from lerl.algorithms.dopamine.imports import dqn_agent, full_rainbow_agent
@@ -15,8 +15,8 @@ from lerl.common.config.gin_namespace import Vocabulary
 from lerl.common.config.gin_table import GinTable, gin_names
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
-from lerl.envs.gym import create_gym_environment
 from lerl.envs.minatar import create_minatar_env
+from lerl.envs.registered import create_gym_environment
 from lerl.evolution import Evolution
 from lerl.replay import Dataset, Replay
 from lerl.settings import Runner
@@ -260,4 +260,5 @@ VOCABULARY = Vocabulary(
 def read(files: Sequence[str | Path], bindings: Sequence[str]) -> GinTable:
     """Several of Dopamine's modules do not import, so this table answers for all of them."""
     text = read_gin(files, bindings, constants=CONSTANTS, answered_imports=("dopamine", "gin"))
-    return GinTable(text, VOCABULARY)
+    former = [binding for file in files for binding in upgrade.bindings_beneath(file)]
+    return GinTable(dataclasses.replace(text, bindings=(*former, *text.bindings)), VOCABULARY)

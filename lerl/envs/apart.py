@@ -22,6 +22,7 @@ from lerl.common.errors import RunError, in_one_line
 from lerl.common.stopping import STOP_SIGNALS
 from lerl.envs.interface import TimeStep
 from lerl.envs.stepped import VectorEnvironment
+from lerl.envs.wrappers import Statistics
 
 _SECONDS_TO_CLOSE = 2
 # Not `multiprocessing`'s own start, which would run the user's script again in each process.
@@ -72,6 +73,9 @@ class InThread(VectorEnvironment):
     def receive(self) -> Sequence[TimeStep]:
         return self._step.result()
 
+    def normalisers(self) -> list[Sequence[Any]]:
+        return self._vector.normalisers()
+
     def close(self) -> None:
         with self._thread:
             self._thread.submit(self._vector.close).result()
@@ -89,6 +93,8 @@ class InProcess(VectorEnvironment):
                 [sys.executable, "-c", _PROGRAM, str(questions), str(answering), *sys.path],
                 stdin=subprocess.DEVNULL,
                 pass_fds=[questions, answering],
+                # An environment that uses JAX must not claim most of the run's GPU.
+                env={**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
                 process_group=0,  # Ctrl-C is for the run to answer.
             )
         self._pipe.send(opener)
@@ -103,6 +109,10 @@ class InProcess(VectorEnvironment):
     def receive(self) -> list[TimeStep]:
         frames, signals = self._answer()
         return [TimeStep(f, *rest) for f, rest in zip(_unpacked(*frames), signals, strict=True)]
+
+    def exchange_statistics(self, given: Statistics | None, frozen: bool) -> Statistics:
+        self._pipe.send({"given": given, "frozen": frozen})
+        return self._answer()
 
     def close(self) -> None:
         self._pipe.close()
@@ -130,6 +140,8 @@ def serve(questions: int, answers: int) -> None:
             while (question := pipe.receive()) is not None:
                 if isinstance(question, tuple):
                     pipe.send(_packed(vector.reset(*question)))
+                elif isinstance(question, dict):
+                    pipe.send(vector.exchange_statistics(**question))
                 else:
                     steps = _step(vector, question)
                     pipe.send((_packed([step.frame for step in steps]), [s[1:] for s in steps]))

@@ -9,6 +9,7 @@ import numpy as np
 from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
 
+from lerl.common.config.settings import LARGEST_COUNT, Count, checked_argument
 from lerl.common.errors import InputError
 from lerl.envs.interface import AtariPreprocessing, Spec, TimeStep, match_name
 from lerl.envs.stepped import HostEnvironment, VectorEnvironment
@@ -27,6 +28,7 @@ def create_atari_environment(
     terminal_on_life_loss: bool = False,
     screen_size: int = 84,
     max_noops: int = 0,
+    last_frame: int | None = None,
 ) -> HostEnvironment:
     """An Atari game with Dopamine's preprocessing, whose frames are square and grey.
 
@@ -39,13 +41,16 @@ def create_atari_environment(
             game goes on, and returns are still those of whole games.
         screen_size: The side of a frame, in pixels.
         max_noops: Each game begins with a random number of idle frames, which is below this.
+        last_frame: If given, a game ends as terminal at this frame, as Dopamine 4.1.2's do at
+            100,000. Otherwise `Runner.max_steps_per_episode` truncates it, as in Dopamine's curves.
     """
     if not isinstance(sticky_actions, bool):
         setting = "create_atari_environment.sticky_actions"
         raise InputError(f"{setting} must be True or False, not {sticky_actions!r}.")
     game = atari_game(game_name, "create_atari_environment.game_name")
     preprocessing = AtariPreprocessing(frame_skip, terminal_on_life_loss, screen_size, max_noops)
-    return Atari(game, sticky_actions, preprocessing)
+    last_frame = checked_argument("create_atari_environment.last_frame", last_frame, Count | None)
+    return Atari(game, sticky_actions, preprocessing, last_frame)
 
 
 def atari_game(name: str, setting: str) -> str:
@@ -80,7 +85,12 @@ class Emulators(VectorEnvironment):
     steps_per_seed = 4000
 
     def __init__(
-        self, game: str, sticky_actions: bool, preprocessing: AtariPreprocessing, **options: Any
+        self,
+        game: str,
+        sticky_actions: bool,
+        preprocessing: AtariPreprocessing,
+        last_frame: int | None,
+        **options: Any,
     ) -> None:
         ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
         options = dict.fromkeys(("img_height", "img_width"), preprocessing.screen_size) | options
@@ -92,7 +102,7 @@ class Emulators(VectorEnvironment):
             use_fire_reset=False,
             reward_clipping=False,
             repeat_action_probability=0.25 if sticky_actions else 0.0,
-            max_num_frames_per_episode=100_000,
+            max_num_frames_per_episode=last_frame or LARGEST_COUNT,
             **options,
         )
         self._counts_lives = preprocessing.terminal_on_life_loss
@@ -113,7 +123,6 @@ class Emulators(VectorEnvironment):
 
     def receive(self) -> list[TimeStep]:
         frames, rewards, terminated, truncated, info = self.ale.recv()
-        # Dopamine takes the emulator's own limit for the end of the game.
         ended, truncated = terminated | truncated, np.zeros_like(truncated)
         # ale-py's own signal for a lost life cannot be told from the end of the game.
         life_lost, self._lives = (info["lives"] < self._lives) & self._counts_lives, info["lives"]
@@ -129,11 +138,11 @@ class Atari(HostEnvironment):
         game: str,
         sticky_actions: bool,
         preprocessing: AtariPreprocessing = _USUAL,
+        last_frame: int | None = None,
         **screen: Any,
     ) -> None:
-        self._emulator = Emulators(
-            game, sticky_actions, preprocessing, num_envs=1, num_threads=1, **screen
-        )
+        self.settings = game, sticky_actions, preprocessing, last_frame
+        self._emulator = Emulators(*self.settings, num_envs=1, num_threads=1, **screen)
         self.spec = Spec(
             name=game,
             kind="atari",
@@ -147,7 +156,7 @@ class Atari(HostEnvironment):
 
     def in_colour(self) -> "Atari":
         """The same game at full size. The same seed and actions keep the two in step."""
-        return Atari(*_settings(self.spec), grayscale=False, img_height=210, img_width=SCREEN_WIDTH)
+        return Atari(*self.settings, grayscale=False, img_height=210, img_width=SCREEN_WIDTH)
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         return self._emulator.reset([0], None if seed is None else [seed])[0]
@@ -161,8 +170,4 @@ class Atari(HostEnvironment):
     def widened(self, count: int, threads: int, another: Callable[[], Any]) -> Emulators:
         if count == 1:
             return self._emulator
-        return Emulators(*_settings(self.spec), num_envs=count, num_threads=min(threads, count))
-
-
-def _settings(spec: Spec) -> tuple[str, bool, AtariPreprocessing]:
-    return spec.name, bool(spec.sticky_actions), spec.preprocessing
+        return Emulators(*self.settings, num_envs=count, num_threads=min(threads, count))

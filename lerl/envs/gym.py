@@ -1,8 +1,8 @@
 """Gymnasium's environments, single or vector, in our terms."""
 
+import contextlib
 import dataclasses
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium
@@ -12,51 +12,15 @@ from gymnasium.vector import VectorEnv
 from gymnasium.vector import utils as vector_utils
 
 from lerl.common.errors import InputError
-from lerl.envs.interface import Spec, TimeStep, match_name
+from lerl.envs.interface import Spec, TimeStep
 from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
+from lerl.envs.wrappers import RewardTap, normalisers_of, with_wrappers_at_hand
 
-# These have a compiled twin with the same dynamics. CartPole's versions differ only in the limit.
-_COMPILED = {
-    "Acrobot-v1": "Acrobot-v1",
-    "CartPole-v0": "CartPole-v1",
-    "CartPole-v1": "CartPole-v1",
-    "MountainCar-v0": "MountainCar-v0",
-}
-SUCCESSORS = {"LunarLander-v2": "LunarLander-v3"}
 OLD_API_ADVICE = (
     "It seems to follow the old Gym API. In Gymnasium's, `reset(seed=None, options=None)` returns "
     "(observation, info), and `step` returns (observation, reward, terminated, truncated, info). "
     "Change those two, or wrap it in `shimmy.GymV21CompatibilityV0(env=...)`."
 )
-
-
-def create_gym_environment(environment_name: str, version: str = "v0") -> Any:
-    """A registered Gymnasium environment. As in Dopamine, its own time limit is taken off.
-
-    Args:
-        environment_name: Such as `'CartPole'`.
-        version: Such as `'v1'`.
-    """
-    full_name = f"{environment_name}-{version}"
-    setting = "create_gym_environment.environment_name, with its version,"
-    name = match_name(SUCCESSORS.get(full_name, full_name), gymnasium.registry, setting)
-    if name in _COMPILED:
-        # Here, so that a process which only steps environments does not load JAX.
-        import gymnax
-
-        from lerl.envs.compiled import CompiledEnvironment
-
-        twin = CompiledEnvironment.of(*gymnax.make(_COMPILED[name]), time_limit="ignored")
-        return dataclasses.replace(twin, spec=dataclasses.replace(twin.spec, name=name))
-    if str(gymnasium.registry[name].entry_point).startswith("ale_py"):
-        raise InputError(f"{name} would miss Atari's preprocessing. Use create_atari_environment.")
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return GymnasiumEnvironment(gymnasium.make(name, max_episode_steps=-1))
-    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
-        if "box2d" in str(error).lower():
-            raise InputError(f"{name} needs Box2D. Install it with: pip install box2d") from None
-        raise InputError(f"{name} needs a package that is missing: {error}") from None
 
 
 class Translation:
@@ -66,10 +30,15 @@ class Translation:
     """
 
     def __init__(self, name: str, observations: spaces.Space, actions: spaces.Space) -> None:
+        self._declared = observations
         self._unflattened = None if isinstance(observations, spaces.Box) else observations
         if self._unflattened is not None:
-            if not observations.is_np_flattenable:
-                raise InputError(f"{name}'s observations have no fixed size: {observations}.")
+            if fault := _unflattenable(observations, "observation"):
+                raise InputError(
+                    f"{name}'s {fault}, which cannot be made into numbers of a fixed count. Leave "
+                    "it out with gymnasium.wrappers.FilterObservation, or turn it into an array "
+                    "with TransformObservation."
+                )
             observations = spaces.flatten_space(observations)
         self._actions, self._first_action = actions, None
         if isinstance(actions, spaces.Discrete):
@@ -84,7 +53,14 @@ class Translation:
 
     def frame(self, observation: Any) -> np.ndarray:
         # A copy, since an environment may write its next observation into the same array.
-        return np.array(self.flattened(observation), self._dtype).reshape(self.spec.frame_shape)
+        given = np.asarray(self.flattened(observation))
+        frame = given.astype(self._dtype)
+        if given.dtype != self._dtype == np.uint8 and not np.array_equal(frame, given):
+            raise InputError(
+                f"{self.spec.name} declares its observations as {self._declared}, but gives "
+                f"{given.dtype} numbers that are not bytes. Declare a Box of float32."
+            )
+        return frame.reshape(self.spec.frame_shape)
 
     def action(self, ours: Any) -> Any:
         if self._first_action is None:
@@ -98,11 +74,14 @@ class GymnasiumEnvironment(HostEnvironment):
         self.translation = Translation(
             _name_of(environment), environment.observation_space, environment.action_space
         )
-        self.spec = self.translation.spec
+        self.spec, self._tap = self.translation.spec, RewardTap.within(environment)
+
+    def normalisers(self) -> list[Sequence[Any]]:
+        return [normalisers_of(each) for each in _copies_of(self.gymnasium)]
 
     @property
     def innermost(self) -> Any:
-        return _first_of(self.gymnasium).unwrapped
+        return _copies_of(self.gymnasium)[0].unwrapped
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         result = self.gymnasium.reset(seed=seed)
@@ -117,7 +96,8 @@ class GymnasiumEnvironment(HostEnvironment):
         seen, reward, terminated, truncated, _ = self.gymnasium.step(self._action)
         if type(reward) is not float:
             reward = np.asarray(reward).item()
-        return TimeStep(self.translation.frame(seen), reward, bool(terminated), bool(truncated))
+        frame, unscaled = self.translation.frame(seen), self._tap and self._tap.taken()
+        return TimeStep(frame, reward, bool(terminated), bool(truncated), False, unscaled)
 
     def close(self) -> None:
         self.gymnasium.close()
@@ -134,6 +114,7 @@ class GymnasiumVector(VectorEnvironment):
             environment.single_action_space,
         )
         self._any_action = self.translation.spec.random_actions(1)[0]
+        self._taps = [RewardTap.within(each) for each in _copies_of(environment)]
         environment.reset(seed=0)  # Some can be reset only after all have been.
 
     def reset(self, places: list[int], seeds: list[int] | None) -> list[np.ndarray]:
@@ -163,7 +144,13 @@ class GymnasiumVector(VectorEnvironment):
             if self._actions[place] is None:  # No caller will, and it may not be stepped again.
                 self.reset([place], None)
         signals = (np.asarray(column).tolist() for column in (rewards, terminated, truncated))
-        return list(map(TimeStep, frames, *signals))
+        steps = list(map(TimeStep, frames, *signals))
+        for place, tap in enumerate(self._taps):
+            steps[place] = steps[place]._replace(unscaled_reward=tap and tap.taken())
+        return steps
+
+    def normalisers(self) -> list[Sequence[Any]]:
+        return [normalisers_of(each) for each in _copies_of(self.gymnasium)]
 
     def close(self) -> None:
         self.gymnasium.close()
@@ -177,7 +164,7 @@ class FirstOfVector(GymnasiumEnvironment):
     """The first of a user's vector of environments, for where a member plays in one."""
 
     def __init__(self, environment: VectorEnv) -> None:
-        self._vector = GymnasiumVector(_with_masked_resets(environment))
+        self._vector = GymnasiumVector(_with_masked_resets(with_wrappers_at_hand(environment)))
         self.gymnasium, self.translation = self._vector.gymnasium, self._vector.translation
         self.spec, self.width = self.translation.spec, environment.num_envs
 
@@ -237,12 +224,24 @@ def _with_masked_resets(environment: VectorEnv) -> VectorEnv:
     )
 
 
-def _first_of(environment: Any) -> Any:
-    """Returns the first environment of a vector that has them at hand, and any other as it is."""
+def _unflattenable(space: spaces.Space, path: str) -> str | None:
+    """Names the first part of the space that is no array of numbers, if there is one."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
+        faults = (_unflattenable(part, f"{path}[{key!r}]") for key, part in parts)
+        return next(filter(None, faults), None)
+    with contextlib.suppress(NotImplementedError):
+        if isinstance(spaces.flatten_space(space), spaces.Box):
+            return None
+    return f"{path} is a {type(space).__name__}"
+
+
+def _copies_of(environment: Any) -> list[Any]:
+    """Returns the environments of a vector that has them at hand, and any other as it is."""
     inner = environment.unwrapped
-    return inner.envs[0] if isinstance(inner, gymnasium.vector.SyncVectorEnv) else environment
+    return list(inner.envs) if isinstance(inner, gymnasium.vector.SyncVectorEnv) else [environment]
 
 
 def _name_of(environment: gymnasium.Env | VectorEnv) -> str:
-    first = _first_of(environment)
+    first = _copies_of(environment)[0]
     return first.spec.id if first.spec else type(first.unwrapped).__name__

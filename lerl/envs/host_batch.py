@@ -19,6 +19,7 @@ import numpy as np
 from lerl import host
 from lerl.envs.interface import EnvBatch, Spec, TimeStep
 from lerl.envs.stepped import VectorEnvironment
+from lerl.population import take
 
 
 @dataclasses.dataclass(frozen=True)
@@ -55,6 +56,15 @@ class HostBatch(EnvBatch):
         for player in closed:
             yield from player.catch_up()
 
+    def exchange_statistics(
+        self, simulators: "Simulators", given: Any, frozen: bool = False
+    ) -> Any:
+        held = [
+            player.vector.exchange_statistics(take(given, row), frozen)
+            for row, player in enumerate(simulators.rows())
+        ]
+        return jax.tree.map(lambda *rows: np.stack(rows), *held)
+
     def put_away(self, simulators: "Simulators") -> None:
         for player in simulators.rows():
             self.idle.put(player.vector)
@@ -65,12 +75,14 @@ class HostBatch(EnvBatch):
     def step(
         self, simulators: host.Handle, actions: jax.Array, is_last: jax.Array, is_taken: Any
     ) -> tuple[host.Handle, TimeStep, jax.Array]:
-        results = self._frames(2), jax.ShapeDtypeStruct((self.num_envs, 4), np.float32)
+        results = self._frames(2), jax.ShapeDtypeStruct((self.num_envs, 5), np.float32)
         simulators, frames, signals = host.call(
             [_Player.send, _Player.receive], results, simulators, actions, is_last, enabled=is_taken
         )
-        reward, *flags = jnp.unstack(signals, axis=1)
-        return simulators, TimeStep(frames[0], reward, *(flag != 0 for flag in flags)), frames[1]
+        reward, *flags, earned = jnp.unstack(signals, axis=1)
+        terminated, truncated, life_lost = (flag != 0 for flag in flags)
+        timestep = TimeStep(frames[0], reward, terminated, truncated, life_lost, earned)
+        return simulators, timestep, frames[1]
 
     def asks_for_pause(self, simulators: host.Handle) -> jax.Array:
         return simulators.asks_for_pause
@@ -121,7 +133,7 @@ class _Player:
         """Writes what the step led to in the first row of `frames`, and what comes next below."""
         ended = []
         for place, step in enumerate(self.vector.receive()):
-            frames[:, place], signals[place] = step.frame, step[1:]
+            frames[:, place], signals[place] = step.frame, (*step[1:5], step.earned)
             if step.terminated or step.truncated or is_last.item(place):
                 ended.append(place)
         self._go_on(frames[1], ended)
@@ -166,7 +178,8 @@ class _SavedPlayer(_Player):
                     self._frames[place], lengths[place] = self.vector.reset([place], None)[0], 0
             yield
         saved, self._saved_checksum = self._saved_checksum, None
-        if self._checksum() != saved:
+        # Normalised frames depend on statistics that have moved on since.
+        if self._checksum() != saved and not self.vector.exchange_statistics(None, False):
             warnings.warn(
                 "The environment did not repeat its episodes from their seeds and actions, so this "
                 "run will differ from one that was never stopped.",

@@ -35,13 +35,16 @@ class Spec:
     """What an environment shows and takes. Discrete actions count from 0."""
 
     name: str
-    kind: Literal["atari", "minatar", "vector"]  # Chooses the default network.
+    kind: Literal["atari", "minatar", "vector"]
     frame_shape: tuple[int, ...]
     frame_dtype: np.dtype
     action_space: gymnasium.Space = dataclasses.field(hash=False)
     frames_per_step: int = 1
     sticky_actions: bool | None = None  # Atari only, like the next.
     preprocessing: AtariPreprocessing = dataclasses.field(default_factory=AtariPreprocessing)
+    is_classic: bool = (
+        False  # One of the four tasks for which Dopamine has files, as it plays them.
+    )
 
     def __post_init__(self) -> None:
         space = self.action_space
@@ -66,8 +69,18 @@ class Spec:
         return np.zeros(self.action_space.shape or (), np.float32 if is_real else np.int32)
 
     @property
+    def has_dopamines_protocol(self) -> bool:
+        """Whether Dopamine's clipped rewards and support are the defaults."""
+        return self.kind != "vector" or self.is_classic
+
+    @property
+    def network_kind(self) -> str:
+        """The key of its default network."""
+        return "image" if self.has_plain_images else self.kind
+
+    @property
     def has_plain_images(self) -> bool:
-        """Whether its frames look like images, for which there is no default network."""
+        """Whether its frames look like images, though it is neither Atari nor MinAtar."""
         return self.kind == "vector" and sum(side >= 8 for side in self.frame_shape) >= 2
 
     def random_actions(self, count: int) -> list[Any]:
@@ -86,6 +99,12 @@ class TimeStep(NamedTuple):
     truncated: Any
     # Learning takes this for a terminal state, and the frame stack starts again. The game goes on.
     life_lost: Any = False
+    unscaled_reward: Any = None  # That of the environment itself, if a wrapper scales `reward`.
+
+    @property
+    def earned(self) -> Any:
+        """The reward that counts toward a return."""
+        return self.reward if self.unscaled_reward is None else self.unscaled_reward
 
     @property
     def is_last(self) -> Any:
@@ -128,6 +147,10 @@ class EnvBatch:
     def prepare(self, simulators: Any) -> Iterator[None]:
         """Readies a group's simulators on the host, and pauses now and then."""
         return iter(())
+
+    def exchange_statistics(self, simulators: Any, given: Any, frozen: bool = False) -> Any:
+        """Returns the statistics of a group's normalisers, and then sets any that are `given`."""
+        return None
 
     def put_away(self, simulators: Any) -> None:
         """Takes back a group's simulators whose episodes are over, so that others can use them."""

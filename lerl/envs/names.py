@@ -10,9 +10,9 @@ import gymnax
 from lerl.common.errors import InputError, suggestion
 from lerl.envs.atari import atari_game, create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
-from lerl.envs.gym import SUCCESSORS, create_gym_environment
 from lerl.envs.interface import match_name
 from lerl.envs.minatar import create_minatar_env
+from lerl.envs.registered import CLASSIC, SUCCESSORS, create_gym_environment, without_module
 
 _VERSION = re.compile(r"-(v\d+)\s*$", re.IGNORECASE)
 _TRIMMINGS = re.compile(
@@ -35,7 +35,10 @@ def canonical_arguments(create: Callable[..., Any], arguments: Mapping[str, Any]
     elif create is create_gymnax_environment:
         name = match_name(name, gymnax.registered_envs, setting)
     elif create is create_gym_environment:
-        return {**arguments, **_gym_arguments(name, arguments.get("version", "v0"), setting)}
+        spelt = {**arguments, **_gym_arguments(name, arguments.get("version", "v0"), setting)}
+        if "time_limit" in spelt and spelt["time_limit"] is None:
+            spelt["time_limit"] = spelt[key].rpartition(":")[2] not in CLASSIC
+        return spelt
     return {**arguments, key: name}
 
 
@@ -63,10 +66,12 @@ def game_among(given: str, played: Collection[str], setting: str) -> str:
 
 def _gym_arguments(name: Any, version: Any, setting: str) -> dict[str, str]:
     """A version in the name wins over `version`, which may lack its `v`."""
+    module = f"{name.partition(':')[0].strip()}:" if isinstance(name, str) and ":" in name else ""
+    name = without_module(name, setting)
     if isinstance(name, str) and not _VERSION.search(name):
         name = f"{name}-v{str(version).lstrip('vV')}"
     name, _, version = match_name(name, [*gymnasium.registry, *SUCCESSORS], setting).rpartition("-")
-    return {"environment_name": name, "version": version}
+    return {"environment_name": module + name, "version": version}
 
 
 def _minatar_games() -> list[str]:

@@ -10,6 +10,7 @@ import gymnasium
 from lerl.envs.apart import InProcess, InThread
 from lerl.envs.gym import on_host
 from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
+from lerl.envs.wrappers import Statistics
 
 Stepping = Literal["inline", "thread", "process"]
 
@@ -23,6 +24,7 @@ class Source:
         stepping: Where the environments live.
         width: How many environments one call of `create` makes.
         steps_per_seed: As in `VectorEnvironment`.
+        statistics: Those with which its normalisers start, if it has any.
         bindings: The lines of Gin for the user's own code, which a new process lacks.
         registered: The environment's entry in Gymnasium's registry, which it may lack too.
     """
@@ -31,6 +33,7 @@ class Source:
     stepping: Stepping = "inline"
     width: int = 1
     steps_per_seed: int = 0
+    statistics: Statistics = dataclasses.field(default_factory=dict)
     bindings: tuple[str, ...] = ()
     registered: Any = None
 
@@ -48,7 +51,7 @@ class Source:
     def process_sizes(self, count: int, cores: int) -> list[int]:
         """Returns how many of `count` environments each process holds, with one for each core."""
         width = min(self.width, count)
-        processes = min(cores, count // width)
+        processes = 1 if self.statistics else min(cores, count // width)  # They share those.
         return [width * len(range(part, count // width, processes)) for part in range(processes)]
 
     def open_one(self) -> HostEnvironment:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from lerl.envs.interface import Spec, TimeStep
+from lerl.envs.wrappers import Statistics, give_statistics, read_statistics
 
 
 class VectorEnvironment(abc.ABC):
@@ -30,6 +31,17 @@ class VectorEnvironment(abc.ABC):
     def receive(self) -> Sequence[TimeStep]:
         """Finishes the step, and returns what it led to in each copy."""
 
+    def normalisers(self) -> list[Sequence[Any]]:
+        """Returns each copy's wrappers that keep running statistics."""
+        return [()]
+
+    def exchange_statistics(self, given: Statistics | None, frozen: bool) -> Statistics:
+        """Returns the statistics that the copies share, and then sets any that are `given`."""
+        held = read_statistics(self.normalisers()[0])
+        if given:
+            give_statistics(self.normalisers(), given, frozen)
+        return held
+
     def close(self) -> None:  # noqa: B027
         """Frees what the copies hold."""
 
@@ -52,6 +64,10 @@ class HostEnvironment(abc.ABC):
 
     @abc.abstractmethod
     def receive(self) -> TimeStep: ...
+
+    def normalisers(self) -> list[Sequence[Any]]:
+        """Returns its wrappers that keep running statistics, for each of `width`."""
+        return [()]
 
     def close(self) -> None:  # noqa: B027
         """Frees what the environment holds."""
@@ -83,6 +99,9 @@ class Copies(VectorEnvironment):
         pairs = zip(self._copies, self._actions, strict=True)
         return [self._idle if action is None else each.receive() for each, action in pairs]
 
+    def normalisers(self) -> list[Sequence[Any]]:
+        return [own for each in self._copies for own in each.normalisers()]
+
     def close(self) -> None:
         for each in self._copies:
             each.close()
@@ -109,6 +128,9 @@ class Joined(VectorEnvironment):
 
     def receive(self) -> list[TimeStep]:
         return [timestep for part, _, _ in self._parts for timestep in part.receive()]
+
+    def normalisers(self) -> list[Sequence[Any]]:
+        return [own for part, _, _ in self._parts for own in part.normalisers()]
 
     def close(self) -> None:
         for part, _, _ in self._parts:

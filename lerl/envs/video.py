@@ -1,9 +1,12 @@
 """Renders an environment's episodes for a video, without a display."""
 
 import dataclasses
+import inspect
 import os
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, closing
+from typing import Any, cast
+from unittest import mock
 
 import gymnasium
 import jax
@@ -11,7 +14,7 @@ import numpy as np
 
 from lerl.envs.atari import Atari
 from lerl.envs.compiled import CompiledBatch
-from lerl.envs.gym import GymnasiumEnvironment
+from lerl.envs.gym import GymnasiumEnvironment, on_host
 from lerl.envs.interface import Spec, TimeStep
 from lerl.envs.stepped import HostEnvironment
 
@@ -50,12 +53,12 @@ class RecordedBatch(CompiledBatch):
         if name not in _GYMNASIUM_DRAWS:
             yield from map(_renderer(self.environment.spec), (frame for _, frame in self.noted))
             return
-        _do_without_a_screen()
         renderer: Any = gymnasium.make(name, render_mode="rgb_array").unwrapped
-        for state, _ in self.noted:
-            variables = [value[0] for key, value in vars(state).items() if key != "time"]
-            renderer.state = np.array(variables, float)
-            yield renderer.render()
+        with closing(renderer):
+            for state, _ in self.noted:
+                variables = [value[0] for key, value in vars(state).items() if key != "time"]
+                renderer.state = np.array(variables, float)
+                yield renderer.render()
 
     def _note(self, is_taken: Any, state: Any, frames: jax.Array) -> None:
         if is_taken:
@@ -65,8 +68,8 @@ class RecordedBatch(CompiledBatch):
 class RecordedEnvironment(HostEnvironment):
     """Hands `show` a picture before each step of the episodes that it plays."""
 
-    def __init__(self, environment: HostEnvironment, show: Callable[[np.ndarray], None]) -> None:
-        _do_without_a_screen()
+    def __init__(self, create: Callable[[], Any], show: Callable[[np.ndarray], None]) -> None:
+        environment = _made_to_render(create)
         self.spec, self._show = environment.spec, show
         # The agent's frames are small and grey, so a second emulator plays along in colour.
         twins = [environment.in_colour()] if isinstance(environment, Atari) else []
@@ -88,25 +91,58 @@ class RecordedEnvironment(HostEnvironment):
         self._frames = [timestep.frame for timestep in timesteps]
         return timesteps[0]
 
+    def normalisers(self) -> list[Sequence[Any]]:
+        return self._environments[0].normalisers()
+
     def close(self) -> None:
         self._environments[0].close()
 
 
-def _do_without_a_screen() -> None:
-    """Keeps pygame, which Gymnasium draws with, from looking for a screen or greeting the user."""
-    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
-    os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
-    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+def without_a_screen() -> AbstractContextManager[Any]:
+    """Keeps pygame, which Gymnasium draws with, from opening a window or greeting the user."""
+    # Some environments take the video driver `dummy` to mean that nobody wants a picture.
+    quiet = {
+        "SDL_VIDEODRIVER": "offscreen",
+        "SDL_AUDIODRIVER": "dummy",
+        "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    }
+    return mock.patch.dict(os.environ, {**quiet, **os.environ})
+
+
+def _made_to_render(create: Callable[[], Any]) -> HostEnvironment:
+    """Makes the environment with `render_mode` given to its class, however deep that is called.
+
+    Many prepare to draw only then, and the user's function takes no such argument.
+    """
+    environment = cast(HostEnvironment, on_host(create()))
+    if not _can_draw(environment):
+        return environment
+    kind = type(cast(GymnasiumEnvironment, environment).innermost)
+    signature, original = inspect.signature(kind.__init__), kind.__init__
+    if "render_mode" not in signature.parameters:
+        return environment
+    environment.close()
+
+    def drawing(*arguments: Any, **options: Any) -> None:
+        given = signature.bind_partial(*arguments, **options)
+        given.arguments["render_mode"] = "rgb_array"
+        original(*given.args, **given.kwargs)
+
+    with mock.patch.object(kind, "__init__", drawing):
+        return cast(HostEnvironment, on_host(create()))
+
+
+def _can_draw(environment: HostEnvironment) -> bool:
+    inner = environment.innermost if isinstance(environment, GymnasiumEnvironment) else None
+    return isinstance(inner, gymnasium.Env) and "rgb_array" in inner.metadata.get(
+        "render_modes", ()
+    )
 
 
 def _own_renderer(environment: HostEnvironment) -> Callable[[np.ndarray], np.ndarray] | None:
-    if not isinstance(environment, GymnasiumEnvironment):
+    if not _can_draw(environment):
         return None
-    inner: Any = environment.innermost
-    if not isinstance(inner, gymnasium.Env) or "rgb_array" not in inner.metadata.get(
-        "render_modes", ()
-    ):
-        return None
+    inner = cast(GymnasiumEnvironment, environment).innermost
     inner.render_mode = "rgb_array"
     return lambda _: np.asarray(inner.render())
 

@@ -82,17 +82,17 @@ def evolve(
     members = _replace(members, crossovers, crossed, inherit)
     if settings.average_elite:
         members = _replace(members, order[: settings.num_elite], crossed, inherit)
-    if members.rate_factor is not None:
-        factors = perturb(rate_key, members.rate_factor[children], settings.learning_rate_change)
-        members = members._replace(rate_factor=members.rate_factor.at[children].set(factors))
     if members.hyperparameters is not None:
-        inherited_values = take(members.hyperparameters, children)
-        values = mutate_values(
+        values = take(members.hyperparameters, children)
+        values |= mutate_values(
             jax.random.fold_in(key, 5),
-            inherited_values,
+            values,
             settings.hyperparameters,
             settings.hyperparameter_step,
         )
+        if settings.varies_learning_rate:
+            change = settings.learning_rate_change
+            values["learning_rate"] = perturb(rate_key, values["learning_rate"], change)
         members = members._replace(hyperparameters=_put(members.hyperparameters, children, values))
 
     of_couples = lineage[couples].mean(axis=1, where=couples != NO_PARENT)
@@ -110,9 +110,7 @@ def evolve(
 
 def _averaged(members: MemberState, counts: jax.Array, inherit: Inherit) -> MemberState:
     """All become the mean of those that `counts` marks, but keep their own hyperparameters."""
-    mean = mean_of(members, counts)._replace(
-        hyperparameters=members.hyperparameters, rate_factor=members.rate_factor
-    )
+    mean = mean_of(members, counts)._replace(hyperparameters=members.hyperparameters)
     return _replace(members, jnp.arange(len(counts)), mean, inherit)
 
 
@@ -128,9 +126,10 @@ def _crossovers(
     count, (key, fit_key) = settings.num_crossovers, keys
     if settings.crossover == "mean":
         parents, counts = take(members, elite), elite != NO_PARENT
-        values = parents.hyperparameters
-        values = values and mean_values(values, settings.hyperparameters, counts)
-        child = mean_of(parents, counts)._replace(hyperparameters=values)
+        child = mean_of(parents, counts)
+        if settings.hyperparameters:
+            values = mean_values(parents.hyperparameters or {}, settings.hyperparameters, counts)
+            child = child._replace(hyperparameters=(child.hyperparameters or {}) | values)
         return child, jnp.tile(elite, (count, 1))
     couples = elite[selection.draw_crossover_parents(key, _count(elite), count)]
     perceivers, thinkers = take(members, couples[:, 0]), take(members, couples[:, 1])
@@ -170,15 +169,19 @@ def _put(tree: Any, places: jax.Array, rows: Any) -> Any:
     return jax.tree.map(lambda old, new: old.at[places].set(new), tree, rows)
 
 
-def found(key: jax.Array, members: MemberState, settings: Evolution) -> Population:
-    """`members` are untrained. With a common founder, each keeps only its own random stream."""
+def found(
+    key: jax.Array, members: MemberState, settings: Evolution, learning_rate: float | None = None
+) -> Population:
+    """Makes a population of untrained `members`, whose rates may spread around `learning_rate`.
+
+    With a common founder, each keeps only its own random stream.
+    """
     size = settings.population_size
     if settings.common_founder:
         members = take(members, jnp.zeros(size, int))._replace(key=members.key)
+    values = first_values(jax.random.fold_in(key, 5), settings.hyperparameters, size)
     if settings.varies_learning_rate:
+        assert learning_rate is not None
         factors = first_rate_factors(key, size, settings.learning_rate_spread)
-        members = members._replace(rate_factor=factors)
-    if settings.hyperparameters:
-        values = first_values(jax.random.fold_in(key, 5), settings.hyperparameters, size)
-        members = members._replace(hyperparameters=values)
-    return found_population(members)
+        values["learning_rate"] = learning_rate * factors
+    return found_population(members._replace(hyperparameters=values or None))

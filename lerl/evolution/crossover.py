@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from lerl.population import Params, layer_of
+from lerl.population import Params, layer_of, with_trained
 
 Tree = TypeVar("Tree")
 
@@ -79,7 +79,7 @@ def fit_thinking(
     ) -> tuple[tuple[Params, optax.OptState], None]:
         params, state = carry
         updates, state = optimizer.update(jax.grad(error)(params, chosen), state)
-        return (optax.apply_updates(params, updates), state), None
+        return (with_trained(params, optax.apply_updates(params, updates)), state), None
 
     batches = jax.random.randint(key, (STEPS, BATCH_SIZE), 0, len(goals))
     (fitted, _), _ = jax.lax.scan(step, (thinker, optimizer.init(thinker)), batches)

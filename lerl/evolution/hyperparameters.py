@@ -55,7 +55,7 @@ def mean_values(
     def mean(name: str) -> jax.Array:
         return _value_at(_place_of(values[name], *ranges[name]).mean(where=counts), *ranges[name])
 
-    return {name: mean(name) for name in values}
+    return {name: mean(name) for name in ranges}
 
 
 def _place_of(value: jax.Array, low: float, high: float) -> jax.Array:

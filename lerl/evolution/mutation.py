@@ -37,6 +37,6 @@ def first_rate_factors(key: jax.Array, count: int, spread: float) -> jax.Array:
     return spread ** jax.random.uniform(key, (count,), minval=-1, maxval=1)
 
 
-def perturb(key: jax.Array, factors: jax.Array, change: float) -> jax.Array:
+def perturb(key: jax.Array, values: jax.Array, change: float) -> jax.Array:
     """Each times 1 − `change` or 1 + `change`, with equal chance."""
-    return factors * (1 + change * jax.random.rademacher(key, factors.shape, jnp.float32))
+    return values * (1 + change * jax.random.rademacher(key, values.shape, jnp.float32))

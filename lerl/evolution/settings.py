@@ -45,8 +45,8 @@ class Evolution(Settings):
         v_range_decay: What `v_range` falls by at each evolution.
         v_range_min: The floor of `v_range`.
         score: ρ is the training return of the last `'iteration'` or of the whole `'cycle'`, or the
-            return of the last `'evaluation'`. Where episodes outlast a cycle, use `'rewards'`:
-            those of the cycle's own steps, divided by the episodes that ended in it, or by 1.
+            return of the last `'evaluation'`. `'rewards'` is those of the cycle's own steps,
+            divided by the episodes that ended in it, or by 1.
         perception: The layers that a crossover takes from its first parent. By default they are the
             convolutions, or else the first layer.
         potential: A JAX function of `(scores, previous)` to use in place of the lineage.

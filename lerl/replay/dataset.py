@@ -15,6 +15,7 @@ from lerl.common.user_files import absolute_path, similar_file, user_path
 from lerl.replay.buffer import GAP, BufferState, ReplayBuffer
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
+_TIMEOUTS = ("timeouts", "truncations", "truncated")  # The names that other libraries give to cuts.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,14 +25,22 @@ class Dataset(Settings):
     Attributes:
         path: An `.npz` file with `observations`, `actions`, `rewards`, `terminals` and any `cuts`.
         held_out: Without an environment, the share of episodes whose TD loss scores the members.
+        timeouts: Whether `timeouts`, `truncations` and `truncated` in the file count as `cuts`.
     """
 
     path: str
     _: dataclasses.KW_ONLY
     held_out: Annotated[float, Range(above=0, below=1)] = 0.1
+    timeouts: bool = True
 
     def check(self) -> None:
         object.__setattr__(self, "path", absolute_path(self.path))
+
+    def unused_arrays(self) -> list[str]:
+        """Returns the names in the file that nothing is learned from."""
+        used = (*Steps._fields, *(_TIMEOUTS if self.timeouts else ()))
+        with np.load(self.path, allow_pickle=False) as stored:
+            return [name for name in stored if name not in used]
 
 
 class Steps(NamedTuple):
@@ -44,11 +53,11 @@ class Steps(NamedTuple):
     cuts: np.ndarray  # The episode ends here without being terminal. Optional in a file.
 
     @classmethod
-    def read(cls, path: str | Path) -> "Steps":
-        path = user_path(path)
+    def read(cls, path: str | Path, timeouts: bool = True) -> "Steps":
+        path, cuts = user_path(path), ("cuts", *(_TIMEOUTS if timeouts else ()))
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                arrays = {name: stored[name] for name in cls._fields if name in stored}
+                arrays = {name: stored[name] for name in (*_REQUIRED, *cuts) if name in stored}
         except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
             hint = "" if path.exists() else similar_file(path)
             raise InputError(f"Cannot read the data set {path}: {error.strerror}.{hint}") from None
@@ -66,7 +75,7 @@ class Steps(NamedTuple):
             actions=arrays["actions"].astype(np.int32),
             rewards=arrays["rewards"].astype(np.float32),
             terminals=arrays["terminals"].astype(bool),
-            cuts=arrays.get("cuts", np.zeros(len(seen))).astype(bool),
+            cuts=np.any([arrays.get(name, np.zeros(len(seen))) for name in cuts], axis=0),
         )
 
     @classmethod
@@ -141,7 +150,7 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
             return f"has {count} observations, but {name} has the shape {array.shape}"
         if array.dtype.kind not in "biuf" or not _fits_float32(array):
             return f"has {name} that are not all finite numbers"
-        if name in ("terminals", "cuts") and not np.isin(array, (0, 1)).all():
+        if name in ("terminals", "cuts", *_TIMEOUTS) and not np.isin(array, (0, 1)).all():
             return f"has {name} other than 0 and 1"
     actions = arrays["actions"].astype(float)
     if np.any((actions < 0) | (actions > LARGEST_COUNT) | (actions % 1 != 0)):

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-
 from lerl import records
 from lerl.common import files
 from lerl.common.errors import RunError
@@ -17,7 +15,7 @@ from lerl.common.runs.checkpoints import Checkpoints, CorruptCheckpointError
 from lerl.common.runs.directory import RunDirectory
 from lerl.config.setup import Setup
 from lerl.training.dopamine_logs import Entry
-from lerl.training.iteration import Best, Trainer, TrainingState
+from lerl.training.iteration import Best, Trainer, TrainingState, weights_of
 from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
 
 WORK_PER_SAVE = 20  # Seconds, for each second that the last save took.
@@ -145,6 +143,6 @@ class Checkpointer:
         for name in _GROWING_FILES:
             files.write_text(folder / name, recorded.texts.get(name, ""))
         if state.iteration:
-            records.save_weights(folder, jax.device_get(state.population.members.online))
+            records.save_weights(folder, weights_of(state.population.members))
         else:
             (folder / records.WEIGHTS).unlink(missing_ok=True)

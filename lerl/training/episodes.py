@@ -19,6 +19,7 @@ class Metrics(NamedTuple):
     episodes: Any  # Those that ended.
     returns: Any
     lengths: Any
+    largest_reward: Any  # In size, as it is before any clipping of ours.
     updates: Any  # The calls of `train` that gave a loss.
     losses: Any
     # The first step, from 1, at which the environment gave a number that is not finite. Or else 0.
@@ -28,7 +29,7 @@ class Metrics(NamedTuple):
     @classmethod
     def zeros(cls, members: int) -> "Metrics":
         count, total = np.zeros(members, np.int32), np.zeros(members, np.float32)
-        return cls(count, total, count, total, count, count, total, count, count)
+        return cls(count, total, count, total, count, total, count, total, count, count)
 
     def with_step(self, before: "Episodes", timestep: TimeStep) -> "Metrics":
         """Counts one step of every environment, whose episodes were as `before`."""
@@ -41,10 +42,11 @@ class Metrics(NamedTuple):
 
         return self._replace(
             steps=steps,
-            rewards=self.rewards + timestep.reward.sum(),
+            rewards=self.rewards + timestep.earned.sum(),
             episodes=self.episodes + ended.sum(),
-            returns=self.returns + jnp.sum(before.returns + timestep.reward, where=ended),
+            returns=self.returns + jnp.sum(before.returns + timestep.earned, where=ended),
             lengths=self.lengths + jnp.sum(before.steps + 1, where=ended),
+            largest_reward=jnp.maximum(self.largest_reward, jnp.abs(timestep.reward).max()),
             bad_reward_step=first_fault(self.bad_reward_step, timestep.reward),
             bad_frame_step=first_fault(self.bad_frame_step, timestep.frame),
         )
@@ -77,7 +79,7 @@ class Episodes(NamedTuple):
 
     def after(self, timestep: TimeStep, frames: jax.Array) -> "Episodes":
         """Takes in one step of every environment. `frames` are those to act on next."""
-        ended, steps, returns = timestep.is_last, self.steps + 1, self.returns + timestep.reward
+        ended, steps, returns = timestep.is_last, self.steps + 1, self.returns + timestep.earned
         is_new, recent = ended | timestep.life_lost, self.recent_observations
         is_blank = jnp.expand_dims(is_new, range(1, self.observations.ndim))
         if recent is not None:

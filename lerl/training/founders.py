@@ -7,8 +7,8 @@ import numpy as np
 
 from lerl.algorithms import Algorithm
 from lerl.common.errors import InputError
-from lerl.population import MemberState, layer_of
-from lerl.records import Run, load_weights, weights_by_name
+from lerl.population import MemberState, layer_of, take
+from lerl.records import Run, read_weights, split_weights, weights_by_name
 
 
 def founders_from(
@@ -34,10 +34,17 @@ def founders_from(
         for name, layer, (_, leaf) in zip(names, layers, leaves, strict=True)
     ]
     note = f"The founders start from the weights of {source}."
-    note += f" These layers do not fit, and start untrained: {listed}." * bool(misfits)
-    return jax.jit(jax.vmap(algorithm.with_weights))(
+    if misfits:
+        note += f" These layers do not fit, and start untrained: {listed}."
+    members = jax.jit(jax.vmap(algorithm.with_weights))(
         untrained, jax.tree.unflatten(structure, online)
-    ), note
+    )
+    donated = [split_weights(donor)[1] for donor in donors]
+    shapes = {name: like.shape[1:] for name, like in (untrained.statistics or {}).items()}
+    if shapes and shapes == jax.tree.map(np.shape, donated[0]):
+        rows = [donated[place % len(donated)] for place in range(len(untrained.steps))]
+        members = members._replace(statistics=jax.tree.map(lambda *each: np.stack(each), *rows))
+    return members, note
 
 
 def misfit_layers(source: str, algorithm: Algorithm) -> dict[Any, str]:
@@ -59,16 +66,17 @@ def misfit_layers(source: str, algorithm: Algorithm) -> dict[Any, str]:
 def _best_first(source: str, most: int) -> list[dict[str, np.ndarray]]:
     """Without any member that has diverged, or that a search has dropped."""
     try:
-        run, found = Run.read(source), [weights_by_name(load_weights(source))]
+        run, weights = Run.read(source), read_weights(source)
     except InputError as error:
         raise InputError(f"Runner.init_from: {error}") from None
-    returns = run.playoff["returns"] if run.playoff else run.latest_returns[-1]
-    for member in np.argsort(-np.array(returns, float), kind="stable").tolist():
-        if (
-            len(found) < most
-            and run.metrics["steps"][-1, member]
-            and member != run.description["champion"]
-        ):
-            weights = weights_by_name(load_weights(source, member))
-            found += [weights] * all(np.isfinite(array).all() for array in weights.values())
-    return found
+    playoff = run.playoff or run.standing
+    returns = np.array(playoff["returns"] if playoff else run.latest_returns[-1], float)
+    found = [take(weights, run.champion)]
+    for member in np.argsort(-returns, kind="stable").tolist():
+        own = take(weights, member)
+        is_sound = run.metrics["steps"][-1, member] and all(
+            np.isfinite(a).all() for a in own.values()
+        )
+        if is_sound and member != run.champion:
+            found.append(own)
+    return found[:most]

@@ -15,7 +15,7 @@ from lerl.config.setup import Setup
 from lerl.evolution import Probe, Record, evolve, found, halving
 from lerl.evolution.crossover import PROBED_STATES
 from lerl.population import MemberState, Population, has_finite_weights, take
-from lerl.records import load_weights, weights_by_name
+from lerl.records import champions_weights, stored_weights
 from lerl.seeds import Stream, seeds_for
 from lerl.training.episodes import Metrics
 from lerl.training.founders import founders_from
@@ -86,8 +86,7 @@ class Iteration:
         if returns[member] <= (best.record["return"] if best else -np.inf):
             return best
         record = {"iteration": self.number, "member": member, "return": float(returns[member])}
-        online = jax.device_get(take(members.online, slice(member, member + 1)))
-        return Best(record, weights_by_name(online))
+        return Best(record, take(weights_of(members), [member]))
 
     def score_terms(self, from_evaluation: bool) -> tuple[np.ndarray, np.ndarray]:
         """Sums and counts whose ratio is ρ. A run on a data set has no training episodes."""
@@ -115,25 +114,26 @@ class Trainer:
 
         def borrowing(member: MemberState) -> MemberState:
             assert source is not None
-            online = agent.borrow(member.online, load_weights(source), source)
+            online = agent.borrow(member.online, champions_weights(source), source)
             return agent.with_weights(member, online)
 
         founders = jax.jit(jax.vmap(lambda seed: agent.init(jax.random.PRNGKey(seed))))
         members = founders(self._seeds(Stream.MEMBERS, 0))
+        members = members._replace(statistics=self._setup.first_statistics(self._size))
         if (origin := self._experiment.runner.init_from) is not None:
             members, note = founders_from(origin, agent, members)
             self.notes.append(note)
         if source is not None:
             members = jax.jit(jax.vmap(borrowing))(members)
-        return self._first_state(
-            self._with_rates(_found(self._key(0), members, self._setup.evolution))
-        )
+        founded = _found(self._key(0), members, self._setup.evolution, self.learning_rate)
+        return self._first_state(founded)
 
     def state_shapes(self) -> TrainingState:
         def population() -> Population:
             keys = jax.random.split(jax.random.PRNGKey(0), self._size)
             members = jax.vmap(self._setup.algorithm.init)(keys)
-            return self._with_rates(found(keys[0], members, self._setup.evolution))
+            members = members._replace(statistics=self._setup.first_statistics(self._size))
+            return found(keys[0], members, self._setup.evolution, self.learning_rate)
 
         return self._first_state(jax.eval_shape(population))
 
@@ -147,7 +147,6 @@ class Trainer:
             key, state.population, scores, settings, self._setup.perception, inherit, probe
         )
         nothing = np.zeros(self._size)
-        population = self._with_rates(population)
         return TrainingState(population, state.iteration, nothing, nothing), jax.device_get(record)
 
     def halve(self, state: TrainingState) -> TrainingState:
@@ -162,6 +161,10 @@ class Trainer:
         counts = state.score_counts
         if self._setup.evolution.score == "rewards":
             counts = np.maximum(counts, 1)
+        if self._setup.evolution.score == "cycle" and self._has_children_at_play(
+            state.iteration - 1
+        ):
+            counts = np.maximum(counts, self._fewest_episodes)
         scores = _mean(state.score_sums, counts, ongoing).astype(np.float32)
         if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
             raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
@@ -179,13 +182,13 @@ class Trainer:
         self, state: TrainingState, watch: Callable[[int], None]
     ) -> tuple[TrainingState, Iteration]:
         """Trains, then evaluates if the run does. `watch` is told the steps done toward both."""
-        score = self._setup.evolution.score
 
         def watcher(before: int, num_steps: int) -> Callable[[np.ndarray], None]:
             return lambda steps: watch(before + int(np.minimum(steps, num_steps).sum()))
 
         started, steps = time.monotonic(), self._setup.training_steps_in(state.iteration)
         self.runner.running = state.is_running
+        began_with_inherited = self._has_inherited_episodes(state)
         members, training = self.runner.train(
             state.population.members,
             self._seeds(Stream.TRAINING, state.iteration),
@@ -209,11 +212,6 @@ class Trainer:
             evaluation = self._evaluate(members, state.iteration, watching)
         algorithm = self._setup.algorithm
         epsilon = np.nan if self._setup.data else algorithm.epsilon_of(members)
-        varied = {
-            *(members.hyperparameters or ()),
-            *["learning_rate"] * (members.rate_factor is not None),
-        }
-        on_host = members._replace(rate_factor=jax.device_get(members.rate_factor))
         held_out_loss = None
         if self._held_out_loss is not None:
             held_out_loss = self.runner.of_running(self._held_out_loss(members))
@@ -224,19 +222,13 @@ class Trainer:
             held_out_loss=held_out_loss,
             ongoing_scores=self.runner.ongoing_scores(self._size),
             epsilon=np.broadcast_to(epsilon, self._size),
-            hyperparameters={
-                name: np.asarray(algorithm.value_of(name, on_host)) for name in sorted(varied)
-            },
+            hyperparameters=jax.device_get(members.hyperparameters) or {},
             lineage=np.asarray(state.population.lineage),
             is_finite=is_finite,
             training_seconds=training_seconds,
             seconds=time.monotonic() - started,
         )
-        sums, counts = iteration.score_terms(from_evaluation=score == "evaluation")
-        if score == "rewards" and not self._setup.data:
-            sums = training.rewards.astype(float)
-        if score in ("cycle", "rewards"):
-            sums, counts = sums + state.score_sums, counts + state.score_counts
+        sums, counts = self._toward_score(state, iteration, began_with_inherited)
         population = state.population._replace(members=members)
         return TrainingState(
             population, state.iteration + 1, sums, counts, state.is_running
@@ -253,13 +245,49 @@ class Trainer:
         episodes = self.runner.play_episodes(members, seeds, watch)
         return Metrics(*(np.sum(column, axis=0) for column in zip(*episodes, strict=True)))
 
-    def _with_rates(self, population: Population) -> Population:
-        """Algorithms take a member's learning rate as a factor on their setting."""
-        members, algorithm = population.members, self._setup.algorithm
-        if (rates := (members.hyperparameters or {}).get("learning_rate")) is None:
-            return population
-        factors = rates / algorithm.base_learning_rate
-        return population._replace(members=members._replace(rate_factor=factors))
+    @property
+    def learning_rate(self) -> float | None:
+        """The setting, if members have rates of their own."""
+        evolution = self._setup.evolution
+        is_own = evolution.varies_learning_rate or "learning_rate" in evolution.hyperparameters
+        return self._setup.algorithm.base_learning_rate if is_own else None
+
+    def _toward_score(
+        self, before: TrainingState, iteration: Iteration, began_with_inherited: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the sums and counts whose ratio is the next evolution's score."""
+        score, training = self._setup.evolution.score, iteration.training
+        sums, counts = iteration.score_terms(from_evaluation=score == "evaluation")
+        # A whole cycle began with inherited episodes, and a member's last one may be inherited too.
+        is_doubtful = began_with_inherited or score == "cycle" or not counts.all()
+        if score == "rewards" and not self._setup.data:
+            sums = training.rewards.astype(float)
+        elif score != "evaluation" and self._has_children_at_play(before.iteration) and is_doubtful:
+            sums = training.rewards.astype(float)
+            counts = counts if score == "cycle" else np.maximum(counts, self._fewest_episodes)
+        if score in ("cycle", "rewards"):
+            return sums + before.score_sums, counts + before.score_counts
+        return sums, counts
+
+    @property
+    def _fewest_episodes(self) -> float:
+        """The least by which a member's own rewards are divided. Fewer ends are mostly chance."""
+        return max(self._experiment.runner.num_envs / 4, 1)
+
+    def _has_children_at_play(self, iteration: int) -> bool:
+        """Tells whether episodes span iterations, and an evolution has come in their middle."""
+        cycle = self._setup.evolution.cycle
+        return not self._experiment.plays_whole_episodes and iteration >= (cycle or np.inf)
+
+    def _has_inherited_episodes(self, state: TrainingState) -> bool:
+        """Tells whether any episode under way began before the last evolution."""
+        if not self._has_children_at_play(state.iteration):
+            return False
+        since = state.iteration % (self._setup.evolution.cycle or 1) * self._setup.training_steps
+        steps = (
+            np.asarray(envs.episodes.steps)[: self._size] for envs in self.runner.envs.values()
+        )
+        return max(map(np.max, steps)) * self._experiment.runner.num_envs > since
 
     def _first_state(self, population: Population) -> TrainingState:
         nothing = np.zeros(self._size)
@@ -272,6 +300,11 @@ class Trainer:
 
     def _seeds(self, stream: Stream, iteration: int) -> np.ndarray:
         return seeds_for(self._experiment.seed, stream, iteration, self._size)
+
+
+def weights_of(members: MemberState) -> dict[str, np.ndarray]:
+    """Returns the members' arrays for `weights.npz`."""
+    return jax.device_get(stored_weights(members.online, members.statistics))
 
 
 def bad_observation(members: MemberState, training: Metrics) -> str | None:

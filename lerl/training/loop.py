@@ -97,6 +97,8 @@ class Loop:
         simulators = group.envs.simulators if group.envs else self._batch.unstarted(size)
         for _ in self._batch.prepare(simulators):
             yield Pause(Metrics.zeros(size))
+        if statistics := group.members.statistics:
+            self._batch.exchange_statistics(simulators, statistics, frozen=not self._trains)
         with host.Line(cancelled) as line:
             envs = place(line.lend(group.envs or simulators))
             envs = envs if group.envs else self._start(envs, place(seeds))
@@ -114,13 +116,16 @@ class Loop:
                 growth = min(SECONDS_PER_SLICE / max(time.monotonic() - started, 1e-6), 4)
                 self._rounds_per_slice = min(max(1, int(self._rounds_per_slice * growth)), 2**20)
                 yield Pause(metrics)
+        members = fetch(carry.member._replace(replay=None), size)
+        if statistics:
+            statistics = self._batch.exchange_statistics(simulators, None) or statistics
+            members = members._replace(statistics=statistics)
         replay, envs = self._placement.release((carry.member.replay, carry.envs))
         if self._whole_episodes:
             self._batch.put_away(simulators)
             envs = None
         elif isinstance(simulators, host.OnHost):
             envs = envs._replace(simulators=simulators)
-        members = fetch(carry.member._replace(replay=None), size)
         yield Pause(metrics, Group(members, line.take_back(group.replay, replay), envs))
 
     @property
@@ -164,7 +169,9 @@ class Loop:
     def _rounds(self, carry: Carry, most: jax.Array) -> Carry:
         def continues(loop: tuple[jax.Array, Carry]) -> jax.Array:
             count, carry = loop
-            pauses = any_member(jnp.asarray(self._batch.asks_for_pause(carry.envs.simulators)))
+            pauses = any_member(
+                carry.is_running & self._batch.asks_for_pause(carry.envs.simulators)
+            )
             return any_member(carry.is_running & (count < most)) & ((count == 0) | ~pauses)
 
         def round_(loop: tuple[jax.Array, Carry]) -> tuple[jax.Array, Carry]:

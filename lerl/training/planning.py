@@ -56,8 +56,14 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
         free=tuple(f"Runner.{name}" for name in _FREE),
         reread=reread,
         is_complete=lambda run: _is_complete(setup, run),
+        shortest=lambda run: saved_iterations(run.path),
         newly_recorded=entry_of(type(experiment.agent))[1].names_of_a_subclass,
     )
+
+
+def saved_iterations(folder: Path) -> int:
+    """Returns the iterations in the newest checkpoint, from which a run goes on."""
+    return next(iter(Checkpoints(folder / records.CHECKPOINTS).newest_first()), 0)
 
 
 def iterations_at_target(setup: Setup, folder: Path) -> int | None:
@@ -83,13 +89,14 @@ def _is_complete(setup: Setup, run: RunDirectory) -> bool:
     if is_complete:
         try:
             records.Run.read(run.path)
-            records.load_weights(run.path)
+            records.read_weights(run.path)
             if run.describe().get("best"):
-                records.load_weights(run.path, best=True)
+                records.read_best(run)
         except InputError:
             is_complete = False
     played = (run.describe().get("playoff") or {}).get("episodes", 0)
-    is_complete &= played == setup.experiment.runner.playoff_episodes
+    asked = setup.experiment.runner.playoff_episodes
+    is_complete &= bool(played) == setup.experiment.holds_playoff and asked in (None, played)
     checkpoints = run.path / records.CHECKPOINTS
     has_finished = run.describe().get("status") == "finished"
     if has_finished and not is_complete and not Checkpoints(checkpoints).newest_first():

@@ -1,4 +1,4 @@
-"""A lower bound on the memory and disk that a run needs."""
+"""Estimates the memory and disk that a run needs, with factors fitted to runs on a CPU."""
 
 import math
 from typing import Any
@@ -6,18 +6,28 @@ from typing import Any
 import jax
 import numpy as np
 
+from lerl.common.machine import available_cores
 from lerl.common.runs.resources import Requirement, Resource
 from lerl.config.setup import Setup
 from lerl.envs import HostEnvironment
 from lerl.replay.frames import CompressedFrames
-from lerl.training.devices import compresses_frames, raw_frame_bytes
+from lerl.training.devices import (
+    compresses_frames,
+    cores_per_member,
+    maps_members_separately,
+    raw_frame_bytes,
+)
 
-_PROGRAM_BYTES = 300e6  # The smallest runs take about 410 MB.
+_PROGRAM_BYTES = 730e6  # With its compilations and its report.
+_PROCESS_BYTES = 60e6  # One that only steps environments.
+# A phase starts from a copy of the members, and an evolution holds its parents and children.
+_COPIES_OF_WEIGHTS = 3.5
+_COPIES_OF_PRODUCTS = 2.5  # Normalising and activating a layer's product each keep another.
 _EMULATOR_BYTES = 300e3
 _SAMPLE_FRAMES = 64
 _SPAN_BYTES = 16  # Where a compressed frame lies.
 # Later frames may be plainer than a game's first, and weights compress a little.
-_MARGIN = 0.75
+_MARGIN = 0.9
 _POPULATION = "the population (Evolution.num_elite, num_general, num_mutants, num_crossovers)"
 _REPLAY = f"ReplayBuffer.max_capacity, or {_POPULATION}"
 
@@ -30,16 +40,27 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
     algorithm = setup.algorithm
     observation = _bytes(jax.eval_shape(algorithm.blank_observation))
     networks = f"{_POPULATION}, or the network's size"
+    takes_turns = device == "memory" and maps_members_separately(setup)
+    at_once = min(size, available_cores()) if takes_turns else size
+    working = _COPIES_OF_PRODUCTS * at_once * setup.product_bytes
     found = [
         Requirement("memory", _PROGRAM_BYTES, "the program itself", "what else shares the memory"),
-        # Those that an iteration starts from are kept until it ends.
-        Requirement(device, 2 * size * _bytes(member), "the members' weights", networks),
+        Requirement(
+            device, _COPIES_OF_WEIGHTS * size * _bytes(member), "the members' weights", networks
+        ),
+        Requirement(device, working, "learning from a batch", "the batch or the network's size"),
         Requirement(
             "disk", (checkpoints + 1) * size * _bytes(member.online) * _MARGIN, "weights", networks
         ),
     ]
+    if setup.source and setup.source.stepping == "process":
+        processes = size * len(setup.source.process_sizes(runner.num_envs, cores_per_member(setup)))
+        found.append(Requirement("memory", processes * _PROCESS_BYTES, "processes", _POPULATION))
     if not setup.experiment.plays_whole_episodes:
-        observations = runner.num_envs * (size + algorithm.rollout_steps) * observation
+        # A rollout holds what was seen and what followed, and its learning a shuffled copy.
+        observations = (
+            runner.num_envs * (size + 3 * at_once * algorithm.rollout_steps) * observation
+        )
         found.append(Requirement(device, observations, "a rollout", "Runner.num_envs"))
         if setup.spec.kind == "atari":
             emulators = size * runner.num_envs * _EMULATOR_BYTES
@@ -48,7 +69,7 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
         replays = size * _bytes(jax.eval_shape(algorithm.init_replay))
         return [*found, Requirement(device, replays, "the replays", _POPULATION)]
 
-    batch = setup.experiment.replay.batch_size * observation
+    batch = setup.experiment.replay.batch_size * observation * 2 * at_once
     found.append(Requirement(device, batch, "one batch", "ReplayBuffer.batch_size"))
     if setup.data is not None:
         indices = size * _bytes(setup.data.state)

@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from lerl import records
-from lerl.algorithms import Algorithm
 from lerl.common import files
 from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
 from lerl.common.reporting.progress import Progress
@@ -18,14 +17,23 @@ from lerl.common.runs.compilation_cache import enable_compilation_cache
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import Train
 from lerl.common.stopping import raise_if_stopped
-from lerl.config.setup import Setup
+from lerl.config.setup import Setup, narrow_support
 from lerl.evolution import Record, Role
+from lerl.population import take
 from lerl.training.checkpointing import Checkpointer, Stored, beginning, read_newest, record_best
 from lerl.training.devices import describe_devices
 from lerl.training.dopamine_logs import DopamineLogs
-from lerl.training.iteration import Iteration, Trainer, TrainingState, bad_observation
-from lerl.training.planning import iterations_at_target
-from lerl.training.playoff import hold_playoff
+from lerl.training.iteration import (
+    Best,
+    Iteration,
+    Trainer,
+    TrainingState,
+    bad_observation,
+    weights_of,
+)
+from lerl.training.pace import Pace
+from lerl.training.planning import LENGTH, iterations_at_target
+from lerl.training.playoff import hold_playoff, last_beats_best
 
 
 @contextlib.contextmanager
@@ -62,9 +70,10 @@ def _train(
     callbacks: Sequence[Callback],
 ) -> None:
     runner, steps_per_iteration = setup.experiment.runner, setup.steps_per_iteration
-    with Progress(runner.num_iterations * steps_per_iteration, run.path / records.LOG) as progress:
+    pace, total = Pace(setup), runner.num_iterations * steps_per_iteration
+    with Progress(total, run.path / records.LOG, seconds_left=pace.seconds_left) as progress:
         opening = _introduction(setup), *describe_devices(setup), *notes
-        for sentence in (*opening, *setup.warnings, *_caveats(setup)):
+        for sentence in (*opening, *setup.warnings, *setup.remarks, *_caveats(setup)):
             progress.say(sentence)
         checkpointer = Checkpointer(setup, trainer, run, progress.say)
         state, entries, best = checkpointer.resume(take_stored())
@@ -72,11 +81,12 @@ def _train(
         logs = DopamineLogs(run.path, setup.algorithm.loss_tag, entries)
 
         def watch(steps: int) -> None:
-            progress.update(state.iteration * steps_per_iteration + steps)
+            pace.note(done := state.iteration * steps_per_iteration + steps)
+            progress.update(done)
             raise_if_stopped()
 
         is_at_target = iterations_at_target(setup, run.path) is not None
-        cpu_seconds = time.process_time()
+        cpu_seconds, is_too_narrow = time.process_time(), False
         try:
             while state.iteration < runner.num_iterations and not is_at_target:
                 raise_if_stopped()
@@ -99,6 +109,9 @@ def _train(
                 progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
                 if fault := bad_observation(state.population.members, iteration.training):
                     progress.say(f"Warning: {fault}")
+                if not is_too_narrow and (fault := _beyond_support(setup, iteration)):
+                    is_too_narrow = True
+                    progress.say(fault)
                 is_at_target = runner.is_reached_by(iteration.train_return)
                 is_last = is_at_target or state.iteration == runner.num_iterations
                 checkpointer.save_if_due(state, logs.entries, best, is_last)
@@ -108,6 +121,10 @@ def _train(
                 f"The run will go on from iteration {checkpointer.saved}. The one under way "
                 f"will be done again, and {state.iteration - checkpointer.saved} that had finished."
             )
+            if checkpointer.saved:
+                stop.add_note(
+                    f"To end it there instead, add --gin_bindings={LENGTH}={checkpointer.saved}."
+                )
             raise
         finally:
             logs.close()
@@ -117,23 +134,50 @@ def _train(
             progress.say(f"A member has reached Runner.target_return, {runner.target_return:g}.")
         if warning := records.Run.read(run.path).lack_of_updates:
             progress.say(f"Warning: {warning}")
-        if runner.playoff_episodes:
-            progress.say(f"Play-off: {runner.playoff_episodes} episodes for each member.")
-            members = state.population.members
-            champion, playoff = hold_playoff(
-                setup, trainer.runner, members, state.iteration, raise_if_stopped
-            )
-            run.update(champion=champion, playoff=playoff)
-            progress.say(f"Member {champion} wins, with {playoff['returns'][champion]:.2f}.")
+        _choose_by_play(setup, trainer, state, best, run, progress.say)
     if runner.export_replay:
         trainer.runner.replay_of(run.describe()["champion"]).write(run.path / records.REPLAY)
     files.sync(*(run.path / name for name in records.ALL_FILES))
 
 
+def _choose_by_play(
+    setup: Setup,
+    trainer: Trainer,
+    state: TrainingState,
+    best: Best | None,
+    run: RunDirectory,
+    say: Callable[[str], None],
+) -> None:
+    """Holds the play-off, and lets its winner challenge the best weights so far."""
+    members, runner = state.population.members, trainer.runner
+    runner.running = state.is_running
+    if setup.experiment.holds_playoff:
+        say("The members play for the championship.")
+        champion, playoff = hold_playoff(setup, runner, members, state.iteration, raise_if_stopped)
+        run.update(champion=champion, playoff=playoff)
+        score, episodes = playoff["returns"][champion], playoff["episodes"]
+        say(f"Member {champion} wins the play-off, with {score:.2f} over {episodes} episodes.")
+    if best is not None and setup.environment is not None:
+        champion = run.describe()["champion"]
+        last = take(weights_of(members), [champion])
+        if last_beats_best(setup, runner, last, best.weights, state.iteration, raise_if_stopped):
+            record = {"iteration": state.iteration - 1, "member": champion, "return": None}
+            record_best(run, Best(record, last))
+
+
+def _beyond_support(setup: Setup, iteration: Iteration) -> str | None:
+    """Returns a warning if one reward alone was more than the algorithm can learn."""
+    if iteration.number == 0 and setup.first_statistics(1):  # A normaliser's first are too large.
+        return None
+    reward = iteration.training.largest_reward.max()
+    size = min(reward, 1) if setup.experiment.runner.clip_rewards else reward
+    return narrow_support(setup.algorithm, size, "a reward")
+
+
 def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> dict[str, Any]:
     """Returns the iteration's number and `seconds`, and its other columns as arrays by member."""
     size = len(iteration.lineage)
-    records.save_weights(run.path, jax.device_get(state.population.members.online))
+    records.save_weights(run.path, weights_of(state.population.members))
     run.update(champion=iteration.champion)
     columns: dict[str, Any] = {
         "iteration": [iteration.number] * size,
@@ -185,8 +229,6 @@ def _caveats(setup: Setup) -> list[str]:
     each = setup.training_steps // (asked.population_size if asked.single_agent else 1)
     if each != runner.training_steps:
         caveats.append(f"Runner.training_steps is rounded up to whole rollouts: {each:,}.")
-    if (lengthened := _anneal_steps(setup.algorithm)) != _anneal_steps(setup.experiment.agent):
-        caveats.append(f"One agent takes the members' steps, so anneal_steps is {lengthened:,}.")
     if asked.halvings and asked.halvings[-1] >= runner.num_iterations:
         caveats.append("The run ends before its last halving.")
     if asked.halvings and not (asked.hyperparameters or asked.learning_rate_spread > 1):
@@ -198,12 +240,6 @@ def _caveats(setup: Setup) -> list[str]:
     if setup.evolution.cycle >= runner.num_iterations:
         caveats.append("The run ends before its first evolution.")
     return caveats
-
-
-def _anneal_steps(algorithm: Algorithm) -> int | None:
-    optimizer = algorithm.context.optimizer
-    of_optimizer = optimizer.anneal_steps if optimizer.anneal_learning_rate else None
-    return getattr(algorithm, "anneal_steps", of_optimizer)
 
 
 def _iteration_summary(iteration: Iteration) -> str:

@@ -29,11 +29,12 @@ from lerl.common.machine import available_cores
 from lerl.common.runs.checkpoints import Arrays, Checkpoint
 from lerl.config.setup import Setup
 from lerl.host import OnHost
-from lerl.records import weights_by_name
+from lerl.records import stored_weights, weights_by_name
 from lerl.replay.frames import CompressedFrames, DeviceFrames
 from lerl.training.devices import raw_frame_bytes
 from lerl.training.dopamine_logs import Entry
 from lerl.training.iteration import Trainer, TrainingState
+from lerl.upgrade import UpgradedCheckpoint
 
 
 class Records(NamedTuple):
@@ -78,7 +79,14 @@ def _row(leaf: Any, row: int, setup: Setup) -> Arrays:
         yield "", np.asarray(leaf)[row, ...]
 
 
-def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
+def from_arrays(checkpoint: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
+    algorithm, size = setup.algorithm, setup.evolution.population_size
+    last_frames = (
+        algorithm.buffer.num_frames - algorithm.buffer.capacity if algorithm.has_replay else 0
+    )
+    statistics = setup.first_statistics(size) or {}
+    stored = UpgradedCheckpoint(checkpoint, trainer.learning_rate, last_frames, statistics)
+
     def read(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name not in stored or stored[name].shape != shape:
             raise InputError(
@@ -87,23 +95,9 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
             )
         return stored[name]
 
-    def read_by_member(name: str, blank: Any) -> np.ndarray:
-        """Format 1 kept no last frames. Its truncated steps stay out of its sampler."""
-        shape = blank.shape[1:]
-        if is_format_1 and name.endswith(("/index/last_frame_slots", "/index/truncations")):
-            return np.zeros(shape, blank.dtype)
-        return read(name, shape)
-
     def read_frames(store: str) -> np.ndarray:
-        buffer, size = setup.algorithm.buffer, math.prod(setup.spec.frame_shape)
-        frames = read(
-            f"{store}/frames", (buffer.capacity if is_format_1 else buffer.num_frames, size)
-        )
-        return (
-            np.pad(frames, ((0, buffer.num_frames - len(frames)), (0, 0)))
-            if is_format_1
-            else frames
-        )
+        size = math.prod(setup.spec.frame_shape)
+        return read(f"{store}/frames", (setup.algorithm.buffer.num_frames, size))
 
     def read_within(store: str, name: str) -> np.ndarray:
         return stored[f"{store}/{name}"]
@@ -131,7 +125,7 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
         if isinstance(blank, DeviceFrames):
             return frames_on_device(names, blank)
         if not isinstance(blank, OnHost):
-            return jnp.array(np.stack([read_by_member(name, blank) for name in names]))
+            return jnp.array(np.stack([read(name, blank.shape[1:]) for name in names]))
         for row, name in enumerate(names):
             if isinstance(blank, CompressedFrames) and f"{name}/frames" in stored:
                 frames = read_frames(name)
@@ -146,13 +140,14 @@ def from_arrays(stored: Checkpoint, trainer: Trainer, setup: Setup) -> Snapshot:
             groups[first] = jax.tree.map_with_path(leaf, groups[first], is_leaf=_is_store)
         return groups
 
-    is_format_1 = "replay/0/index/ages" in stored and "replay/0/index/truncations" not in stored
     records = Records(**json.loads(stored["records"].tobytes()))
     shapes = trainer.state_shapes()
     names = weights_by_name(shapes.population.members.online) if records.best else {}
     best = {name: read(f"best/{name}", (1, *like.shape[1:])) for name, like in names.items()}
+    for name, first in stored_weights({}, statistics).items() if best else ():
+        best[name] = stored[f"best/{name}"] if f"best/{name}" in stored else first[:1]
     state = jax.tree.map_with_path(state_leaf, shapes)
-    population, size = jax.tree.map(jnp.array, state.population), setup.evolution.population_size
+    population = jax.tree.map(jnp.array, state.population)
     replays = filled("replay", trainer.runner.empty_replays(size))
     envs = filled("envs", trainer.runner.blank_envs(size))
     state = state._replace(population=population, iteration=int(state.iteration))
@@ -171,7 +166,7 @@ def _groups(groups: dict[int, Any], setup: Setup) -> Iterator[tuple[int, range]]
 
 
 def _member_key(kind: str, member: int, path: jax.tree_util.KeyPath) -> str:
-    """Format 1 stores `ReplayState.buffer` under the name `index`."""
+    """Returns the name of a member's array. That of `ReplayState.buffer` is `index`."""
     return re.sub(r"^(replay/\d+)/buffer/", r"\1/index/", f"{kind}/{member}/{_name(path)}")
 
 

@@ -117,11 +117,11 @@ def _following(earlier: TaskPlan, loaded: Loaded, folder: Path) -> TaskPlan:
     return TaskPlan(setup, plan, loaded.notes, endings)
 
 
-def _end_settings(runner: Runner) -> int | list[float]:
+def _end_settings(runner: Runner) -> int | list[Any]:
     """The settings that may change in a finished task, and so change its champion."""
     if runner.target_return is not None:
         return [runner.num_iterations, runner.playoff_episodes, runner.target_return]
-    if runner.playoff_episodes:
+    if runner.playoff_episodes != 0:
         return [runner.num_iterations, runner.playoff_episodes]
     return runner.num_iterations
 

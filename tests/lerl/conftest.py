@@ -28,4 +28,5 @@ def cartpole_run(tmp_path_factory):
 def no_reports(monkeypatch):
     """Drawing takes longer than the shortest runs do."""
     monkeypatch.setattr("lerl.running.write_report", lambda run: (run / "report.html").touch())
+    monkeypatch.setattr("lerl.running.score_champion", lambda *_: None)
     monkeypatch.setattr("lerl.running.compare", lambda *_, **__: None)

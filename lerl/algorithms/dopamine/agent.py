@@ -19,7 +19,7 @@ from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.config.settings import Count, Fraction
 from lerl.common.errors import InputError
 from lerl.envs import Spec
-from lerl.population import MemberState, Params
+from lerl.population import MemberState, Params, with_trained
 from lerl.replay import Batch
 
 ReplayScheme = Literal["uniform", "prioritized"]
@@ -65,7 +65,7 @@ class Agent(OffPolicy):
     exploration_fn: Callable[..., Any] | None = None
     compute_dtype: ComputeDtype = "float32"
 
-    # By the kind of observation: 'atari', 'minatar' or 'vector'.
+    # By the kind of observation: 'atari', 'minatar', 'image' or 'vector'.
     default_networks: ClassVar[Mapping[str, Callable[..., Any]]]
     # The fields that are passed on to the network, beside `num_actions`.
     network_fields: ClassVar[tuple[str, ...]] = ()
@@ -102,9 +102,11 @@ class Agent(OffPolicy):
         """Makes Dopamine's update, at the member's own learning rate."""
         step = cpu.fast_products(functools.partial(self.gradient_step, self.model))
         online, optimizer_state, loss = step(state, batch, key)
-        if state.rate_factor is not None:
+        if "learning_rate" in (state.hyperparameters or ()):
             # Each of Dopamine's optimisers takes a step that is proportional to its learning rate.
-            online = optax.incremental_update(online, state.online, state.rate_factor)
+            factor = self.value_of("learning_rate", state) / self.base_learning_rate
+            online = optax.incremental_update(online, state.online, factor)
+        online = with_trained(state.online, online)
         return state._replace(online=online, optimizer_state=optimizer_state), loss
 
     def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
@@ -136,7 +138,8 @@ class Agent(OffPolicy):
 
     def with_defaults(self, spec: Spec) -> Self:
         fitted = super().with_defaults(spec)
-        if self.network is None and spec.kind not in self.default_networks:
+        kind = spec.network_kind if spec.network_kind in self.default_networks else spec.kind
+        if self.network is None and kind not in self.default_networks:
             advice = self.image_advice if spec.has_plain_images else "Give the agent a `network`."
             raise InputError(f"Dopamine has no {self.label} network for {spec.name}. {advice}")
         shape = self.observation_shape
@@ -145,7 +148,7 @@ class Agent(OffPolicy):
                 f"The agent's observation_shape is {shape}, but {spec.name} gives "
                 f"{spec.frame_shape}."
             )
-        network = self.network or self.default_networks[spec.kind]
+        network = self.network or self.default_networks[kind]
         return dataclasses.replace(fitted, network=network)
 
     @functools.cached_property

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 
 from lerl.algorithms.dopamine.agent import Agent, Model, Update, train_arguments
+from lerl.algorithms.dopamine.image_networks import ImageDQNNetwork
 from lerl.algorithms.dopamine.imports import dqn_agent, minatar_env, networks
 from lerl.population import MemberState, Params
 from lerl.replay import Batch
@@ -32,6 +33,7 @@ class DQN(Agent):
 
     default_networks: ClassVar = {
         "atari": networks.NatureDQNNetwork,
+        "image": ImageDQNNetwork,
         "minatar": minatar_env.MinatarDQNNetwork,
         "vector": networks.ClassicControlDQNNetwork,
     }

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import jax
 
 from lerl.algorithms.dopamine.agent import Model, Update, train_arguments
 from lerl.algorithms.dopamine.imports import full_rainbow_agent, networks
 from lerl.algorithms.dopamine.rainbow import Rainbow
-from lerl.common.config.settings import Count
+from lerl.common.config.settings import Count, Range
 from lerl.population import MemberState, Params
 from lerl.replay import Batch
 
@@ -32,7 +32,7 @@ class FullRainbow(Rainbow):
     double_dqn: bool = True
     distributional: bool = True
     mse_loss: bool = False
-    num_updates_per_train_step: Count = 1
+    num_updates_per_train_step: Annotated[Count, Range(at_most=256)] = 1
 
     default_networks: ClassVar = {
         "atari": networks.FullRainbowNetwork,

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from lerl.algorithms.dopamine.dqn import DQN
 from lerl.algorithms.dopamine.imports import networks
 from lerl.algorithms.dopamine.perceptions import InverseDynamics, Reconstruction
 from lerl.algorithms.precision import for_computing
-from lerl.common.config.settings import Natural
+from lerl.common.config.settings import Natural, Range
 from lerl.common.errors import InputError
 from lerl.common.user_files import absolute_path
 from lerl.population import MemberState, Params, layer_of, take
@@ -64,7 +64,7 @@ class Gapls(DQN):
     """
 
     perceptions: tuple[Callable[..., Any], ...] = (Reconstruction, InverseDynamics)
-    perception_updates: Natural = 1
+    perception_updates: Annotated[Natural, Range(at_most=1_000)] = 1
     perceptions_from: str | None = None
 
     network_lists: ClassVar = ("perceptions",)

@@ -24,7 +24,7 @@ class Optimizer(Settings):
         eps: Keeps the division by the second moment stable.
         centered: Whether RMSProp divides by the variance, rather than the mean square.
         anneal_learning_rate: Whether the step size falls linearly to 0.
-        anneal_steps: The updates over which it falls.
+        anneal_steps: The updates over which it falls, or all those of a much longer run.
     """
 
     learning_rate: Positive = 6.25e-5

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar
 import jax
 
 from lerl.algorithms.dopamine.agent import Agent, Model, ReplayScheme, Update, train_arguments
+from lerl.algorithms.dopamine.image_networks import ImageRainbowNetwork
 from lerl.algorithms.dopamine.imports import minatar_env, networks, quantile_agent
 from lerl.common.config.settings import Count, Fraction, Natural, Positive, Range
 from lerl.population import MemberState
@@ -35,6 +36,7 @@ class Quantile(Agent):
 
     default_networks: ClassVar = {
         "atari": networks.QuantileNetwork,
+        "image": ImageRainbowNetwork,
         "minatar": minatar_env.MinatarQuantileNetwork,
     }
     network_fields: ClassVar[tuple[str, ...]] = ("num_atoms",)

@@ -1,7 +1,8 @@
 """Dopamine's `JaxRainbowAgent`, which is also its C51."""
 
 import dataclasses
-from typing import ClassVar
+from collections.abc import Callable
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,10 +14,14 @@ from lerl.algorithms.dopamine.agent import (
     Update,
     train_arguments,
 )
+from lerl.algorithms.dopamine.image_networks import ImageRainbowNetwork
 from lerl.algorithms.dopamine.imports import minatar_env, networks, rainbow_agent
 from lerl.common.config.settings import Count
+from lerl.envs import Spec
 from lerl.population import MemberState, Params
 from lerl.replay import Batch
+
+_DOPAMINES_VMAX = 10.0
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -28,17 +33,19 @@ class Rainbow(Agent):
     Attributes:
         num_atoms: The points of the value distribution's support.
         vmin: The lowest of them. None means `-vmax`.
-        vmax: The highest of them.
+        vmax: The highest of them. None means Dopamine's 10 on Atari, MinAtar and its four classic
+            tasks. Elsewhere it is fitted to `gamma` and to the rewards of some random play.
         replay_scheme: `'prioritized'` or `'uniform'`.
     """
 
     num_atoms: Count = 51
     vmin: float | None = None
-    vmax: float = 10.0
+    vmax: float | None = None
     replay_scheme: ReplayScheme = "prioritized"
 
     default_networks: ClassVar = {
         "atari": networks.RainbowNetwork,
+        "image": ImageRainbowNetwork,
         "minatar": minatar_env.MinatarRainbowNetwork,
         "vector": networks.ClassicControlRainbowNetwork,
     }
@@ -49,7 +56,7 @@ class Rainbow(Agent):
     def check(self) -> None:
         if self.num_atoms < 2 and getattr(self, "distributional", True):
             self.refuse("num_atoms", "must be at least 2 for a distribution.")
-        if self.vmax <= self._lowest_value:
+        if self.vmax is not None and self.vmax <= self._lowest_value:
             self.refuse("vmax", f"must be above vmin, which is {self._lowest_value}.")
 
     @property
@@ -62,11 +69,34 @@ class Rainbow(Agent):
 
     @property
     def support(self) -> jax.Array:
-        return jnp.linspace(self._lowest_value, self.vmax, self.num_atoms)
+        return jnp.linspace(self._lowest_value, self._highest_value, self.num_atoms)
 
     @property
     def _lowest_value(self) -> float:
-        return -self.vmax if self.vmin is None else self.vmin
+        return -self._highest_value if self.vmin is None else self.vmin
+
+    @property
+    def _highest_value(self) -> float:
+        return _DOPAMINES_VMAX if self.vmax is None else self.vmax
+
+    @property
+    def value_range(self) -> tuple[float, float] | None:
+        if not getattr(self, "distributional", True):
+            return None
+        return self._lowest_value, self._highest_value
+
+    def with_defaults(self, spec: Spec) -> Self:
+        fitted = super().with_defaults(spec)
+        if spec.has_dopamines_protocol or self.value_range is None:
+            return dataclasses.replace(fitted, vmax=self._highest_value)
+        return fitted
+
+    def fitted_to_returns(self, bound: Callable[[float], float]) -> Self:
+        if self.vmax is not None:
+            return self
+        # With room to spare, since random play may have missed the largest reward.
+        vmax = max(float(f"{1.2 * bound(self.gamma):.2g}"), _DOPAMINES_VMAX)
+        return dataclasses.replace(self, vmax=vmax + max(self.vmin or 0, 0))
 
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state, self.support)

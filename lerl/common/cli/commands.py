@@ -40,14 +40,12 @@ def add_gin_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def add_train_flags(
-    parser: argparse.ArgumentParser, train: Handler, dry_run: DryRun | None = None
-) -> None:
+def add_train_flags(parser: argparse.ArgumentParser, train: Handler, dry_run: DryRun) -> None:
     """Makes `parser` the train command: Dopamine's flags, and a seed."""
 
     def train_until_stopped(flags: argparse.Namespace) -> None:
         with stopping.deferring_signals():
-            if dry_run and flags.dry_run:
+            if flags.dry_run:
                 show("\n".join(dry_run(flags)))
             else:
                 train(flags)
@@ -59,9 +57,8 @@ def add_train_flags(
     parser.add_argument(
         "--seed", type=whole_number(0), metavar="N", help="the seed of the whole run (default: 0)"
     )
-    if dry_run:
-        said = "check the settings, and print the steps, time, memory and disk; write nothing"
-        parser.add_argument("--dry_run", action="store_true", help=said)
+    said = "check the settings, and print the steps, time, memory and disk; write nothing"
+    parser.add_argument("--dry_run", action="store_true", help=said)
     parser.set_defaults(handler=train_until_stopped)
 
 
@@ -74,7 +71,7 @@ class Commands:
         description: str,
         train: Handler,
         report: Callable[[Path, Path | None], Path],
-        dry_run: DryRun | None = None,
+        dry_run: DryRun,
     ) -> None:
         self.parser = Parser(prog=system, description=description)
         self._subparsers = self.parser.add_subparsers(required=True, metavar="COMMAND")

@@ -3,6 +3,7 @@
 import datetime
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
@@ -16,9 +17,19 @@ SECONDS_BETWEEN_PLAIN_LINES = 30
 
 
 class Progress:
-    """Counts steps toward `total`. Every line also goes to `log_file`, with its time."""
+    """Counts steps toward `total`. Every line also goes to `log_file`, with its time.
 
-    def __init__(self, total: int, log_file: Path | None = None, unit: str = "steps") -> None:
+    `seconds_left` may estimate the time from the steps done, or give None while it cannot.
+    """
+
+    def __init__(
+        self,
+        total: int,
+        log_file: Path | None = None,
+        unit: str = "steps",
+        seconds_left: Callable[[int], float | None] | None = None,
+    ) -> None:
+        self._seconds_left = seconds_left
         self._total, self._log_file, self._unit = max(total, 1), log_file, unit
         self._done = self._inherited = 0
         self._last_steps, self._slowness = 0, 1.0
@@ -75,9 +86,10 @@ class Progress:
         rate = max(self._done - before, 1) / max(now - since, 1e-9)
         done, whole = (self._weighed(steps) for steps in (self._done, self._total))
         seconds = max(whole - done, 0) * (now - since) / max(done - self._weighed(before), 1)
-        left = datetime.timedelta(seconds=round(seconds))
+        own = self._seconds_left(self._done) if self._seconds_left else seconds
+        left = "" if own is None else f", {datetime.timedelta(seconds=round(own))} left"
         speed = f"{rate:,.0f}" if rate >= 10 else f"{rate:.2g}"
-        return f"{min(self._done / self._total, 1):.0%}, {speed} {self._unit}/s, {left} left"
+        return f"{min(self._done / self._total, 1):.0%}, {speed} {self._unit}/s{left}"
 
     def _weighed(self, steps: int) -> float:
         slow = max(steps - (self._total - self._last_steps), 0)

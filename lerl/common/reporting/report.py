@@ -42,6 +42,11 @@ def picture(png: bytes, description: str) -> Markup:
     return Markup('<img src="{}" alt="{}">').format(source, description)
 
 
+def video(mp4: bytes) -> Markup:
+    source = f"data:video/mp4;base64,{base64.b64encode(mp4).decode()}"
+    return Markup('<video src="{}" controls autoplay muted loop></video>').format(source)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Markup:
     """The first `text_columns` wrap, so that long names leave the numbers in view."""
     cells = [[readable(cell) for cell in row] for row in rows]

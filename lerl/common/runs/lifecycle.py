@@ -44,6 +44,8 @@ class RunPlan:
     reread: resuming.Reread
     is_complete: Callable[[RunDirectory], bool]  # Whether it holds all the records asked for.
     other_limit: str | None = None  # A Gin name that may end the run before its `length` does.
+    # The least `length` to which an unfinished run may be cut.
+    shortest: Callable[[RunDirectory], int] | None = None
     newly_recorded: Sequence[str] = ()  # Names that a run of the first release has wrong, or lacks.
 
     def check(self) -> str | None:
@@ -87,7 +89,15 @@ class RunPlan:
         stored, asked = run.describe().get("settings", {}), resuming.settings_of(self.config)
         stored = resuming.updated_settings(stored, [asked], lambda: self.reread(run.path / CONFIG))
         stored = resuming.with_unrecorded(run, stored, asked, self.newly_recorded)
-        if found := list(resuming.changes(stored, asked, self.length, self.free)):
+        free = self.free
+        if self.shortest and run.describe().get("status") != "finished":
+            free, least = (*free, self.length), self.shortest(run)
+            if int(asked[self.length]) < least:
+                raise InputError(
+                    f"The run in {self.folder} has come further than that. To end it now, bind "
+                    f"{self.length} = {least}."
+                )
+        if found := list(resuming.changes(stored, asked, self.length, free)):
             raise resuming.refusal(self.folder, found, self.length)
 
 

@@ -181,7 +181,7 @@ def test_the_greedy_action_has_the_highest_q_value(name):
 
 
 @pytest.mark.parametrize("name", ["adam", "rmsprop", "sgd"])
-def test_a_rate_factor_equals_another_learning_rate(name):
+def test_a_members_own_learning_rate_equals_that_setting(name):
     states = np.random.default_rng(0).random((2, BATCH, 4, 2), np.float32)
     ones = np.ones(BATCH, np.float32)
     batch = Batch(states[0], np.array([0, 2, 1, 2]), states[1], ones, 0 * ones, ones)
@@ -189,7 +189,7 @@ def test_a_rate_factor_equals_another_learning_rate(name):
     def learned(rate, factor):
         learner = learner_for(agents.DQN(optimizer=name), SMALL_DQN, (4,), learning_rate=rate)
         member, update = (
-            learner.init(KEY)._replace(rate_factor=factor),
+            learner.init(KEY)._replace(hyperparameters=factor and {"learning_rate": factor * rate}),
             jax.jit(learner.update),
         )
         for _ in range(3):

@@ -45,7 +45,9 @@ def test_training_equals_a_slow_reference():
     # Where an episode ends, the step leads to a frame that nobody acts on.
     next_frames = np.where((terminated | truncated)[..., None], 5 + frames[1:], frames[1:])
     actions, rewards = chance.integers(3, size=(4, 2)), chance.normal(size=(4, 2)).astype("f")
-    state = jax.jit(pqn.init)(KEY)._replace(steps=jnp.int32(18), rate_factor=jnp.float32(2))
+    state = jax.jit(pqn.init)(KEY)._replace(
+        steps=jnp.int32(18), hyperparameters={"learning_rate": 2 * pqn.learning_rate}
+    )
     seen = frames[:4, ..., None]
     values = jax.jit(jax.vmap(lambda batch: pqn.act(state, batch, False)[2]))(seen)
     steps = actions, rewards, terminated, truncated, next_frames, 0 * actions

@@ -65,7 +65,7 @@ def test_bad_flags(folder, capsys, flag, message):
 
 def test_the_colour_film_of_an_atari_game_stays_in_step_with_the_agents_frames():
     pictures = []
-    game = RecordedEnvironment(lerl.create_atari_environment("Asterix"), pictures.append)
+    game = RecordedEnvironment(lambda: lerl.create_atari_environment("Asterix"), pictures.append)
     game.reset(seed=5)
     for action in np.random.default_rng(0).integers(9, size=200):
         game.send(action)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lerl
+from lerl.common.config.gin_overlays import KINDS
 from lerl.common.config.gin_paths import shipped_files
 from lerl.config import load_gin, to_gin
 from lerl.config.setup import set_up
@@ -194,7 +195,11 @@ def test_the_seed_flag_wins_over_the_agents_seed():
 
 @pytest.mark.parametrize(
     "file",
-    [name for name, says in shipped_files("lerl").items() if not says.startswith(("Sweep", "Add"))],
+    [
+        name
+        for name, says in shipped_files("lerl").items()
+        if not says.startswith(("Sweep", *KINDS))
+    ],
 )
 def test_a_shipped_file_fits_its_environment_and_config_gin_gives_it_back(file):
     loaded = load_gin([file])

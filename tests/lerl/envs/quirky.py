@@ -63,6 +63,16 @@ class Unseeded(Countdown):
         return np.random.default_rng().random()
 
 
+class Tiring(Countdown):
+    """Pays less with each step that it has ever taken."""
+
+    strength = 1.0
+
+    def pay(self, amount):
+        self.strength *= 0.99
+        return self.strength
+
+
 class Counted(PaysNan):
     num_open = 0
 
@@ -168,7 +178,7 @@ def native_cartpoles():
 
 
 def wrapped_native_cartpoles():
-    return gymnasium.wrappers.vector.ClipReward(native_cartpoles(), 0, 1)
+    return gymnasium.wrappers.vector.TransformReward(native_cartpoles(), abs)
 
 
 class Dial(gymnasium.Env):

@@ -69,7 +69,12 @@ def test_a_nan_reward_is_placed_and_every_environment_is_still_closed(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("Countdown", ""), ("Unseeded", "ignores its seed"), ("normalised", "running statistics")],
+    [
+        ("Countdown", ""),
+        ("Unseeded", "ignores its seed"),
+        ("normalised", ""),
+        ("Tiring", "keeps state"),
+    ],
 )
 def test_what_would_mislead_gets_a_warning(name, expected):
     warnings = set_up(load_gin([], on(name)).experiment).warnings
@@ -103,12 +108,13 @@ def test_a_gymnax_dictionary_is_learned_from_and_taken_by_the_policy(tmp_path):
     assert lerl.load_policy(tmp_path)({"pole": np.float32([0.1, 0.2]), "cart": 0.0}) in (0, 1)
 
 
-def test_images_get_advice_and_the_advised_network_learns_them(tmp_path):
-    (warning,) = set_up(load_gin([], on("Spot")).experiment).warnings
+def test_a_dense_network_gets_advice_on_images_and_the_default_one_learns_them(tmp_path):
+    dense = on("Spot", "JaxDQNAgent.network=@ClassicControlDQNNetwork")
+    (warning,) = set_up(load_gin([], dense).experiment).warnings
     assert "images of (12, 16, 3)" in warning
     assert "@ImageDQNNetwork" in warning
-    own = ["JaxDQNAgent.network=@ImageDQNNetwork", "ImageDQNNetwork.hidden_units=16"]
-    train(tmp_path, "Spot", *own, "create_optimizer.learning_rate=3e-3", "Evolution.num_elite=1")
+    own = ["ImageDQNNetwork.hidden_units=16", "create_optimizer.learning_rate=3e-3"]
+    train(tmp_path, "Spot", *own, "Evolution.num_elite=1")
     assert "Warning" not in (tmp_path / "train.log").read_text()
     assert lerl.evaluate(tmp_path, best=True, episodes=20).estimate.value >= 0.85
     assert not (tmp_path / "evaluations").exists()

@@ -40,7 +40,9 @@ def test_without_lineage_the_score_alone_decides():
 def test_pbt_copies_the_best_over_the_worst_and_perturbs_only_the_copies_rates():
     population = numbered_population(7)
     factors = jnp.array([1.0, 10, 3, 4, 5, 6, 7])
-    before = population._replace(members=population.members._replace(rate_factor=factors))
+    before = population._replace(
+        members=population.members._replace(hyperparameters={"learning_rate": factors})
+    )
     settings, seen = shipped("pbt"), set()
     for seed in range(20):
         after, record = evolved([7, 6, 5, 4, 3, 2, 1], settings, before, seed)
@@ -49,15 +51,21 @@ def test_pbt_copies_the_best_over_the_worst_and_perturbs_only_the_copies_rates()
             parent = record.parents[child, 0]
             for leaf in jax.tree.leaves(take(after.members.online, child)):
                 assert_array_equal(leaf, parent + 1)
-            seen.add((int(parent), round(float(after.members.rate_factor[child]), 4)))
+            seen.add(
+                (
+                    int(parent),
+                    round(float(after.members.hyperparameters["learning_rate"][child]), 4),
+                )
+            )
     assert seen == {(0, 0.8), (0, 1.2), (1, 8), (1, 12)}
 
 
 def test_founders_rates_are_log_uniform_within_the_spread():
     settings = Evolution(num_general=1995, learning_rate_spread=4)
-    factors = found(KEY, numbered_population(2000).members, settings).members.rate_factor
+    founders = found(KEY, numbered_population(2000).members, settings, learning_rate=0.5).members
+    factors = founders.hyperparameters["learning_rate"] / 0.5
     assert_allclose(np.quantile(factors, [0, 0.25, 0.5, 0.75, 1]), [0.25, 0.5, 1, 2, 4], rtol=0.1)
-    assert found(KEY, numbered_population(7).members, Evolution()).members.rate_factor is None
+    assert found(KEY, numbered_population(7).members, Evolution()).members.hyperparameters is None
 
 
 def test_kin_share_their_first_weights_but_not_their_random_streams():

@@ -45,13 +45,13 @@ def test_the_winners_steps_by_hand(steps, expected):
 
 @pytest.mark.parametrize("method", ["lerl", "lerl_plus", "pbt"])
 def test_a_single_agent_anneals_over_all_of_its_steps_and_its_config_repeats_it(method, tmp_path):
-    annealing = ["create_optimizer.anneal_learning_rate=True", "create_optimizer.anneal_steps=10"]
-    bindings = [*annealing, "Runner.training_steps=100"]
+    annealing = ["create_optimizer.anneal_learning_rate=True", "create_optimizer.anneal_steps=200"]
+    bindings = [*annealing, "Runner.training_steps=100", "Runner.num_iterations=2"]
     setup = set_up(load_gin([DQN, f"gin_configs/lerl/{method}.gin", SINGLE], bindings).experiment)
     (tmp_path / "config.gin").write_text(to_gin(setup.experiment))
     for each in (setup, set_up(load_gin([tmp_path / "config.gin"]).experiment)):
         assert (each.evolution.population_size, each.training_steps) == (1, 700)
-        assert each.algorithm.context.optimizer.anneal_steps == 70
+        assert each.algorithm.context.optimizer.anneal_steps == 1400
 
 
 def test_a_single_agent_is_the_agent_that_one_would_set_up_by_hand(tmp_path, no_reports):
@@ -75,7 +75,8 @@ def test_a_search_carries_over_the_rollouts_that_its_members_cannot_share():
     bindings = [*SMALL_PQN, "Runner.training_steps=256", "Evolution.halvings=(1, 5, 9)"]
     setup = set_up(load_gin([PQN, TUNED], bindings).experiment)
     # Four members share four iterations of seven rollouts.
-    assert [setup.training_steps_in(at) // setup.rollout_size for at in range(1, 5)] == [2, 2, 2, 1]
+    steps = [setup.training_steps_in(at) for at in range(1, 5)]
+    assert [each // setup.algorithm.rollout_size for each in steps] == [2, 2, 2, 1]
 
 
 def test_a_search_drops_the_worse_counts_every_trial_and_resumes(tmp_path, open_page):

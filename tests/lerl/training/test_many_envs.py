@@ -19,7 +19,7 @@ from lerl.__main__ import main
 from lerl.analysis.loading import load_inputs
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.config.setup import set_up
-from lerl.records import Run, load_weights
+from lerl.records import Run
 from lerl.replay import Steps
 from lerl.training.episodes import Episodes
 from lerl.training.runner import PopulationRunner
@@ -194,7 +194,7 @@ def test_a_shared_replay_is_extended_exactly_and_exported(create, tmp_path):
     assert records_of(tmp_path / "extended") == records_of(tmp_path / "long")
     if create is HostStairs:
         lerl.run_experiment(with_runner(experiment, replay_frames="host"), tmp_path / "host")
-        weights = (load_weights(tmp_path / name) for name in ("host", "long"))
+        weights = (lerl.load_weights(tmp_path / name) for name in ("host", "long"))
         jax.tree.map(functools.partial(assert_allclose, atol=1e-5), *weights)
     steps = Steps.read(tmp_path / "long/replay.npz")
     goes_on = ~(steps.terminals | steps.cuts)[:-1]

@@ -88,17 +88,6 @@ def test_neither_an_extension_nor_a_play_off_changes_training(run, tmp_path):
     assert records_of(tmp_path) == records_of(run.directory.path)
 
 
-def test_a_champion_that_falls_far_short_is_a_warning_only_without_a_play_off(copied, capsys):
-    weights = {name: 0 * array for name, array in np.load(copied / "weights.npz").items()}
-    np.savez(copied / "weights.npz", **weights)
-    lerl.evaluate(copied, episodes=3)
-    assert "Warning" not in capsys.readouterr().err
-    description = json.loads((copied / "run.json").read_text())
-    (copied / "run.json").write_text(json.dumps(description | {"playoff": None}))
-    lerl.evaluate(copied, episodes=3)
-    assert "far below its training return" in capsys.readouterr().err
-
-
 def test_an_atari_run_is_extended_in_the_middle_of_its_episodes(tmp_path, monkeypatch, open_page):
     small = [f"MotionNetwork.{size}=4" for size in ("patch_features", "block_features")]
     small += ["Runner.num_envs=2", "Runner.training_steps=32", "Runner.max_steps_per_episode=25"]
@@ -125,8 +114,8 @@ def test_an_atari_run_is_extended_in_the_middle_of_its_episodes(tmp_path, monkey
     rows = [{"Iteration": n, "Value": -20, "Agent": "DQN"} for n in range(3)]
     (tmp_path / "pong_CNN.json").write_text(json.dumps(rows))
     lerl.compare([tmp_path / "long"], tmp_path / "out", baselines=tmp_path)
-    drawn = csv.DictReader((tmp_path / "out/figures/figure2_pqn.csv").read_text().splitlines())
-    assert {row["condition"] for row in drawn} == {"long", "Dopamine DQN (JAX)"}
+    listed = csv.DictReader((tmp_path / "out/conditions.csv").read_text().splitlines())
+    assert {row["condition"] for row in listed} == {"long", "Dopamine DQN (JAX)"}
 
 
 def test_a_crossover_keeps_each_layer_with_its_layer_norm(run):

@@ -88,10 +88,11 @@ def test_a_signal_a_second_process_and_a_full_disk_lose_nothing(copied, capsys):
         assert train(copied) == 2
         assert "Another process is training" in capsys.readouterr().err
         first.send_signal(signal.SIGUSR1)
-        *_, stopped, cost, advice = first.stderr.read().splitlines()
+        *_, stopped, cost, ending, advice = first.stderr.read().splitlines()
         assert first.wait() == 128 + signal.SIGUSR1
     saved, run = Checkpoints(copied / "checkpoints").newest_first()[0], Run.read(copied)
     assert stopped == "Stopped by SIGUSR1."
+    assert f"Runner.num_iterations={saved}" in ending
     assert f"from iteration {saved}. " in cost
     assert f" {run.num_iterations - saved} that had finished" in cost
     assert run.description["status"] == "stopped"

@@ -44,7 +44,7 @@ def test_the_files_have_the_documented_form(cartpole_run):
     assert np.isfinite(metrics["eval_return"]).all()
     expected = {"format": 1, "system": "lerl", "status": "finished", "seed": 3}
     assert description.items() >= expected.items()
-    assert description["champion"] == metrics["train_return"][-1].argmax()
+    assert description["champion"] == np.argmax(description["playoff"]["returns"])
 
 
 def test_every_evolution_follows_from_the_paper_and_the_lines_before(cartpole_run):

@@ -1,6 +1,7 @@
 """Convolutional networks for images of any size, such as a Gymnasium environment's."""
 
 import dataclasses
+import itertools
 from typing import Any
 
 import flax.linen as nn
@@ -13,18 +14,25 @@ _LARGEST_MAP = 10
 _HE_NORMAL = nn.initializers.he_normal()
 
 
+def _axis_of_rows(shape: tuple[int, ...]) -> int:
+    """Returns the first of the two neighbouring axes that look most like a picture."""
+    pairs = list(itertools.pairwise(shape))
+    return pairs.index(max(pairs, key=lambda pair: (min(pair), pair[0] == pair[1])))
+
+
 class _ImageNetwork(nn.Module):
     num_actions: int
     _: dataclasses.KW_ONLY
     hidden_units: int = 256
-    channels_first: bool = False
+    channels_first: bool | None = None
 
     def features(self, state: jax.Array) -> jax.Array:
         """Convolutions of 3 × 3 that halve the image until it is small, then a dense layer."""
         if state.ndim < 3:
             raise ValueError(f"it needs an image, and an observation is {state.shape[:-1]}.")
         x = state / 255 if state.dtype == jnp.uint8 else state.astype(jnp.float32)
-        x = jnp.moveaxis(x, 0, 2) if self.channels_first else x
+        rows = _axis_of_rows(x.shape[:-1]) if self.channels_first is None else self.channels_first
+        x = jnp.moveaxis(x, (int(rows), rows + 1), (0, 1))
         x = nn.relu(self._convolve(x.reshape(*x.shape[:2], -1), 16))
         while max(x.shape[:2]) > _LARGEST_MAP:
             x = nn.relu(self._convolve(x, min(2 * x.shape[2], 64)))
@@ -44,7 +52,8 @@ class ImageDQNNetwork(_ImageNetwork):
 
     Attributes:
         hidden_units: Those of the dense layer after the convolutions.
-        channels_first: Whether an image is [channel, height, width] instead.
+        channels_first: Whether an image is [channel, height, width] instead. By default its two
+            largest neighbouring axes are the picture, and all others are channels.
     """
 
     @nn.compact

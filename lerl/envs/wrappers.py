@@ -1,0 +1,104 @@
+"""Looks after Gymnasium's wrappers that scale rewards or keep running statistics."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.wrappers import ClipReward, NormalizeObservation, NormalizeReward, vector
+from gymnasium.wrappers.utils import RunningMeanStd
+
+from lerl.common.errors import InputError
+
+# Those of one member's normalisers, under names such as `0/mean`, from the outermost inward.
+Statistics = dict[str, np.ndarray]
+_MOMENTS = ("mean", "var", "count")
+_FOR_VECTORS = vector.ClipReward, vector.NormalizeObservation, vector.NormalizeReward
+
+
+class RewardTap(gymnasium.Wrapper):
+    """Adds up the rewards beneath the wrappers that scale them for learning."""
+
+    _total = 0.0
+
+    @classmethod
+    def within(cls, environment: gymnasium.Env) -> "RewardTap | None":
+        """Puts a tap beneath the innermost such wrapper, if there is one."""
+        scaling = [w for w in _wrappers(environment) if isinstance(w, NormalizeReward | ClipReward)]
+        if not scaling:
+            return None
+        scaling[-1].env = tap = cls(scaling[-1].env)
+        return tap
+
+    def step(self, action: Any) -> Any:
+        outcome = self.env.step(action)
+        self._total += np.asarray(outcome[1]).item()
+        return outcome
+
+    def taken(self) -> float:
+        """Returns the sum since the last call."""
+        total, self._total = self._total, 0.0
+        return total
+
+
+def normalisers_of(environment: gymnasium.Env) -> list[Any]:
+    kinds = NormalizeObservation | NormalizeReward
+    return [wrapper for wrapper in _wrappers(environment) if isinstance(wrapper, kinds)]
+
+
+def with_wrappers_at_hand(environment: VectorEnv) -> VectorEnv:
+    """Returns a vector environment in which any such wrappers belong to copies in this process."""
+    outer, inner = (
+        [w for w in _wrappers(environment) if isinstance(w, _FOR_VECTORS)],
+        environment.unwrapped,
+    )
+    is_hidden = False
+    if isinstance(inner, AsyncVectorEnv):
+        with inner.env_fns[0]() as one:
+            is_hidden = bool(normalisers_of(one) or RewardTap.within(one))
+    if not (outer or is_hidden):
+        return environment
+    environment.close()
+    if isinstance(environment, AsyncVectorEnv):
+        return SyncVectorEnv(environment.env_fns)
+    found = f"{type(outer[0]).__name__} around a vector" if outer else "wrappers in other processes"
+    raise InputError(
+        f"With {found}, a member can neither store its statistics nor see the unscaled rewards. "
+        "Wrap each of the vector's environments instead, within a SyncVectorEnv."
+    )
+
+
+def read_statistics(normalisers: Sequence[Any]) -> Statistics:
+    return {
+        f"{place}/{moment}": np.array(
+            getattr(getattr(wrapper, _field(wrapper)), moment), np.float32
+        )
+        for place, wrapper in enumerate(normalisers)
+        for moment in _MOMENTS
+    }
+
+
+def give_statistics(
+    copies: Sequence[Sequence[Any]], statistics: Mapping[str, Any], frozen: bool
+) -> None:
+    """Has the normalisers of all `copies` share the statistics, which grow unless `frozen`."""
+    for place, alike in enumerate(zip(*copies, strict=True)):
+        running = RunningMeanStd()
+        for moment in _MOMENTS:
+            setattr(running, moment, np.array(statistics[f"{place}/{moment}"], float))
+        for wrapper in alike:
+            setattr(wrapper, _field(wrapper), running)
+            wrapper.update_running_mean = not frozen
+            if isinstance(wrapper, NormalizeReward):  # A checkpoint does not hold this.
+                wrapper.discounted_reward = np.zeros_like(wrapper.discounted_reward)
+
+
+def _field(wrapper: Any) -> str:
+    return "return_rms" if isinstance(wrapper, NormalizeReward) else "obs_rms"
+
+
+def _wrappers(environment: Any) -> Iterator[Any]:
+    while isinstance(environment, gymnasium.Wrapper | VectorWrapper):
+        yield environment
+        environment = environment.env
