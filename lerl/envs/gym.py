@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.vector import utils as vector_utils
 
 from lerl.common.errors import InputError
@@ -198,6 +198,9 @@ def on_host(made: Any) -> HostEnvironment | None:
 
 def _with_masked_resets(environment: VectorEnv) -> VectorEnv:
     """Returns a vector environment that can reset one copy alone, as time limits and seeds need."""
+    # These can, and a normaliser within them would make the trial below come out unequal.
+    if isinstance(environment.unwrapped, SyncVectorEnv | AsyncVectorEnv):
+        return environment
     size, mask = environment.num_envs, np.arange(environment.num_envs) == 0
 
     def reset(seed: Any, **options: Any) -> np.ndarray:
