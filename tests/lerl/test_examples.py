@@ -71,5 +71,5 @@ def test_an_agent_of_ones_own_learns_and_is_stored_and_played_as_itself(name, la
     run = Run.read(tmp_path)
     assert run.description["agent"] == label
     assert "._src." not in (tmp_path / "config.gin").read_text()
-    assert run.metrics["train_return"][0].max() < 100
+    assert run.metrics["train_return"][0].mean() < 60
     assert lerl.evaluate(tmp_path, episodes=5).estimate.value > 120

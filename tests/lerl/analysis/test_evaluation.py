@@ -14,7 +14,9 @@ from lerl.records import Run
 
 @pytest.fixture
 def folder(cartpole_run, tmp_path):
-    return shutil.copytree(cartpole_run, tmp_path / "run")
+    """A run whose champion has no stored score."""
+    ignored = shutil.ignore_patterns("evaluations")
+    return shutil.copytree(cartpole_run, tmp_path / "run", ignore=ignored)
 
 
 def test_the_champion_is_played_recorded_and_its_score_stored(folder, tmp_path, capsys):

@@ -172,7 +172,7 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
         "epsilon_train": 0.0,
     }
     optimizer = lerl.Optimizer(learning_rate=0.01)
-    runner = lerl.Runner(max_steps_per_episode=8, replay_frames="host")
+    runner = lerl.Runner(max_steps_per_episode=8, replay_frames="host", clip_rewards=True)
     setup = set_up(
         lerl.Experiment(
             Corridor,
