@@ -89,7 +89,9 @@ def darlei(gin_file: str, backend: str, device: Any, learns: bool = False) -> Pr
         if learns:
             batch = state, traced.out_info[1], environment.body.has_joint
             traced = training_loop.learn.trace(*_on(device, batch), settings.ppo)
-    return Program(traced.lower(), copies=8 if count == "auto" else count)
+    # Writing a step's observation into the trajectory shows as a copy, though XLA fuses it.
+    seen = episodes.observation.size * episodes.observation.dtype.itemsize
+    return Program(traced.lower(), copies=8 if count == "auto" else count, stack_bytes=seen)
 
 
 def _on(device: Any, tree: Any) -> Any:

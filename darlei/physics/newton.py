@@ -7,6 +7,8 @@ short rows. Here the world is the last axis of every array, so each operation is
 the worlds.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -79,14 +81,20 @@ def _step_length(
 def _solve_linear(matrix: jax.Array, vector: jax.Array) -> jax.Array:
     """Solves by Gauss-Jordan elimination. A positive definite matrix needs no pivoting."""
 
-    def eliminate(k: jax.Array, rows: jax.Array) -> jax.Array:
-        pivot = rows[k] / rows[k, k]
-        is_pivot = (jnp.arange(len(rows)) == k)[:, None, None]
-        return jnp.where(is_pivot, pivot, rows - rows[:, k, None] * pivot)
+    def pivot_of(rows: jax.Array, k: Any) -> tuple[jax.Array, jax.Array]:
+        return rows[k] / rows[k, k], rows[:, k, None]
 
-    # Unrolled, XLA would fuse the steps, and compute the earlier ones many times.
+    def eliminate(k: jax.Array, now: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
+        rows, row, column = now
+        is_pivot = (jnp.arange(len(rows)) == k)[:, None, None]
+        rows = jnp.where(is_pivot, row, rows - column * row)
+        return rows, *pivot_of(rows, jnp.minimum(k + 1, len(rows) - 1))
+
+    # The pivot is carried apart, so that each step can change the rows in place. Unrolled, XLA
+    # would fuse the steps, and compute the earlier ones many times.
     augmented = jnp.concatenate([matrix, vector[:, None]], axis=1)
-    return jax.lax.fori_loop(0, len(matrix), eliminate, augmented)[:, -1]
+    start = augmented, *pivot_of(augmented, 0)
+    return jax.lax.fori_loop(0, len(matrix), eliminate, start)[0][:, -1]
 
 
 def _times(matrix: jax.Array, vector: jax.Array) -> jax.Array:

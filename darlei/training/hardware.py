@@ -1,5 +1,6 @@
 """Chooses a run's back end, and the device that its workers use."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from darlei.morphology import grow_founders
 from darlei.physics.backends import choose_backend, open_backend
-from darlei.settings import BackendName, Experiment, Physics
+from darlei.settings import BackendName, Experiment
 from darlei.tasks.building import build_world
 from lerl.common import machine
 from lerl.common.errors import InputError
@@ -62,7 +63,7 @@ def _quicker(on_device: BackendName, experiment: Experiment) -> tuple[BackendNam
     (body,) = grow_founders(1, np.random.default_rng(0))
     world = build_world(body, experiment.task, experiment.arena, physics=experiment.physics)
     try:
-        with open_backend(Physics(on_device), world, worlds=1):
+        with open_backend(dataclasses.replace(experiment.physics, backend=on_device), world, 1):
             pass
     except InputError:
         return "mujoco", f"{on_device} cannot simulate this task"
