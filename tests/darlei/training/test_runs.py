@@ -184,9 +184,8 @@ def test_the_papers_settings_train_and_breed_on_mjx(train):
     assert founder["fitness"] != child["fitness"]
     assert description_of(run)["backend"] == "mjx"
     # One rollout serves the learning and the fitness episodes of both.
-    compiled = {
-        name: errors_of(run).count(f"Compiling jit({name})") for name in ("_rollout", "learn")
-    }
+    training, _ = errors_of(run).split("[2/2]")
+    compiled = {name: training.count(f"Compiling jit({name})") for name in ("_rollout", "learn")}
     assert compiled == {"_rollout": 1, "learn": 1}
 
 
