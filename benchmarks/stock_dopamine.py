@@ -7,6 +7,7 @@ checkpoint is written. As a command it seeds the game, which must be MinAtar. To
 of Dopamine, put it first on PYTHONPATH.
 """
 
+import importlib.util
 import sys
 from unittest import mock
 
@@ -33,9 +34,11 @@ def create_runner(base_dir, gin_file, bindings):
 def create_runner_without_tensorflow(gin_file, bindings):
     """Returns Dopamine's runner where TensorFlow is absent. It needs that only for its files."""
     tensorflow = mock.MagicMock(__spec__=None)
-    tensorflow.keras.Model = object
+    tensorflow.keras.Model = tensorflow.keras.layers.Layer = object
     sys.modules["tensorflow"] = tensorflow
-    sys.modules.update({name: mock.MagicMock() for name in ("gym", "flax.metrics.tensorboard")})
+    sys.modules["flax.metrics.tensorboard"] = mock.MagicMock()
+    if importlib.util.find_spec("gym") is None:  # Only its classic tasks need the real one.
+        sys.modules["gym"] = mock.MagicMock()
     unlogged = ["Runner.use_legacy_logger = False", "CollectorDispatcher.collectors = []"]
     checkpointer = "dopamine.discrete_domains.checkpointer.get_latest_checkpoint_number"
     with mock.patch(checkpointer, return_value=-1):

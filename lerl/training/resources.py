@@ -43,15 +43,14 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
     takes_turns = device == "memory" and maps_members_separately(setup)
     at_once = min(size, available_cores()) if takes_turns else size
     working = _COPIES_OF_PRODUCTS * at_once * setup.product_bytes
+    on_disk = checkpoints * _bytes(member) + _bytes(member.online)
     found = [
         Requirement("memory", _PROGRAM_BYTES, "the program itself", "what else shares the memory"),
         Requirement(
             device, _COPIES_OF_WEIGHTS * size * _bytes(member), "the members' weights", networks
         ),
         Requirement(device, working, "learning from a batch", "the batch or the network's size"),
-        Requirement(
-            "disk", (checkpoints + 1) * size * _bytes(member.online) * _MARGIN, "weights", networks
-        ),
+        Requirement("disk", size * on_disk * _MARGIN, "weights", networks),
     ]
     if setup.source and setup.source.stepping == "process":
         processes = size * len(setup.source.process_sizes(runner.num_envs, cores_per_member(setup)))

@@ -214,6 +214,13 @@ def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, capsys, monkeypa
     assert list(tmp_path.iterdir()) == []
 
 
+def test_the_estimate_of_disk_counts_all_that_checkpoints_hold(cartpole_run):
+    setup = set_up(load_gin([cartpole_run / "config.gin"]).experiment)
+    estimate = sum(need.size for need in estimate_resources(setup) if need.resource == "disk")
+    stored = [cartpole_run / "weights.npz", *cartpole_run.glob("checkpoints/**/*")]
+    assert estimate == pytest.approx(sum(f.stat().st_size for f in stored if f.is_file()), rel=0.3)
+
+
 @pytest.mark.parametrize(
     "name", ["PQNAgent.num_epochs", "Runner.playoff_episodes", "Runner.evaluation_episodes"]
 )
