@@ -18,7 +18,7 @@ from lerl.__main__ import main
 from lerl.config import load_gin
 from lerl.config.setup import set_up
 from lerl.records import Run
-from lerl.training import pace
+from lerl.training import estimate_resources, pace
 from tests.lerl.training.test_many_envs import ALONE, experiment_of, with_runner
 
 
