@@ -82,19 +82,20 @@ def estimate_resources(setup: Setup) -> list[Requirement]:
         f"{_REPLAY}, or set Runner.replay_frames = 'host'" if is_large and not on_host else _REPLAY
     )
     found.append(Requirement(device, size * replay, "the replays", advice))
+    stored = setup.training_steps * (size if setup.evolution.shared_replay else 1)
+    steps = runner.num_iterations * stored
+    # The checkpoint before the last may be the first iteration's.
+    frames, earlier = min(capacity, steps), min(capacity, stored)
+    saved, each = frames + (checkpoints - 1) * earlier, 0.0
     if (on_host or is_large) and isinstance(setup.environment, HostEnvironment):
         each = size * _MARGIN * _smallest_frame(setup.environment)
-        stored = setup.training_steps * (size if setup.evolution.shared_replay else 1)
-        steps = runner.num_iterations * stored
-        # The checkpoint before the last may be the first iteration's.
-        frames, earlier = min(capacity, steps), min(capacity, stored)
-        saved = frames + (checkpoints - 1) * earlier
         # Shared frames are held once, but saved for each member.
         held = frames / size if setup.evolution.shared_replay else frames
         if on_host:
             found.append(Requirement("memory", each * held, "the replays' frames", _REPLAY))
-        found.append(Requirement("disk", each * saved, "the replays' frames", _REPLAY))
-    return found
+    elif np.issubdtype(setup.spec.frame_dtype, np.floating):  # These hardly compress.
+        each = size * _MARGIN * _bytes(store) / capacity
+    return [*found, Requirement("disk", each * saved, "the replays' frames", _REPLAY)]
 
 
 def _bytes(tree: Any) -> int:
