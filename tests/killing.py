@@ -1,11 +1,14 @@
 """Kills real commands at seeded random moments. `KILLS=20 pytest -k killed` does so more often."""
 
+import json
 import os
 import random
 import re
+import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -33,33 +36,44 @@ def read_to(process, progress, count):
 
 
 def kill(process):
-    """Returns whether it was still alive. Its workers must end by themselves."""
-    if process.poll() is not None:
-        assert process.returncode == 0
-        return False
-    workers = family(process)
+    """Returns whether the kill is what ended it. Its workers must end by themselves."""
+    workers = family(process) if process.poll() is None else []
     process.kill()
-    process.wait()
+    assert process.wait() in (0, -signal.SIGKILL)
     wait_until(lambda: all(map(has_ended, workers)))
-    return True
+    return process.returncode == -signal.SIGKILL
+
+
+def is_unfinished(words):
+    """Says whether the run that the command `words` trains has begun, and has training left."""
+    (folder,) = (word.partition("=")[2] for word in words if word.startswith("--base_dir="))
+    description = Path(folder, "run.json")
+    return description.exists() and json.loads(description.read_text())["status"] == "running"
 
 
 def kill_at_random(words, progress, total):
-    """Each kill comes a random time after a random point of the run, of which -1 is its start."""
+    """Kills the command `KILLS` times, and fails unless a kill broke off its training.
+
+    Each kill comes a random time after a random point of the run, of which -1 is its start.
+    """
     chance, hits = random.Random(KILLS), 0
-    for count in sorted(chance.randint(-1, total) for _ in range(KILLS)):
+    # One comes early and soon, so that even a quick machine has training left.
+    moments = [(chance.randint(0, total // 2), chance.uniform(0, 0.03))]
+    moments += [(chance.randint(-1, total), chance.uniform(0, 0.3)) for _ in range(KILLS - 1)]
+    for count, seconds in sorted(moments):
         with started(words) as process:
             read_to(process, progress, count)
-            time.sleep(chance.uniform(0, 0.3))
-            hits += kill(process)
-    print(f"{hits} of {KILLS} kills found the command alive.")
+            time.sleep(seconds)
+            hits += kill(process) and is_unfinished(words)
+    assert hits, f"None of {KILLS} kills broke off the training."
 
 
 def kill_when(words, has_come):
+    """Kills the command as soon as `has_come()`, and fails if it has ended by itself."""
     with started(words) as process:
         while process.poll() is None and not has_come():
             time.sleep(0.002)
-        kill(process)
+        assert kill(process), "The command ended before the kill."
 
 
 def events_of(folder):
