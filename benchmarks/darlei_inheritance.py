@@ -8,6 +8,7 @@ the steps, once from the policy of one of those lifetimes and once from scratch.
 
 import argparse
 import dataclasses
+from pathlib import Path
 
 import numpy as np
 
@@ -29,7 +30,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("body", type=darlei.read_body)
     body, rng = parser.parse_args().body, np.random.default_rng(0)
-    settings = darlei.from_gin(["gin_configs/darlei/common/plain_laptop.gin"]).lifetime_config
+    settings = darlei.from_gin(Path(__file__).with_name("plain_laptop.gin")).lifetime_config
     quarter = dataclasses.replace(settings.lifetime, num_steps=settings.lifetime.num_steps // 4)
     short = dataclasses.replace(settings, lifetime=quarter)
 

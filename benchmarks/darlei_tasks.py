@@ -8,6 +8,7 @@ has had one update. The one that learned `flat` alone then plays in arenas. Prin
 
 import argparse
 import dataclasses
+from pathlib import Path
 
 import darlei
 from darlei.learning import fitness, lifetime
@@ -17,6 +18,7 @@ from darlei.tasks.building import open_environment
 from lerl.common import files
 from lerl.common.reporting.statistics import mean_with_interval
 
+GIN_FILE = Path(__file__).with_name("plain_laptop.gin")
 COLUMNS = ("return", "low", "high", "speed", "episode_length", "collisions", "blow_ups")
 
 
@@ -44,9 +46,7 @@ def main() -> None:
     for task in ("flat", "variable_terrain", "push_box"):
         for budget in (["Lifetime.num_steps = 1"], []):
             bindings = [f"Task.name = '{task}'", *(f"Task.{each}" for each in alike), *budget]
-            settings = darlei.from_gin(
-                ["gin_configs/darlei/common/plain_laptop.gin"], bindings
-            ).lifetime_config
+            settings = darlei.from_gin(GIN_FILE, bindings).lifetime_config
             job = Job(0, flags.seed, flags.body, settings)
             result = lifetime.train_lifetime(job)
             for radius in (None, 1, 2, 5) if task == "flat" and not budget else (None,):

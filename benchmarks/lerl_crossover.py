@@ -22,12 +22,13 @@ from lerl.evolution.mutation import mutate
 from lerl.population import MemberState, take
 from lerl.training.iteration import Trainer
 
+GIN_FILE = Path(__file__).parent / "studies/gin/common/small_dqn.gin"
 TWO_MEMBERS = [f"Evolution.num_{role} = 0" for role in ("general", "mutants", "crossovers")]
 EPISODES = 50
 
 
 def rows_of(seed):
-    experiment = load_gin(["gin_configs/lerl/common/study.gin"], TWO_MEMBERS, seed).experiment
+    experiment = load_gin([GIN_FILE], TWO_MEMBERS, seed).experiment
     setup, key = set_up(experiment), jax.random.PRNGKey(seed)
     trainer = Trainer(setup)
     state = trainer.found()

@@ -9,7 +9,7 @@ import argparse
 from pathlib import Path
 
 from benchmarks.studies import darlei_studies, findings, lerl_studies
-from benchmarks.studies.study import read_rows, run_study
+from benchmarks.studies.study import GIN, read_rows, run_study
 from lerl.common.exit_status import exit_status
 from lerl.common.sweep.conditions import read_sweep
 
@@ -19,7 +19,7 @@ STUDIES = lerl_studies.STUDIES | darlei_studies.STUDIES
 def run(flags):
     study, table = STUDIES[flags.study], flags.results / f"{flags.study}.csv"
     run_study(study, flags.out, table, flags.keep_rows, flags.parallel)
-    rows, conditions = read_rows(table), list(read_sweep(Path(study.sweep)).conditions)
+    rows, conditions = read_rows(table), list(read_sweep(GIN / study.sweep).conditions)
     pairs = study.pairs or [(name, conditions[0]) for name in conditions[1:]]
     if study.beside:
         rows += read_rows(flags.results / f"{study.beside}.csv")

@@ -73,26 +73,24 @@ def terrain_measures(path):
 
 STUDIES = {
     "darlei_terrain": Study(
-        "gin_configs/darlei/sweeps/terrain.gin",
+        "darlei_terrain.gin",
         sweeping.SYSTEM,
         terrain_measures,
         "variable_terrain",
     ),
     "darlei_search": Study(
-        "gin_configs/darlei/sweeps/search.gin",
+        "darlei_search.gin",
         dataclasses.replace(sweeping.SYSTEM, evaluate=retrain_and_evaluate),
         search_measures,
         "flat",
         [("racing", "paper"), ("racing", "best_founder"), ("best_founder", "paper")],
     ),
     "darlei_study": Study(
-        "gin_configs/darlei/sweeps/study.gin",
+        "darlei_study.gin",
         dataclasses.replace(sweeping.SYSTEM, evaluate=retrain_and_evaluate),
         measures,
         "flat",
         [("paper", "random_search"), ("darlei_plus", "random_search"), ("darlei_plus", "paper")],
     ),
-    "darlei_tuning": Study(
-        "gin_configs/darlei/sweeps/tuning.gin", sweeping.SYSTEM, measures, "flat"
-    ),
+    "darlei_tuning": Study("darlei_tuning.gin", sweeping.SYSTEM, measures, "flat"),
 }

@@ -43,8 +43,7 @@ def measures_with_cost(path):
 
 def study(name, pairs=None, measures=measures, **options):
     system = dataclasses.replace(sweeping.SYSTEM, evaluate=evaluate)
-    sweep = f"gin_configs/lerl/sweeps/{name}.gin"
-    return Study(sweep, system, measures, "breakout", pairs, **options)
+    return Study(f"lerl_{name}.gin", system, measures, "breakout", pairs, **options)
 
 
 STUDIES = {

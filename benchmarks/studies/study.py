@@ -10,15 +10,17 @@ from lerl.common.sweep.cells import System
 from lerl.common.sweep.conditions import read_sweep
 from lerl.common.sweep.runner import run_sweep
 
+GIN = Path(__file__).parent / "gin"
+
 
 @dataclasses.dataclass(frozen=True)
 class Study:
-    sweep: str
+    sweep: str  # A file in `GIN`.
     system: System
     measures: Callable[[Path], dict]  # A finished run's `steps`, `score` and any others.
     task: str  # Where the sweep has no grid of tasks.
     pairs: list[tuple[str, str]] | None = None  # By default, each condition against the first.
-    beside: str | None = None  # Another study, whose rows the contests may name.
+    beside: str | None = None  # Another study, whose rows the pairs may name.
     published: Mapping[str, float] | None = None  # By task. The IQM is of scores divided by these.
 
     def identity(self, cell):
@@ -42,6 +44,6 @@ def run_study(study, out, table, keep_rows=False, parallel=None):
         rows.append(study.identity(cell) | study.measures(cell.path))
         files.write_csv(table, rows)
 
-    sweep = read_sweep(Path(study.sweep), parallel=parallel)
+    sweep = read_sweep(GIN / study.sweep, parallel=parallel)
     with stopping.deferring_signals():
         run_sweep(sweep, study.system, out, is_wanted=is_wanted, when_done=record)
