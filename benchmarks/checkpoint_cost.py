@@ -14,10 +14,10 @@ import numpy as np
 
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.config import load_gin
-from lerl.config.setup import Setup, set_up
 from lerl.replay.frames import CompressedFrames, pages
+from lerl.training.checkpoint import Records, Snapshot, from_arrays, to_arrays
 from lerl.training.iteration import Trainer
-from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
+from lerl.training.setup import Setup, set_up
 
 PLAYED = 1000
 
@@ -46,7 +46,7 @@ def main() -> None:
     setup = set_up(load_gin(["gin_configs/lerl/rainbow_atari.gin"]).experiment)
     trainer, read = Trainer(setup), full_store(setup)
     size = setup.evolution.population_size
-    replays = trainer.runner.empty_replays(size)
+    replays = trainer.phases.empty_replays(size)
     for index, store in replays.values():
         for row in range(len(index.stored)):
             store.restore(row, read)

@@ -16,11 +16,11 @@ from lerl.common import files
 from lerl.common.reporting.statistics import mean_with_interval
 from lerl.common.runs.compilation_cache import enable_compilation_cache
 from lerl.config import load_gin
-from lerl.config.setup import set_up
 from lerl.evolution.crossover import cross, fit_thinking, mean_of
 from lerl.evolution.mutation import mutate
 from lerl.population import MemberState, take
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 
 GIN_FILE = Path(__file__).parent / "studies/gin/common/small_dqn.gin"
 TWO_MEMBERS = [f"Evolution.num_{role} = 0" for role in ("general", "mutants", "crossovers")]
@@ -37,7 +37,7 @@ def rows_of(seed):
         seeds = np.arange(EPISODES, dtype=np.int32)
         copies = (jax.tree.map(lambda leaf: np.stack([leaf] * EPISODES), n) for n in networks)
         players = (MemberState(online, None, None, seeds, 0 * seeds) for online in copies)
-        return round(np.mean([trainer.runner.evaluate(p, seeds, 1).returns for p in players]), 3)
+        return round(np.mean([trainer.phases.evaluate(p, seeds, 1).returns for p in players]), 3)
 
     for relation, iterations in (("strangers", 10), ("kin", 5)):
         for _ in range(iterations):

@@ -20,8 +20,8 @@ from lerl.analysis.report import write_report
 from lerl.common.errors import InputError, RunError
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
+from lerl.envs.gym import create_gym_environment
 from lerl.envs.minatar import create_minatar_env
-from lerl.envs.registered import create_gym_environment
 from lerl.evolution import Evolution
 from lerl.population import MemberState
 from lerl.replay import Dataset, Replay

@@ -3,15 +3,18 @@
 A network of your own returns one of the three `...NetworkType` tuples.
 """
 
-from lerl.algorithms.dopamine.image_networks import ImageDQNNetwork, ImageRainbowNetwork
+from lerl.algorithms.dopamine.gapls import InverseDynamics, Reconstruction
 from lerl.algorithms.dopamine.imports import atari_lib, minatar_env, networks
-from lerl.algorithms.dopamine.perceptions import InverseDynamics, Reconstruction
-from lerl.algorithms.dopamine.quantile_networks import (
+from lerl.algorithms.dopamine.networks import (
     ClassicControlImplicitQuantileNetwork,
+    DataEfficientRainbowNetwork,
+    ImageDQNNetwork,
+    ImageRainbowNetwork,
     MinatarImplicitQuantileNetwork,
+    MotionNetwork,
+    YoungTianNetwork,
 )
 from lerl.algorithms.pqn import PQNDenseNetwork, PQNMinatarNetwork, PQNNatureNetwork
-from lerl.algorithms.q_networks import DataEfficientRainbowNetwork, MotionNetwork, YoungTianNetwork
 
 DQNNetworkType = atari_lib.DQNNetworkType
 RainbowNetworkType = atari_lib.RainbowNetworkType

@@ -17,14 +17,14 @@ from lerl.common.runs.lifecycle import train_or_resume
 from lerl.common.runs.resources import Requirement
 from lerl.common.runs.stored_gin import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
-from lerl.config.setup import Setup, set_up
 from lerl.config.stored_choices import with_stored_choices
-from lerl.envs.adapt import closing_environments
+from lerl.envs.opening import closing_environments
 from lerl.settings import Experiment
 from lerl.training import tasks
-from lerl.training.cost import seconds_needed
+from lerl.training.estimates import seconds_needed
 from lerl.training.founders import misfit_layers
-from lerl.training.planning import saved_iterations
+from lerl.training.plan import saved_iterations
+from lerl.training.setup import Setup, set_up
 
 
 def run_experiment(

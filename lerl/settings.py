@@ -1,9 +1,12 @@
 """Everything that decides a LERL run."""
 
 import dataclasses
+import math
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
+import gymnasium
 import jax.numpy as jnp
 import numpy as np
 
@@ -12,9 +15,12 @@ from lerl.algorithms.dopamine import DQN, Optimizer
 from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, Range, SettingError, Settings
 from lerl.common.errors import InputError
 from lerl.common.user_files import absolute_path
+from lerl.envs import HostEnvironment, Spec
+from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.opening import closing_environments, open_environment
 from lerl.evolution import Evolution
 from lerl.records import COLUMNS
-from lerl.replay import Dataset, Replay
+from lerl.replay import Dataset, Replay, Steps
 
 # Half, which leaves room for the episodes that run past each iteration's end.
 _MOST_STEPS = LARGEST_COUNT // 2
@@ -258,3 +264,37 @@ class Experiment(Settings):
                 "With Evolution.shared_replay, Runner.training_steps × num_iterations × the "
                 f"members must be at most {_MOST_STEPS:,}."
             )
+
+
+def environment_spec(experiment: Experiment) -> Spec:
+    """Returns the spec of the experiment's environment, or else that of its data set."""
+    with closing_environments():
+        return open_sources(experiment, for_training=False)[2]
+
+
+def open_sources(
+    experiment: Experiment, for_training: bool
+) -> tuple[CompiledEnvironment | HostEnvironment | None, Steps | None, Spec]:
+    """Opens the environment, reads any data set that is needed, and returns both with the spec."""
+    create, dataset = experiment.create_environment, experiment.dataset
+    environment = open_environment(create) if create else None
+    if environment and not (dataset and for_training):
+        return environment, None, environment.spec
+    assert dataset is not None
+    steps = Steps.read(dataset.path, dataset.timeouts)
+    shape, actions = steps.observations.shape[1:], int(steps.actions.max()) + 1
+    if environment is None:
+        is_minatar = len(shape) == 3 and shape[:2] == (10, 10)
+        kind: Any = "atari" if shape == (84, 84) else "minatar" if is_minatar else "vector"
+        name = Path(dataset.path).name
+        space: gymnasium.Space = gymnasium.spaces.Discrete(actions)
+        return None, steps, Spec(name, kind, shape, steps.observations.dtype, space)
+    spec = environment.spec
+    if not spec.has_discrete_actions:
+        raise InputError(f"A data set has discrete actions, but {spec.name} does not.")
+    if math.prod(shape) != math.prod(spec.frame_shape) or actions > spec.num_actions:
+        raise InputError(
+            f"The data set {dataset.path} has observations of {shape} and {actions} actions, but "
+            f"{spec.name} has {spec.frame_shape} and {spec.num_actions}."
+        )
+    return environment, steps, spec

@@ -12,12 +12,12 @@ from lerl.common.runs.resources import check_resources
 from lerl.common.sweep.cells import CellPlan, System
 from lerl.config import in_force, load_gin, load_tasks, to_gin
 from lerl.config.table import REPLAY
-from lerl.envs.adapt import closing_environments
+from lerl.envs.opening import closing_environments
 from lerl.records import Run
 from lerl.running import run_gin, validated_setup
 from lerl.seeds import EVALUATION_EPISODES
 from lerl.training import estimate_resources
-from lerl.training.planning import LENGTH
+from lerl.training.plan import LENGTH
 
 
 def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:

@@ -25,20 +25,23 @@ def lerl(gin_file: str, bindings: Sequence[str], device: Any) -> Program:
     """Returns the loop in which the members act and learn."""
     from lerl import cpu, host
     from lerl.config import load_gin
-    from lerl.config.setup import set_up
-    from lerl.training import devices
+    from lerl.training import placement
     from lerl.training.loop import Loop
+    from lerl.training.phases import batch_of
     from lerl.training.placement import PerMember, Sharded
-    from lerl.training.runner import batch_of
+    from lerl.training.setup import set_up
 
     with (
         mock.patch.object(cpu, "is_enabled", return_value=False),
         mock.patch.object(host, "hands_over_memory", return_value=False),
         mock.patch.object(host, "io_callback", _host_call),
-        mock.patch.object(devices, "on_accelerator", return_value=True),
+        mock.patch.object(placement, "on_accelerator", return_value=True),
     ):
         setup = set_up(load_gin([f"gin_configs/lerl/{gin_file}.gin"], bindings).experiment)
-        size, is_separate = setup.evolution.population_size, devices.maps_members_separately(setup)
+        size, is_separate = (
+            setup.evolution.population_size,
+            placement.maps_members_separately(setup),
+        )
         placement = PerMember({}, device) if is_separate else Sharded({}, [device])
         batch = batch_of(setup, spanning=not setup.experiment.plays_whole_episodes)
         loop, seeds = (

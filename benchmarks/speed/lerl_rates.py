@@ -19,9 +19,9 @@ MEMBERS = 7
 
 def ours(gin_file: Path | str, bindings: Sequence[str]) -> Figures:
     from lerl.config import load_gin
-    from lerl.config.setup import set_up
-    from lerl.envs.adapt import closing_environments
+    from lerl.envs.opening import closing_environments
     from lerl.training.iteration import Trainer
+    from lerl.training.setup import set_up
 
     compiling = compilation_clock()
     experiment = load_gin([gin_file], bindings).experiment
@@ -65,8 +65,8 @@ def floor(gin_file: Path, bindings: Sequence[str]) -> Figures:
 
     from lerl.algorithms.dopamine.agent import Model
     from lerl.config import load_gin
-    from lerl.config.setup import set_up
     from lerl.replay import Batch
+    from lerl.training.setup import set_up
 
     setup = set_up(load_gin([gin_file], bindings).experiment)
     agent, size = setup.algorithm, setup.experiment.replay.batch_size

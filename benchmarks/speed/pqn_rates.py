@@ -54,7 +54,7 @@ def floor(bindings: Sequence[str]) -> Figures:
     import jax
 
     from lerl.config import load_gin
-    from lerl.config.setup import set_up
+    from lerl.training.setup import set_up
 
     setup = set_up(load_gin([ATARI], bindings).experiment)
     pqn, count = setup.algorithm, setup.algorithm.num_envs

@@ -8,13 +8,13 @@ from typing import Any, ClassVar, NamedTuple, Self
 import gymnasium
 import jax
 import jax.numpy as jnp
+import optax
 
-from lerl.algorithms.perception import perception_layers
 from lerl.branching import where
-from lerl.common.config.settings import Count, Settings
+from lerl.common.config.settings import Count, Settings, unbind
 from lerl.common.errors import InputError
 from lerl.envs import Spec
-from lerl.population import MemberState, Params
+from lerl.population import MemberState, Params, perception_layers
 from lerl.replay import Batch, Replay, ReplayBuffer
 
 
@@ -302,3 +302,17 @@ class Algorithm(Settings, abc.ABC):
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
         """The layers that a crossover takes from its first parent."""
         return perception_layers(lambda: self.init(jax.random.PRNGKey(0)).online, names)
+
+
+def own_optimizer(create: Callable[..., Any], learning_rate: Any) -> optax.GradientTransformation:
+    """The run gives the rate, so that it can be annealed, evolved and recorded."""
+    if "learning_rate" in unbind(create)[1]:
+        raise InputError(
+            f"{optimizer_label(create)}.learning_rate cannot be bound. Bind "
+            "create_optimizer.learning_rate for Dopamine's agents, or PQNAgent.learning_rate."
+        )
+    return create(learning_rate=learning_rate)
+
+
+def optimizer_label(create: Callable[..., Any]) -> str:
+    return getattr(unbind(create)[0], "__name__", "its own optimiser")

@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import optax
 
 from lerl import cpu
-from lerl.algorithms.base import Algorithm, Context, Rollout
-from lerl.algorithms.dopamine.image_networks import ImageDQNNetwork
+from lerl.algorithms.base import Algorithm, Context, Rollout, optimizer_label, own_optimizer
 from lerl.algorithms.dopamine.imports import atari_lib
-from lerl.algorithms.optimizers import optimizer_label, own_optimizer
+from lerl.algorithms.dopamine.networks import ImageDQNNetwork
 from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.config.settings import Count, Fraction, Positive, Range, unbind
 from lerl.common.errors import InputError

@@ -13,8 +13,8 @@ from lerl.common.terminal import say
 from lerl.population import take
 from lerl.records import Run
 from lerl.settings import Experiment
+from lerl.training.phases import Phases
 from lerl.training.playoff import contestants, hold_playoff, last_beats_best
-from lerl.training.runner import PopulationRunner
 
 
 def load_weights(
@@ -69,7 +69,7 @@ def settle(
     weights = weights or records.read_weights(folder)
     with stored_setup(run.directory, experiment) as setup:
         say(f"{folder} has not finished, so a play-off now chooses its champion.")
-        runner = PopulationRunner(setup)
+        runner = Phases(setup)
         if run.is_search:
             runner.running = run.metrics["steps"][-1] > 0
         champion, playoff = hold_playoff(setup, runner, contestants(setup, weights), iterations)

@@ -22,17 +22,17 @@ from lerl.common.runs.outputs import output_folder
 from lerl.common.stopping import raise_if_stopped
 from lerl.common.terminal import say
 from lerl.common.user_files import user_path
-from lerl.config.setup import Setup
-from lerl.envs.adapt import closing_environments
 from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.opening import closing_environments
 from lerl.envs.video import RecordedBatch, RecordedEnvironment, without_a_screen
 from lerl.population import MemberState, take
 from lerl.records import Run
 from lerl.seeds import EVALUATION_EPISODES, Stream, seeds_for
 from lerl.settings import Experiment
 from lerl.training.episodes import Metrics
+from lerl.training.phases import Phases
 from lerl.training.playoff import budget_for_play, contestants
-from lerl.training.runner import PopulationRunner
+from lerl.training.setup import Setup
 
 EPISODES_AT_ONCE = 10  # Each holds a copy of the weights.
 _SECONDS_IN_A_REPORT = 20
@@ -85,7 +85,7 @@ def evaluate(
         seeds = seeds_for(setup.experiment.seed, Stream.EVALUATION_EPISODES, seed, episodes)
         with Progress(episodes, unit="episodes") as progress:
             returns: list[float] = []
-            for played in _play(PopulationRunner(setup), player, seeds):
+            for played in _play(Phases(setup), player, seeds):
                 returns += played.returns.tolist()
                 progress.update(len(returns))
             for warning in setup.warnings:
@@ -110,7 +110,7 @@ def score_champion(setup: Setup, folder: Path) -> None:
     seeds = seeds_for(setup.experiment.seed, Stream.EVALUATION_EPISODES, 0, EVALUATION_EPISODES)
     if run.evaluation is None:
         returns, budget = list[float](), budget_for_play(run.total_steps)
-        for played in _play(PopulationRunner(setup), player, seeds, at_once=3):
+        for played in _play(Phases(setup), player, seeds, at_once=3):
             returns += played.returns.tolist()
             if (budget := budget - played.steps.sum()) <= 0:
                 break
@@ -135,7 +135,7 @@ def _record(setup: Setup, player: MemberState, seeds: np.ndarray, video: Path) -
     ):
         if isinstance(setup.environment, CompiledEnvironment):
             batch = RecordedBatch(setup.environment, 1)
-            next(_play(PopulationRunner(setup, batch), player, seeds))
+            next(_play(Phases(setup, batch), player, seeds))
             for picture in batch.pictures():
                 show(picture)
             return
@@ -143,7 +143,7 @@ def _record(setup: Setup, player: MemberState, seeds: np.ndarray, video: Path) -
         create = functools.partial(RecordedEnvironment, setup.source.create, show)
         # A renderer's context belongs to one thread.
         source = dataclasses.replace(setup.source, create=create, stepping="thread")
-        next(_play(PopulationRunner(dataclasses.replace(setup, source=source)), player, seeds))
+        next(_play(Phases(dataclasses.replace(setup, source=source)), player, seeds))
 
 
 def _frame_rate(setup: Setup) -> int:
@@ -151,7 +151,7 @@ def _frame_rate(setup: Setup) -> int:
 
 
 def _play(
-    runner: PopulationRunner,
+    runner: Phases,
     player: MemberState,
     seeds: np.ndarray,
     at_once: int = EPISODES_AT_ONCE,

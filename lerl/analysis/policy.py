@@ -15,13 +15,13 @@ from lerl.analysis.stored_agent import stored_setup
 from lerl.analysis.validation import read_run
 from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
-from lerl.config.setup import Setup
 from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
 from lerl.envs.compiled import CompiledEnvironment, flattened
 from lerl.envs.gym import GymnasiumEnvironment
 from lerl.envs.wrappers import Statistics, give_statistics, normalisers_of, read_statistics
 from lerl.population import MemberState, Params, take
 from lerl.settings import Experiment
+from lerl.training.setup import Setup
 
 
 def load_policy(

@@ -8,11 +8,11 @@ from lerl.common.errors import InputError
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.stored_gin import stored_config_in_force, stored_gin_files
 from lerl.config import load_gin, with_parsed_gin
-from lerl.config.setup import Setup, set_up
 from lerl.config.stored_choices import with_stored_choices
 from lerl.config.table import VOCABULARY
-from lerl.envs.adapt import closing_environments
+from lerl.envs.opening import closing_environments
 from lerl.settings import Experiment
+from lerl.training.setup import Setup, set_up
 
 
 @contextlib.contextmanager

@@ -19,16 +19,15 @@ from lerl.common.config.gin_writing import left_to_gin
 from lerl.common.config.settings import unbind
 from lerl.common.errors import InputError, suggestion
 from lerl.config import dopamine_subclass, table
-from lerl.config.setup import environment_spec
 from lerl.config.tasks import tasks_of
 from lerl.envs import AtariPreprocessing, Spec
 from lerl.envs.atari import create_atari_environment
+from lerl.envs.gym import SUCCESSORS, create_gym_environment
 from lerl.envs.minatar import create_minatar_env
 from lerl.envs.names import canonical_arguments, without_version
-from lerl.envs.registered import SUCCESSORS, create_gym_environment
 from lerl.evolution import Evolution
 from lerl.replay import Dataset, Replay
-from lerl.settings import Experiment, Runner
+from lerl.settings import Experiment, Runner, environment_spec
 
 
 @dataclasses.dataclass(frozen=True)

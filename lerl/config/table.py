@@ -15,8 +15,8 @@ from lerl.common.config.gin_namespace import Vocabulary
 from lerl.common.config.gin_table import GinTable, gin_names
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
+from lerl.envs.gym import create_gym_environment
 from lerl.envs.minatar import create_minatar_env
-from lerl.envs.registered import create_gym_environment
 from lerl.evolution import Evolution
 from lerl.replay import Dataset, Replay
 from lerl.settings import Runner

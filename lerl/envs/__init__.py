@@ -4,7 +4,7 @@ A loop sees either kind as a `EnvBatch`. This file loads no JAX, so that a proce
 environments starts quickly.
 """
 
-from lerl.envs.interface import AtariPreprocessing, EnvBatch, Spec, TimeStep
+from lerl.envs.spec import AtariPreprocessing, EnvBatch, Spec, TimeStep
 from lerl.envs.stepped import HostEnvironment
 
 __all__ = ["AtariPreprocessing", "EnvBatch", "HostEnvironment", "Spec", "TimeStep"]

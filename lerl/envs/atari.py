@@ -11,7 +11,7 @@ from ale_py.vector_env import AtariVectorEnv
 
 from lerl.common.config.settings import LARGEST_COUNT, Count, checked_argument
 from lerl.common.errors import InputError
-from lerl.envs.interface import AtariPreprocessing, Spec, TimeStep, match_name
+from lerl.envs.spec import AtariPreprocessing, Spec, TimeStep, match_name
 from lerl.envs.stepped import HostEnvironment, VectorEnvironment
 
 SCREEN_WIDTH = 160

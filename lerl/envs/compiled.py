@@ -14,7 +14,7 @@ from gymnax.environments.environment import Environment
 
 from lerl.branching import where
 from lerl.common.errors import InputError, in_one_line, suggestion
-from lerl.envs.interface import EnvBatch, Spec, TimeStep, match_name
+from lerl.envs.spec import EnvBatch, Spec, TimeStep, match_name
 from lerl.population import take
 
 

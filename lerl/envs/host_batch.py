@@ -17,7 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lerl import host
-from lerl.envs.interface import EnvBatch, Spec, TimeStep
+from lerl.envs.spec import EnvBatch, Spec, TimeStep
 from lerl.envs.stepped import VectorEnvironment
 from lerl.population import take
 

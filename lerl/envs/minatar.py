@@ -9,8 +9,8 @@ from gymnax.environments.minatar.asterix import MinAsterix
 
 from lerl.common.config.settings import Fraction, checked_argument
 from lerl.envs.compiled import CompiledEnvironment
-from lerl.envs.interface import match_name
 from lerl.envs.seaquest import Seaquest
+from lerl.envs.spec import match_name
 
 _GYMNAX_NAMES = {
     "asterix": "Asterix-MinAtar",

@@ -10,9 +10,9 @@ import gymnax
 from lerl.common.errors import InputError, suggestion
 from lerl.envs.atari import atari_game, create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
-from lerl.envs.interface import match_name
+from lerl.envs.gym import CLASSIC, SUCCESSORS, create_gym_environment, without_module
 from lerl.envs.minatar import create_minatar_env
-from lerl.envs.registered import CLASSIC, SUCCESSORS, create_gym_environment, without_module
+from lerl.envs.spec import match_name
 
 _VERSION = re.compile(r"-(v\d+)\s*$", re.IGNORECASE)
 _TRIMMINGS = re.compile(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from lerl.envs.interface import Spec, TimeStep
+from lerl.envs.spec import Spec, TimeStep
 from lerl.envs.wrappers import Statistics, give_statistics, read_statistics
 
 

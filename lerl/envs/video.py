@@ -15,7 +15,7 @@ import numpy as np
 from lerl.envs.atari import Atari
 from lerl.envs.compiled import CompiledBatch
 from lerl.envs.gym import GymnasiumEnvironment, on_host
-from lerl.envs.interface import Spec, TimeStep
+from lerl.envs.spec import Spec, TimeStep
 from lerl.envs.stepped import HostEnvironment
 
 _SIDE = 400

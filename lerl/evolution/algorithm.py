@@ -8,7 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 
-from lerl.evolution import evaluation, selection
+from lerl.evolution import selection
 from lerl.evolution.crossover import Probe, cross, fit_thinking, mean_of
 from lerl.evolution.hyperparameters import first_values, mean_values, mutate_values
 from lerl.evolution.mutation import amplitude, first_rate_factors, mutate, perturb
@@ -55,7 +55,7 @@ def evolve(
 
     is_finite = jnp.isfinite(scores) & has_finite_weights(members.online)
     finite_scores = jnp.where(is_finite, scores, jnp.nan)
-    value = evaluation.comprehensive_value(
+    value = selection.comprehensive_value(
         finite_scores, population.lineage, settings.performance_weight, settings.lineage_weight
     )
     lineage = _updated_lineage(finite_scores, population.lineage, settings)
@@ -150,11 +150,11 @@ def _count(elite: jax.Array) -> jax.Array:
 def _updated_lineage(scores: jax.Array, lineage: jax.Array, settings: Evolution) -> jax.Array:
     """Equation 4, with the user's potential if there is one. A diverged member gets 0."""
     if settings.potential is None:
-        potential = evaluation.lineage_potential(scores, lineage, settings.zeta_o)
+        potential = selection.lineage_potential(scores, lineage, settings.zeta_o)
     else:
         potential = settings.potential(scores, lineage)
         chex.assert_equal_shape([potential, lineage])
-    return jnp.nan_to_num(evaluation.normalise(jnp.where(jnp.isnan(scores), jnp.nan, potential)))
+    return jnp.nan_to_num(selection.normalise(jnp.where(jnp.isnan(scores), jnp.nan, potential)))
 
 
 def _replace(

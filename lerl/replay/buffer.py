@@ -20,8 +20,7 @@ import numpy as np
 from jax.typing import DTypeLike
 
 from lerl.common.config.settings import Count, NonNegative, Range, Settings
-from lerl.replay.prioritised import PrioritisedSampler
-from lerl.replay.uniform import UniformSampler
+from lerl.replay.samplers import PrioritisedSampler, UniformSampler
 
 GAP = -1
 _LARGEST_FACTOR = 1e30  # Finite, also for a γ of 0.

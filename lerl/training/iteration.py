@@ -11,7 +11,6 @@ import numpy as np
 
 from lerl import cpu
 from lerl.common.errors import RunError
-from lerl.config.setup import Setup
 from lerl.evolution import Probe, Record, evolve, found, halving
 from lerl.evolution.crossover import PROBED_STATES
 from lerl.population import MemberState, Population, has_finite_weights, take
@@ -20,7 +19,8 @@ from lerl.seeds import Stream, seeds_for
 from lerl.training.episodes import Metrics
 from lerl.training.founders import founders_from
 from lerl.training.offline import HeldOutLoss
-from lerl.training.runner import PopulationRunner, Watcher
+from lerl.training.phases import Phases, Watcher
+from lerl.training.setup import Setup
 
 _USUAL_ADVICE = "A lower learning_rate may help."
 
@@ -103,7 +103,7 @@ class Trainer:
     """The steps from one `TrainingState` to the next. Its runner holds the replays."""
 
     def __init__(self, setup: Setup) -> None:
-        self.runner = PopulationRunner(setup)
+        self.phases = Phases(setup)
         self._setup, self._experiment = setup, setup.experiment
         self._size = setup.evolution.population_size
         self._held_out_loss = HeldOutLoss(setup) if setup.held_out else None
@@ -157,7 +157,7 @@ class Trainer:
         return TrainingState(state.population, state.iteration, nothing, nothing, is_running)
 
     def _scores(self, state: TrainingState) -> np.ndarray:
-        ongoing = self.runner.ongoing_scores(self._size)
+        ongoing = self.phases.ongoing_scores(self._size)
         counts = state.score_counts
         if self._setup.evolution.score == "rewards":
             counts = np.maximum(counts, 1)
@@ -175,7 +175,7 @@ class Trainer:
         met = PROBED_STATES
         if not self._experiment.plays_whole_episodes:
             met = min(met, int(state.population.members.steps[member]))
-        states = self.runner.recent_observations(member, key, met)
+        states = self.phases.recent_observations(member, key, met)
         return Probe(states, self._setup.algorithm.q_values)
 
     def iterate(
@@ -187,16 +187,16 @@ class Trainer:
             return lambda steps: watch(before + int(np.minimum(steps, num_steps).sum()))
 
         started, steps = time.monotonic(), self._setup.training_steps_in(state.iteration)
-        self.runner.running = state.is_running
+        self.phases.running = state.is_running
         began_with_inherited = self._has_inherited_episodes(state)
-        members, training = self.runner.train(
+        members, training = self.phases.train(
             state.population.members,
             self._seeds(Stream.TRAINING, state.iteration),
             steps,
             watcher(0, steps),
         )
         if self._setup.evolution.shared_replay:
-            self.runner.share_replays(training.steps)
+            self.phases.share_replays(training.steps)
         training_seconds = time.monotonic() - started
         is_finite = np.asarray(_finite(members.online)) & np.isfinite(training.returns)
         if not is_finite[training.steps > 0].any():
@@ -214,13 +214,13 @@ class Trainer:
         epsilon = np.nan if self._setup.data else algorithm.epsilon_of(members)
         held_out_loss = None
         if self._held_out_loss is not None:
-            held_out_loss = self.runner.of_running(self._held_out_loss(members))
+            held_out_loss = self.phases.of_running(self._held_out_loss(members))
         iteration = Iteration(
             number=state.iteration,
             training=training,
             evaluation=evaluation,
             held_out_loss=held_out_loss,
-            ongoing_scores=self.runner.ongoing_scores(self._size),
+            ongoing_scores=self.phases.ongoing_scores(self._size),
             epsilon=np.broadcast_to(epsilon, self._size),
             hyperparameters=jax.device_get(members.hyperparameters) or {},
             lineage=np.asarray(state.population.lineage),
@@ -238,11 +238,11 @@ class Trainer:
         runner = self._experiment.runner
         if runner.evaluation_episodes is None:
             seeds = self._seeds(Stream.EVALUATION, iteration)
-            return self.runner.evaluate(members, seeds, runner.evaluation_steps, watch)
+            return self.phases.evaluate(members, seeds, runner.evaluation_steps, watch)
         seeds = seeds_for(
             self._experiment.seed, Stream.EVALUATION, iteration, runner.evaluation_episodes
         )
-        episodes = self.runner.play_episodes(members, seeds, watch)
+        episodes = self.phases.play_episodes(members, seeds, watch)
         return Metrics(*(np.sum(column, axis=0) for column in zip(*episodes, strict=True)))
 
     @property
@@ -285,7 +285,7 @@ class Trainer:
             return False
         since = state.iteration % (self._setup.evolution.cycle or 1) * self._setup.training_steps
         steps = (
-            np.asarray(envs.episodes.steps)[: self._size] for envs in self.runner.envs.values()
+            np.asarray(envs.episodes.steps)[: self._size] for envs in self.phases.envs.values()
         )
         return max(map(np.max, steps)) * self._experiment.runner.num_envs > since
 

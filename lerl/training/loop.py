@@ -17,11 +17,11 @@ import numpy as np
 from lerl import host
 from lerl.algorithms import Rollout
 from lerl.branching import any_member, where
-from lerl.config.setup import Setup
 from lerl.envs import EnvBatch, TimeStep
 from lerl.population import MemberState
 from lerl.training.episodes import Episodes, Metrics
 from lerl.training.placement import Placement
+from lerl.training.setup import Setup
 
 # The loop pauses about this often, for progress, signals and other groups' turns. Results do not
 # depend on it.

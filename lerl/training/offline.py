@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from lerl.common.config.settings import LARGEST_COUNT
-from lerl.config.setup import Setup
 from lerl.envs import EnvBatch
 from lerl.population import MemberState, take
 from lerl.replay import BufferState, ReplayState
 from lerl.replay.frames import DeviceFrames
 from lerl.training.loop import Carry, Envs, Loop
 from lerl.training.placement import Placement
+from lerl.training.setup import Setup
 
 HELD_OUT_TRANSITIONS = 4096
 

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 
 from lerl.common.errors import RunError
-from lerl.config.setup import Setup
 from lerl.population import MemberState, has_finite_weights
 from lerl.seeds import Stream, seeds_for
-from lerl.training.runner import PopulationRunner
+from lerl.training.phases import Phases
+from lerl.training.setup import Setup
 
 USUAL_EPISODES = 10
 _LEAST_BUDGET, _SHARE_OF_TRAINING = 100_000, 0.1
@@ -23,7 +23,7 @@ def budget_for_play(training_steps: int) -> float:
 
 def hold_playoff(
     setup: Setup,
-    runner: PopulationRunner,
+    phases: Phases,
     members: MemberState,
     iterations: int,
     watch: Callable[[], None] = lambda: None,
@@ -36,11 +36,11 @@ def hold_playoff(
     budget = np.inf if asked else budget_for_play(iterations * setup.steps_per_iteration)
     steps, rounds = 0, []
     for seed in seeds_for(experiment.seed, Stream.PLAYOFF, iterations, asked or USUAL_EPISODES):
-        (metrics,) = runner.play_episodes(members, seed[None], lambda _: watch())
+        (metrics,) = phases.play_episodes(members, seed[None], lambda _: watch())
         rounds.append(metrics.returns)
         if (steps := steps + int(metrics.steps.sum())) >= budget:
             break
-    returns = runner.of_running(np.mean(rounds, axis=0, dtype=float))
+    returns = phases.of_running(np.mean(rounds, axis=0, dtype=float))
     returns[~np.asarray(has_finite_weights(members.online))] = np.nan
     if not np.isfinite(returns).any():
         raise RunError("No member has a finite return in the play-off.")
@@ -57,7 +57,7 @@ def contestants(setup: Setup, weights: Mapping[str, np.ndarray]) -> MemberState:
 
 def last_beats_best(
     setup: Setup,
-    runner: PopulationRunner,
+    phases: Phases,
     last: Mapping[str, np.ndarray],
     best: Mapping[str, np.ndarray],
     iterations: int,
@@ -70,8 +70,8 @@ def last_beats_best(
     if all(np.array_equal(last[name], best[name]) for name in last):
         return False
     pair = {name: np.concatenate([best[name], last[name]]) for name in last}
-    running, runner.running = runner.running, None
+    running, phases.running = phases.running, None
     try:
-        return hold_playoff(setup, runner, contestants(setup, pair), iterations, watch)[0] == 1
+        return hold_playoff(setup, phases, contestants(setup, pair), iterations, watch)[0] == 1
     finally:
-        runner.running = running
+        phases.running = running

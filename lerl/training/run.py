@@ -17,12 +17,11 @@ from lerl.common.runs.compilation_cache import enable_compilation_cache
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import Train
 from lerl.common.stopping import raise_if_stopped
-from lerl.config.setup import Setup, narrow_support
 from lerl.evolution import Record, Role
 from lerl.population import take
-from lerl.training.checkpointing import Checkpointer, Stored, beginning, read_newest, record_best
-from lerl.training.devices import describe_devices
+from lerl.training.checkpoint import Checkpointer, Stored, beginning, read_newest, record_best
 from lerl.training.dopamine_logs import DopamineLogs
+from lerl.training.estimates import Pace
 from lerl.training.iteration import (
     Best,
     Iteration,
@@ -31,9 +30,10 @@ from lerl.training.iteration import (
     bad_observation,
     weights_of,
 )
-from lerl.training.pace import Pace
-from lerl.training.planning import LENGTH, iterations_at_target
+from lerl.training.placement import describe_devices
+from lerl.training.plan import LENGTH, iterations_at_target
 from lerl.training.playoff import hold_playoff, last_beats_best
+from lerl.training.setup import Setup, narrow_support
 
 
 @contextlib.contextmanager
@@ -136,7 +136,7 @@ def _train(
             progress.say(f"Warning: {warning}")
         _choose_by_play(setup, trainer, state, best, run, progress.say)
     if runner.export_replay:
-        trainer.runner.replay_of(run.describe()["champion"]).write(run.path / records.REPLAY)
+        trainer.phases.replay_of(run.describe()["champion"]).write(run.path / records.REPLAY)
     files.sync(*(run.path / name for name in records.ALL_FILES))
 
 
@@ -149,18 +149,18 @@ def _choose_by_play(
     say: Callable[[str], None],
 ) -> None:
     """Holds the play-off, and lets its winner challenge the best weights so far."""
-    members, runner = state.population.members, trainer.runner
-    runner.running = state.is_running
+    members, phases = state.population.members, trainer.phases
+    phases.running = state.is_running
     if setup.experiment.holds_playoff:
         say("The members play for the championship.")
-        champion, playoff = hold_playoff(setup, runner, members, state.iteration, raise_if_stopped)
+        champion, playoff = hold_playoff(setup, phases, members, state.iteration, raise_if_stopped)
         run.update(champion=champion, playoff=playoff)
         score, episodes = playoff["returns"][champion], playoff["episodes"]
         say(f"Member {champion} wins the play-off, with {score:.2f} over {episodes} episodes.")
     if best is not None and setup.environment is not None:
         champion = run.describe()["champion"]
         last = take(weights_of(members), [champion])
-        if last_beats_best(setup, runner, last, best.weights, state.iteration, raise_if_stopped):
+        if last_beats_best(setup, phases, last, best.weights, state.iteration, raise_if_stopped):
             record = {"iteration": state.iteration - 1, "member": champion, "return": None}
             record_best(run, Best(record, last))
 

@@ -18,11 +18,11 @@ from lerl.common.runs.directory import RunDirectory, check_unoccupied, holds_run
 from lerl.common.runs.lifecycle import RunPlan, Train
 from lerl.common.runs.stored_gin import GinFiles
 from lerl.config import Loaded, in_force, load_tasks
-from lerl.config.setup import Setup, set_up
 from lerl.config.tasks import Tasks
 from lerl.settings import Experiment, Runner
-from lerl.training.planning import LENGTH, plan_run
+from lerl.training.plan import LENGTH, plan_run
 from lerl.training.run import prepare
+from lerl.training.setup import Setup, set_up
 
 _TASKS = "tasks.gin"
 _MARK = "# The tasks of the run in this folder."

@@ -1,29 +1,60 @@
-"""What all of Dopamine's agents share: ε-greedy acting, and an update by Dopamine's own code."""
+"""What Dopamine's agents share: the optimiser, ε-greedy acting, and a call of its own update."""
 
 import abc
 import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import optax
 
 from lerl import cpu
+from lerl.algorithms.base import optimizer_label, own_optimizer
 from lerl.algorithms.dopamine.imports import dqn_agent
 from lerl.algorithms.off_policy import OffPolicy
-from lerl.algorithms.optimizers import optimizer_label
 from lerl.algorithms.precision import ComputeDtype, for_computing
-from lerl.common.config.settings import Count, Fraction
+from lerl.common.config.settings import Count, Fraction, Positive, Range, Settings
 from lerl.common.errors import InputError
 from lerl.envs import Spec
 from lerl.population import MemberState, Params, with_trained
 from lerl.replay import Batch
 
+Decay = Annotated[float, Range(at_least=0, below=1)]
 ReplayScheme = Literal["uniform", "prioritized"]
 Network = Any  # A Flax module, or anything hashable with its `init` and `apply`.
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Optimizer(Settings):
+    """The arguments of Dopamine's `create_optimizer`. The agent's `optimizer` chooses the kind.
+
+    Attributes:
+        learning_rate: The step size.
+        beta1: Adam's decay of the first moment.
+        beta2: The decay of the second moment, for Adam and RMSProp.
+        eps: Keeps the division by the second moment stable.
+        centered: Whether RMSProp divides by the variance, rather than the mean square.
+        anneal_learning_rate: Whether the step size falls linearly to 0.
+        anneal_steps: The updates over which it falls, or all those of a much longer run.
+    """
+
+    learning_rate: Positive = 6.25e-5
+    beta1: Decay = 0.9
+    beta2: Decay = 0.999
+    eps: Positive = 1.5e-4
+    centered: bool = False
+    anneal_learning_rate: bool = False
+    anneal_steps: Count = 1_000_000
+
+    def create(self, kind: str | Callable[..., Any]) -> optax.GradientTransformation:
+        """A user's function is given the learning rate alone."""
+        if isinstance(kind, str):
+            return dqn_agent.create_optimizer(kind, **dataclasses.asdict(self))
+        annealed = optax.linear_schedule(self.learning_rate, 0, self.anneal_steps)
+        return own_optimizer(kind, annealed if self.anneal_learning_rate else self.learning_rate)
 
 
 class Model(NamedTuple):

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import optax
 
 from lerl.algorithms.dopamine.agent import Agent, Model, Update, train_arguments
-from lerl.algorithms.dopamine.image_networks import ImageDQNNetwork
 from lerl.algorithms.dopamine.imports import dqn_agent, minatar_env, networks
+from lerl.algorithms.dopamine.networks import ImageDQNNetwork
 from lerl.population import MemberState, Params
 from lerl.replay import Batch
 

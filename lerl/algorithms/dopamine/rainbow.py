@@ -1,8 +1,8 @@
-"""Dopamine's `JaxRainbowAgent`, which is also its C51."""
+"""Dopamine's agents that learn a categorical distribution: C51, Rainbow and their extensions."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +14,15 @@ from lerl.algorithms.dopamine.agent import (
     Update,
     train_arguments,
 )
-from lerl.algorithms.dopamine.image_networks import ImageRainbowNetwork
-from lerl.algorithms.dopamine.imports import minatar_env, networks, rainbow_agent
-from lerl.common.config.settings import Count
+from lerl.algorithms.dopamine.imports import (
+    atari_100k_rainbow_agent,
+    full_rainbow_agent,
+    minatar_env,
+    networks,
+    rainbow_agent,
+)
+from lerl.algorithms.dopamine.networks import ImageRainbowNetwork
+from lerl.common.config.settings import Count, Range
 from lerl.envs import Spec
 from lerl.population import MemberState, Params
 from lerl.replay import Batch
@@ -122,3 +128,120 @@ class Rainbow(Agent):
         return rainbow_agent.select_action(
             self.model.network, member.online, state, member.key, *choice, self.support
         )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class FullRainbow(Rainbow):
+    """Rainbow with all six of its parts (Hessel and others, 2018), and `Rainbow`'s settings too.
+
+    Attributes:
+        noisy: Whether noisy layers explore in place of ε.
+        dueling: Whether the network has separate heads for the value and the advantages.
+        double_dqn: Whether the online network chooses the next action.
+        distributional: Whether it learns distributions of returns, rather than their means.
+        mse_loss: Without `distributional`, whether the loss is the squared error and not Huber's.
+        num_updates_per_train_step: The updates in each `update_period`.
+    """
+
+    noisy: bool = True
+    dueling: bool = True
+    double_dqn: bool = True
+    distributional: bool = True
+    mse_loss: bool = False
+    num_updates_per_train_step: Annotated[Count, Range(at_most=256)] = 1
+
+    default_networks: ClassVar = {
+        "atari": networks.FullRainbowNetwork,
+    }
+    network_fields: ClassVar[tuple[str, ...]] = ("num_atoms", "noisy", "dueling", "distributional")
+    image_network: ClassVar[str | None] = None
+
+    @property
+    def label(self) -> str:
+        return "Full Rainbow"
+
+    @property
+    def hyperparameters(self) -> tuple[str, ...]:  # type: ignore[override]
+        """Noisy layers leave no ε to evolve."""
+        return tuple(
+            n for n in Rainbow.hyperparameters if not (self.noisy and n == "epsilon_train")
+        )
+
+    @property
+    def updates_per_period(self) -> int:
+        return self.num_updates_per_train_step
+
+    @property
+    def exploration(self) -> Callable[..., Any]:
+        return full_rainbow_agent.zero_epsilon if self.noisy else self.epsilon_fn
+
+    def init_params(self, key: jax.Array, state: jax.Array) -> Params:
+        # Without a key, Dopamine's network seeds its noise from the clock.
+        return self.model.network.init(key, state, support=self.support, key=key)
+
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
+        optimizer_state, online, losses, _, _ = full_rainbow_agent.train(
+            *train_arguments(model, member, batch),
+            batch.weights,
+            self.support,
+            self.cumulative_gamma,
+            self.double_dqn,
+            self.distributional,
+            self.mse_loss,
+            key,
+        )
+        return Update(online, optimizer_state, losses)
+
+    def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
+        key = jax.random.PRNGKey(0)
+        return self.model.network.apply(
+            params, observation, self.support, eval_mode=True, key=key
+        ).q_values
+
+    def sampled_q_values(self, params: Params, observation: jax.Array, key: jax.Array) -> jax.Array:
+        return self.model.network.apply(params, observation, self.support, key=key).q_values
+
+    def select_action(
+        self, member: MemberState, state: jax.Array, eval_mode: bool
+    ) -> tuple[jax.Array, jax.Array]:
+        choice = self._choice(member, eval_mode)
+        return full_rainbow_agent.select_action(
+            self.model.network, member.online, state, member.key, *choice, self.support
+        )
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Atari100kRainbow(FullRainbow):
+    """`FullRainbow` with the image augmentation of DrQ (Kostrikov and others, 2020).
+
+    Attributes:
+        data_augmentation: Whether each state that is learned from is shifted by up to four pixels,
+            and brightened or darkened by up to a tenth.
+    """
+
+    data_augmentation: bool = False
+
+    @property
+    def label(self) -> str:
+        return "Atari 100k Rainbow"
+
+    def gradient_step(
+        self, model: Model, member: MemberState, batch: Batch, key: jax.Array
+    ) -> Update:
+        if self.data_augmentation:
+            key, first, second = jax.random.split(key, 3)
+            batch = batch._replace(
+                states=_augmented(first, batch.states),
+                next_states=_augmented(second, batch.next_states),
+            )
+        return super().gradient_step(model, member, batch, key)
+
+
+def _augmented(key: jax.Array, states: jax.Array) -> jax.Array:
+    """Dopamine divides by 255 first. Here the network does so afterwards, to the same effect."""
+    if states.ndim < 4:
+        raise ValueError("data_augmentation needs observations that are images.")
+    images = states.reshape(*states.shape[:3], -1).astype(jnp.float32)
+    return atari_100k_rainbow_agent.drq_image_augmentation(key, images).reshape(states.shape)

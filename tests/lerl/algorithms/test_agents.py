@@ -14,11 +14,12 @@ from numpy.testing import assert_allclose
 
 from lerl.algorithms import Context
 from lerl.algorithms import dopamine as agents
-from lerl.algorithms.dopamine import Optimizer, quantile_networks
+from lerl.algorithms.dopamine import Optimizer
 from lerl.algorithms.dopamine import imports as theirs
 from lerl.algorithms.dopamine.imports import minatar_env, networks
 from lerl.common.errors import InputError
 from lerl.envs import Spec
+from lerl.networks import ClassicControlImplicitQuantileNetwork
 from lerl.population import take
 from lerl.replay import Batch, Replay
 
@@ -217,7 +218,7 @@ CONVOLUTIONS = {"Conv_0", "Conv_1", "Conv_2"}
         (agents.DQN(), SMALL_DQN, (4,), {"layers_0"}),
         (
             agents.ImplicitQuantile(),
-            quantile_networks.ClassicControlImplicitQuantileNetwork,
+            ClassicControlImplicitQuantileNetwork,
             (4,),
             {"Dense_0"},
         ),

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 
 import lerl
 from lerl.branching import repeat_if, where
-from lerl.config.setup import set_up
 from lerl.records import Run
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 from tests.lerl.envs.quirky import Dial
 from tests.lerl.training.recorded import records_of
 

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 import lerl
-from lerl.algorithms.dopamine.atari_100k import _augmented
 from lerl.algorithms.dopamine.imports import atari_100k_rainbow_agent
+from lerl.algorithms.dopamine.rainbow import _augmented
 from lerl.config import load_gin, to_gin
-from lerl.config.setup import set_up
 from lerl.envs import AtariPreprocessing
 from lerl.records import Run
+from lerl.training.setup import set_up
 
 COMMON = """
 import dopamine.labs.atari_100k.atari_100k_rainbow_agent

@@ -11,9 +11,9 @@ import lerl
 from lerl.common.config.gin_overlays import KINDS
 from lerl.common.config.gin_paths import shipped_files
 from lerl.config import load_gin, to_gin
-from lerl.config.setup import set_up
 from lerl.records import Run
-from lerl.training.runner import PopulationRunner
+from lerl.training.phases import Phases
+from lerl.training.setup import set_up
 
 pytestmark = pytest.mark.usefixtures("no_reports")
 
@@ -248,7 +248,7 @@ def learned(*bindings):
     small = "ClassicControlDQNNetwork.hidden_units = 4\nClassicControlDQNNetwork.num_layers = 1"
     setup = set_up(load(acrobot, SHORT, small, *bindings).experiment)
     members = jax.jit(jax.vmap(setup.algorithm.init))(jax.random.split(jax.random.PRNGKey(0), 1))
-    members, _ = PopulationRunner(setup).train(members, np.array([0]), 100)
+    members, _ = Phases(setup).train(members, np.array([0]), 100)
     return members.online["params"]["final_layer"]["kernel"].tolist()
 
 
@@ -306,7 +306,7 @@ def test_the_priority_exponent_raises_the_priorities_that_an_update_sets():
                 f"PrioritizedSamplingDistribution.priority_exponent = {exponent}",
             ).experiment
         )
-        runner, keys = PopulationRunner(setup), jax.random.split(jax.random.PRNGKey(0), 1)
+        runner, keys = Phases(setup), jax.random.split(jax.random.PRNGKey(0), 1)
         runner.train(jax.jit(jax.vmap(setup.algorithm.init))(keys), np.array([0]), 12)
         return np.asarray(runner.replays[0].buffer.sampler.levels[0])
 

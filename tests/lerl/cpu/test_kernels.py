@@ -5,9 +5,9 @@ import pytest
 from numpy.testing import assert_allclose
 
 from lerl.config import load_gin
-from lerl.config.setup import set_up
 from lerl.cpu.kernels import while_in_one_kernel
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 
 
 @pytest.mark.parametrize(

@@ -14,11 +14,11 @@ from PIL import Image
 
 import lerl
 from lerl.config import load_gin, to_gin
-from lerl.config.setup import set_up
-from lerl.envs.adapt import closing_environments, open_environment
-from lerl.envs.random_play import Rewards
+from lerl.envs.opening import closing_environments, open_environment
+from lerl.envs.trial import Rewards
 from lerl.records import Run
 from lerl.replay import Steps
+from lerl.training.setup import set_up
 from tests.lerl.envs import ordinary
 from tests.lerl.envs.test_own_environments import SMALL
 from tests.lerl.training.recorded import records_of

@@ -13,8 +13,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
 from lerl.common.errors import InputError
-from lerl.config.setup import set_up
-from lerl.envs.adapt import open_environment
+from lerl.envs.opening import open_environment
+from lerl.training.setup import set_up
 
 DOPAMINES_ATARI = """
 import sys, numpy as np

@@ -6,9 +6,9 @@ import pytest
 
 import lerl
 from lerl.config import load_gin
-from lerl.config.setup import set_up
-from lerl.envs.adapt import open_environment
+from lerl.envs.opening import open_environment
 from lerl.records import Run
+from lerl.training.setup import set_up
 from tests.lerl.envs import quirky
 
 pytestmark = pytest.mark.usefixtures("no_reports")

@@ -17,10 +17,10 @@ import pytest
 import lerl
 from lerl.common import stopping
 from lerl.config import load_gin
-from lerl.config.setup import set_up
-from lerl.envs.adapt import closing_environments
+from lerl.envs.opening import closing_environments
 from lerl.envs.source import Source
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 from tests.lerl.envs import quirky
 from tests.lerl.envs.test_own_environments import on, train
 
@@ -30,7 +30,7 @@ LONG = "Runner.num_iterations=1000"
 
 @pytest.fixture(autouse=True)
 def two_cores(monkeypatch):
-    monkeypatch.setattr("lerl.config.stepping.available_cores", lambda: 2)
+    monkeypatch.setattr("lerl.training.checks.available_cores", lambda: 2)
 
 
 def experiment_on(name, *bindings):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from lerl.common.errors import InputError
 from lerl.common.files import plain
-from lerl.evolution import Evolution, Role, evaluation
+from lerl.evolution import Evolution, Role, selection
 from lerl.evolution.mutation import amplitude, mutate
 from lerl.population import layer_names, take
 from tests.lerl.evolution.numbered import evolved, numbered_population
@@ -29,7 +29,7 @@ def test_an_evolution_worked_out_by_hand():
 
 
 def test_ties():
-    assert_array_equal(evaluation.ranks(jnp.array([5.0, 9, 5, 1])), [2.5, 1, 2.5, 4])
+    assert_array_equal(selection.ranks(jnp.array([5.0, 9, 5, 1])), [2.5, 1, 2.5, 4])
     _, record = evolved([3] * 7)
     assert_allclose(record.value, 0.5)
     assert record.roles.tolist() == [0, 0, 1, 1, 2, 3, 3]

@@ -10,11 +10,11 @@ from numpy.testing import assert_allclose
 import lerl
 from lerl.analysis.report import write_report
 from lerl.config import load_gin, to_gin
-from lerl.config.setup import set_up
 from lerl.evolution.hyperparameters import first_values, mutate_values
 from lerl.records import Run
 from lerl.replay import Batch
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 from tests.lerl.algorithms.test_agents import CASES, KEY, learner_for
 from tests.lerl.evolution.numbered import evolved, numbered_population
 from tests.lerl.training.recorded import records_of

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from lerl.population import take
 from lerl.replay import ReplayBuffer, Segment
 from lerl.replay.frames import CompressedFrames
-from lerl.replay.prioritised import PrioritisedSampler
+from lerl.replay.samplers import PrioritisedSampler
 from tests.lerl.reference import Step, transition
 from tests.lerl.replay.stores import device_frames, written
 

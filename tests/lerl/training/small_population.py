@@ -14,9 +14,9 @@ import numpy as np
 import lerl
 from lerl import host
 from lerl.algorithms.dopamine.imports import networks
-from lerl.config.setup import set_up
 from lerl.envs import HostEnvironment
-from lerl.training.runner import PopulationRunner
+from lerl.training.phases import Phases
+from lerl.training.setup import set_up
 
 TRACE = "/jax/core/compile/jaxpr_trace_duration"
 COMPILATION = "/jax/core/compile/backend_compile_duration"
@@ -106,7 +106,7 @@ def play_twice(create_environment, **placing):
     Then the members share their replays, and learn from that.
     """
     setup = small_setup(create_environment, lerl.Rainbow, **placing)
-    runner, members, seeds = PopulationRunner(setup), found(setup, 7), np.arange(7, dtype=np.int32)
+    runner, members, seeds = Phases(setup), found(setup, 7), np.arange(7, dtype=np.int32)
     runner.replays = runner.empty_replays(7)
     # Not the context manager, which would miss the threads that play.
     jax.config.update("jax_transfer_guard", "disallow")

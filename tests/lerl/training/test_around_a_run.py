@@ -16,9 +16,9 @@ from lerl.analysis.curves import Condition, Curves
 from lerl.analysis.summaries import condition_row
 from lerl.analysis.window import Window
 from lerl.common.reporting.callbacks import scalars
-from lerl.config.setup import set_up
 from lerl.records import Run
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.test_many_envs import AGENTS, CompiledStairs, experiment_of, with_runner
 

@@ -8,9 +8,9 @@ import lerl
 from lerl.analysis import run_figures
 from lerl.analysis.curves import Curves
 from lerl.config import load_gin, to_gin
-from lerl.config.setup import set_up
 from lerl.evolution import halving
 from lerl.records import Run
+from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 
 PQN, DQN = (f"gin_configs/lerl/{agent}_cartpole.gin" for agent in ("pqn", "dqn"))

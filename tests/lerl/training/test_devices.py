@@ -6,8 +6,8 @@ import pytest
 
 import lerl
 from lerl.config import load_gin
-from lerl.config.setup import set_up
-from lerl.training import devices
+from lerl.training import placement
+from lerl.training.setup import set_up
 
 
 @functools.cache
@@ -18,7 +18,7 @@ def setup_of(name, *bindings):
 def pretend_gpus(monkeypatch, count, gigabytes):
     """JAX takes three quarters of a card."""
     card = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": 0.75e9 * gigabytes})
-    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    monkeypatch.setattr(placement, "on_accelerator", lambda: True)
     monkeypatch.setattr(jax, "local_devices", lambda: [card] * count)
 
 
@@ -29,27 +29,27 @@ def pretend_gpus(monkeypatch, count, gigabytes):
 def test_seven_atari_replays_lie_on_the_cards_that_hold_them(count, gigabytes, place, monkeypatch):
     setup = setup_of("dqn_atari")
     pretend_gpus(monkeypatch, count, gigabytes)
-    assert devices.describe_devices(setup) == [
+    assert placement.describe_devices(setup) == [
         "The members run together, under vmap.",
         f"The replays' frames, 49.4 GB when raw, lie {place}.",
     ]
 
 
 def test_a_cpu_keeps_frames_compressed_and_says_nothing():
-    assert devices.compresses_frames(setup_of("dqn_atari"))
-    assert devices.describe_devices(setup_of("dqn_atari")) == []
+    assert placement.compresses_frames(setup_of("dqn_atari"))
+    assert placement.describe_devices(setup_of("dqn_atari")) == []
 
 
 def test_pqns_emulators_step_while_a_gpu_works_for_another_member(monkeypatch):
     setup = setup_of("pqn_atari")
     pretend_gpus(monkeypatch, 1, 85)
-    assert devices.describe_devices(setup) == ["The members run separately."]
+    assert placement.describe_devices(setup) == ["The members run separately."]
 
 
 def test_compiled_environments_share_one_program_on_a_gpu(monkeypatch):
     setup = setup_of("pqn_cartpole")
     pretend_gpus(monkeypatch, 1, 85)
-    assert devices.describe_devices(setup) == ["The members run together, under vmap."]
+    assert placement.describe_devices(setup) == ["The members run together, under vmap."]
 
 
 @pytest.mark.parametrize("mapping", ["vmap", "separate"])
@@ -57,8 +57,8 @@ def test_xla_is_asked_for_deterministic_kernels_and_knows_the_options(mapping, m
     setup = setup_of(
         "pqn_cartpole", "Runner.deterministic=True", f"Runner.member_mapping='{mapping}'"
     )
-    (placement,), given, jit = devices.choose_placements(setup), {}, jax.jit
+    (chosen,), given, jit = placement.choose_placements(setup), {}, jax.jit
     monkeypatch.setattr(jax, "jit", lambda f, **options: given.update(options) or jit(f, **options))
-    assert placement.jit(lambda x: x + 1)(jax.numpy.ones(1)) == 2
+    assert chosen.jit(lambda x: x + 1)(jax.numpy.ones(1)) == 2
     assert given["compiler_options"]["xla_gpu_deterministic_ops"] is True
     assert lerl.Runner().compiler_options == {}

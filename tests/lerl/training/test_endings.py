@@ -16,9 +16,9 @@ import pytest
 import lerl
 from lerl.__main__ import main
 from lerl.config import load_gin
-from lerl.config.setup import set_up
 from lerl.records import Run
-from lerl.training import estimate_resources, pace
+from lerl.training import estimate_resources, estimates
+from lerl.training.setup import set_up
 from tests.lerl.training.test_many_envs import ALONE, experiment_of, with_runner
 
 
@@ -77,7 +77,7 @@ def stopped_run(tmp_path_factory):
             raise KeyboardInterrupt
 
     folder = tmp_path_factory.mktemp("stopped") / "run"
-    saving_always = mock.patch("lerl.training.checkpointing.WORK_PER_SAVE", 0)
+    saving_always = mock.patch("lerl.training.checkpoint.WORK_PER_SAVE", 0)
     with saving_always, pytest.raises(KeyboardInterrupt) as stopped:
         lerl.run_experiment(bluffers(), folder, callbacks=[stop])
     assert "add --gin_bindings=Runner.num_iterations=2" in stopped.value.__notes__[-1]
@@ -192,10 +192,12 @@ def test_the_time_left_waits_for_updates_and_counts_evaluation_as_acting(monkeyp
         *("Runner.num_iterations=10", "create_runner.schedule='continuous_train_and_eval'"),
         *("JaxDQNAgent.min_replay_history=400", "Runner.evaluation_steps=500"),
     ]
-    meter = pace.Pace(set_up(load_gin(["gin_configs/lerl/dqn_cartpole.gin"], bindings).experiment))
+    meter = estimates.Pace(
+        set_up(load_gin(["gin_configs/lerl/dqn_cartpole.gin"], bindings).experiment)
+    )
 
     def note(seconds, steps_each):
-        monkeypatch.setattr(pace, "time", types.SimpleNamespace(monotonic=lambda: seconds))
+        monkeypatch.setattr(estimates, "time", types.SimpleNamespace(monotonic=lambda: seconds))
         meter.note(7 * steps_each)
         return meter.seconds_left(7 * steps_each)
 
@@ -205,7 +207,7 @@ def test_the_time_left_waits_for_updates_and_counts_evaluation_as_acting(monkeyp
 
 
 def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("lerl.training.cost._SECONDS", 0.1)
+    monkeypatch.setattr("lerl.training.estimates._SECONDS", 0.1)
     file = "--gin_files=gin_configs/lerl/dqn_cartpole.gin"
     assert main(["train", f"--base_dir={tmp_path / 'run'}", file, "--dry_run"]) == 0
     lines = capsys.readouterr().out.splitlines()
@@ -217,7 +219,8 @@ def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, capsys, monkeypa
 def test_the_estimate_of_disk_counts_all_that_checkpoints_hold(cartpole_run):
     setup = set_up(load_gin([cartpole_run / "config.gin"]).experiment)
     estimate = sum(need.size for need in estimate_resources(setup) if need.resource == "disk")
-    stored = [cartpole_run / "weights.npz", *cartpole_run.glob("checkpoints/**/*")]
+    # Which iteration the older checkpoint holds goes by the clock. At most it is as the newest.
+    stored = [cartpole_run / "weights.npz", *2 * list(cartpole_run.glob("checkpoints/7/**/*"))]
     assert estimate == pytest.approx(sum(f.stat().st_size for f in stored if f.is_file()), rel=0.3)
 
 

@@ -8,10 +8,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lerl
 import lerl.config
 import lerl.networks
-from lerl.config.setup import set_up
 from lerl.records import Run
 from lerl.replay import Batch, Steps
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 
 KEY = jax.random.PRNGKey(0)
 CARTPOLE = functools.partial(lerl.create_gym_environment, environment_name="CartPole")

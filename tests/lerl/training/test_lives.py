@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 
 import lerl
-from lerl.config.setup import set_up
 from lerl.envs import HostEnvironment, Spec, TimeStep
 from lerl.records import Run
 from lerl.replay import Steps
-from lerl.training.runner import PopulationRunner
+from lerl.training.phases import Phases
+from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.small_population import found
 
@@ -53,7 +53,7 @@ def experiment_of(**runner):
 @pytest.mark.parametrize(("exact_steps", "steps", "games"), [(False, 15, 3), (True, 12, 2)])
 def test_a_lost_life_ends_the_returns_that_are_learned_but_not_the_game(exact_steps, steps, games):
     setup = set_up(experiment_of(exact_steps=exact_steps))
-    runner = PopulationRunner(setup)
+    runner = Phases(setup)
     _, metrics = runner.train(found(setup, 1), np.zeros(1, np.int32), 12)
     totals = [metrics.steps, metrics.rewards, metrics.episodes, metrics.returns, metrics.lengths]
     assert np.ravel(totals).tolist() == [steps, steps, games, 5 * games, 5 * games]

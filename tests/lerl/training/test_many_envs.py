@@ -18,11 +18,11 @@ import lerl
 from lerl.__main__ import main
 from lerl.analysis.loading import load_inputs
 from lerl.common.runs.checkpoints import Checkpoints
-from lerl.config.setup import set_up
 from lerl.records import Run
 from lerl.replay import Steps
 from lerl.training.episodes import Episodes
-from lerl.training.runner import PopulationRunner
+from lerl.training.phases import Phases
+from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.small_population import found
 
@@ -127,7 +127,7 @@ def trained(name, create, mapping, frames="auto"):
         experiment_of(name, create), member_mapping=mapping, replay_frames=frames
     )
     setup = set_up(experiment)
-    runner, members = PopulationRunner(setup), found(setup, 2)
+    runner, members = Phases(setup), found(setup, 2)
     for _ in range(2):
         members, metrics = runner.train(members, np.arange(2, dtype=np.int32), 48)
     return jax.device_get(members), metrics, runner.ongoing_scores(2)
@@ -160,7 +160,7 @@ def test_a_time_slice_is_one_transfer_each_way_and_changes_no_result(create, mon
     expected = trained("pqn", CompiledStairs, "separate")[0]
     monkeypatch.setattr("lerl.training.loop.SECONDS_PER_SLICE", 0)
     setup = set_up(with_runner(experiment_of("pqn", create), member_mapping="vmap"))
-    runner, members, seen = PopulationRunner(setup), found(setup, 2), []
+    runner, members, seen = Phases(setup), found(setup, 2), []
     with (
         mock.patch.object(jax, "device_put", wraps=jax.device_put) as put,
         mock.patch.object(jax, "device_get", wraps=jax.device_get) as get,

@@ -8,12 +8,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lerl
 from lerl.analysis.run_figures import member_curves
 from lerl.config import load_gin
-from lerl.config.setup import set_up
 from lerl.evolution.crossover import cross
 from lerl.population import take
 from lerl.records import Run
 from lerl.replay import Steps
 from lerl.training.iteration import Trainer
+from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 
 FILES = ["gin_configs/lerl/dqn_cartpole.gin", "gin_configs/lerl/lerl_plus.gin"]
@@ -73,7 +73,7 @@ def test_a_fitted_crossover_draws_its_states_from_the_replay_and_comes_near_its_
     before, _ = trainer.iterate(trainer.found(), lambda steps: None)
     after, record = trainer.evolve(before)
     probe = trainer.probe(before, 2, jax.random.PRNGKey(0))
-    stored = trainer.runner.replay_of(2).observations
+    stored = trainer.phases.replay_of(2).observations
     assert {*map(tuple, probe.states.reshape(-1, 4).tolist())} <= {*map(tuple, stored.tolist())}
 
     child = int(np.argmax(record.roles))

@@ -18,12 +18,12 @@ from lerl.common import files
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.evaluation import Evaluation
 from lerl.config import load_gin
-from lerl.config.setup import set_up
 from lerl.records import Run
 from lerl.replay import ReplayState
+from lerl.training.checkpoint import Records, Snapshot, from_arrays, to_arrays
 from lerl.training.iteration import Trainer
-from lerl.training.runner import PopulationRunner
-from lerl.training.snapshot import Records, Snapshot, from_arrays, to_arrays
+from lerl.training.phases import Phases
+from lerl.training.setup import set_up
 from tests import killing
 from tests.killing import KILLS, file_names, started
 from tests.lerl.replay.stores import written
@@ -244,7 +244,7 @@ def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(
     monkeypatch.setattr("lerl.replay.frames._PAGE_BYTES", 50_000)
     monkeypatch.setattr("lerl.replay.frames._BYTES_PER_TRANSFER", 50_000)
     monkeypatch.setattr("lerl.common.runs.checkpoints.PART_BYTES", 300_000)
-    monkeypatch.setattr("lerl.training.devices._SMALL_REPLAY_BYTES", small)
+    monkeypatch.setattr("lerl.training.placement._SMALL_REPLAY_BYTES", small)
 
     def setup_with(mapping, frames):
         placing = f"Runner.member_mapping='{mapping}'", f"Runner.replay_frames='{frames}'"
@@ -252,7 +252,7 @@ def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(
 
     setup = setup_with("vmap", before)
     trainer, chance = Trainer(setup), np.random.default_rng(0)
-    ((index, store),) = trainer.runner.empty_replays(3).values()
+    ((index, store),) = trainer.phases.empty_replays(3).values()
     index = jax.tree.map(lambda leaf: chance.integers(9, size=leaf.shape).astype(leaf.dtype), index)
     frames = chance.integers(256, size=(3, 20, 84 * 84), dtype=np.uint8)
     store = written(store, np.tile(np.arange(20), (3, 1)), frames[:, :10], frames[:, 10:])
@@ -261,7 +261,7 @@ def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(
     checkpoints.save(1, to_arrays(snapshot, setup))
     assert f"replay/2/store/{stored_as}" in checkpoints.open(1)
 
-    trainer.runner = PopulationRunner(setup_with("separate", after))
+    trainer.phases = Phases(setup_with("separate", after))
     replays = from_arrays(checkpoints.open(1), trainer, setup).replays
     assert list(replays) == [0, 1, 2]
     for member in range(3):
@@ -281,7 +281,7 @@ def test_a_save_waits_for_twenty_times_the_last_ones_duration(tmp_path, monkeypa
         """An iteration takes 7 seconds, and a save 1."""
         return 7 * (len(files.whole_lines(metrics)) // 3) + len(saved)
 
-    monkeypatch.setattr("lerl.training.checkpointing.time", types.SimpleNamespace(monotonic=now))
+    monkeypatch.setattr("lerl.training.checkpoint.time", types.SimpleNamespace(monotonic=now))
     monkeypatch.setattr(Checkpoints, "save", lambda _, number, arrays: saved.append(number))
     lerl.run_gin(tmp_path, [RAINBOW], [*TINY, "Runner.num_iterations=9"])
     assert saved == [1, 4, 7, 9]

@@ -15,12 +15,12 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
 from lerl.algorithms.dopamine.imports import dqn_agent, networks
-from lerl.config.setup import set_up
 from lerl.population import take
 from lerl.replay.frames import CompressedFrames
-from lerl.training import scheduler
+from lerl.training import phases
 from lerl.training.iteration import Trainer
-from lerl.training.runner import PopulationRunner
+from lerl.training.phases import Phases
+from lerl.training.setup import set_up
 from tests.lerl.reference import Step, transition
 from tests.lerl.training.small_population import (
     CARTPOLE,
@@ -40,7 +40,7 @@ def one_by_one():
 
 
 def play_on_threads(create_environment, threads):
-    with mock.patch.object(scheduler, "available_cores", return_value=threads):
+    with mock.patch.object(phases, "available_cores", return_value=threads):
         return play_twice(create_environment)[0]
 
 
@@ -91,7 +91,7 @@ def test_a_step_of_the_whole_population_is_one_call_of_the_host(on_devices):
 def test_a_host_that_gets_copies_as_on_a_gpu_gives_the_same(monkeypatch):
     def played():
         setup = small_setup(Corridor, lerl.Rainbow, member_mapping="vmap", replay_frames="host")
-        return PopulationRunner(setup).train(found(setup, 3), np.arange(3, dtype=np.int32), 40)
+        return Phases(setup).train(found(setup, 3), np.arange(3, dtype=np.int32), 40)
 
     expected = played()
     monkeypatch.setattr("lerl.host.hands_over_memory", lambda: False)
@@ -194,7 +194,7 @@ def test_a_member_does_what_one_dopamine_agent_does(monkeypatch):
         return get(store, places, slots, out)
 
     monkeypatch.setattr(CompressedFrames, "get", get)
-    population, corridor = PopulationRunner(setup), Corridor()
+    population, corridor = Phases(setup), Corridor()
     for _ in range(2):
         members, metrics = population.train(members, np.array([0]), 30)
         steps, returns = 0, []

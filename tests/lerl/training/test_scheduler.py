@@ -3,13 +3,13 @@ import threading
 
 import pytest
 
-from lerl.training import scheduler
+from lerl.training import phases
 
 
 def test_more_tasks_than_cores_advance_together(monkeypatch):
-    monkeypatch.setattr(scheduler, "available_cores", lambda: 1)
+    monkeypatch.setattr(phases, "available_cores", lambda: 1)
     noted = []
-    last = scheduler.round_robin(
+    last = phases.round_robin(
         [iter("ab"), iter("cde"), iter("f")], lambda *turn: noted.append(turn), threading.Event()
     )
     assert last == ["b", "e", "f"]
@@ -20,5 +20,5 @@ def test_more_tasks_than_cores_advance_together(monkeypatch):
 def test_an_error_ends_the_other_tasks():
     tasks, cancelled = [itertools.count(), (1 / n for n in (1, 0))], threading.Event()
     with pytest.raises(ZeroDivisionError):
-        scheduler.round_robin(tasks, lambda *turn: None, cancelled)
+        phases.round_robin(tasks, lambda *turn: None, cancelled)
     assert cancelled.is_set()

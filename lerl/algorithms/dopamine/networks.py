@@ -1,5 +1,7 @@
-"""Networks for images that Dopamine lacks. The first two suit DQN and PQN alike."""
+"""The networks that Dopamine lacks, which return its own types of result."""
 
+import dataclasses
+import itertools
 from typing import Any
 
 import flax.linen as nn
@@ -13,6 +15,8 @@ _POOL, _PATCH, _BLOCK = 2, 3, 2  # Pixels to a cell, cells to a patch, and patch
 _MOTION_GAIN, _CONTRAST_GAIN = 8, 4
 _DER_PATCH = 5
 _HE_NORMAL = nn.initializers.he_normal()
+_LARGEST_MAP = 10
+_XAVIER = nn.initializers.xavier_uniform()
 
 
 class YoungTianNetwork(nn.Module):
@@ -140,3 +144,118 @@ class DataEfficientRainbowNetwork(nn.Module):
             return atari_lib.DQNNetworkType(logits.sum(axis=1))
         probabilities = nn.softmax(logits)
         return atari_lib.RainbowNetworkType(probabilities @ support, logits, probabilities)
+
+
+def _axis_of_rows(shape: tuple[int, ...]) -> int:
+    """Returns the first of the two neighbouring axes that look most like a picture."""
+    pairs = list(itertools.pairwise(shape))
+    return pairs.index(max(pairs, key=lambda pair: (min(pair), pair[0] == pair[1])))
+
+
+class _ImageNetwork(nn.Module):
+    num_actions: int
+    _: dataclasses.KW_ONLY
+    hidden_units: int = 256
+    channels_first: bool | None = None
+
+    def features(self, state: jax.Array) -> jax.Array:
+        """Convolutions of 3 × 3 that halve the image until it is small, then a dense layer."""
+        if state.ndim < 3:
+            raise ValueError(f"it needs an image, and an observation is {state.shape[:-1]}.")
+        x = state / 255 if state.dtype == jnp.uint8 else state.astype(jnp.float32)
+        rows = _axis_of_rows(x.shape[:-1]) if self.channels_first is None else self.channels_first
+        x = jnp.moveaxis(x, (int(rows), rows + 1), (0, 1))
+        x = nn.relu(self._convolve(x.reshape(*x.shape[:2], -1), 16))
+        while max(x.shape[:2]) > _LARGEST_MAP:
+            x = nn.relu(self._convolve(x, min(2 * x.shape[2], 64)))
+        x = nn.Dense(self.hidden_units, kernel_init=_HE_NORMAL)(x.reshape(-1))
+        return nn.relu(nn.LayerNorm(use_fast_variance=False)(x))
+
+    @staticmethod
+    def _convolve(x: jax.Array, features: int) -> jax.Array:
+        stride = 2 if max(x.shape[:2]) > _LARGEST_MAP else 1
+        return nn.Conv(features, (3, 3), stride, kernel_init=_HE_NORMAL)(x)
+
+
+class ImageDQNNetwork(_ImageNetwork):
+    """For DQN and PQN, on images of [height, width] or [height, width, channel].
+
+    Bytes are divided by 255, and other numbers are taken as they are.
+
+    Attributes:
+        hidden_units: Those of the dense layer after the convolutions.
+        channels_first: Whether an image is [channel, height, width] instead. By default its two
+            largest neighbouring axes are the picture, and all others are channels.
+    """
+
+    @nn.compact
+    def __call__(self, state: jax.Array) -> Any:
+        features = self.features(state)
+        return atari_lib.DQNNetworkType(nn.Dense(self.num_actions)(features))
+
+
+class ImageRainbowNetwork(_ImageNetwork):
+    """`ImageDQNNetwork` for Rainbow and C51, or for QR-DQN, which gives it no `support`."""
+
+    num_atoms: int
+
+    @nn.compact
+    def __call__(self, state: jax.Array, support: jax.Array | None = None) -> Any:
+        features = self.features(state)
+        logits = nn.Dense(self.num_actions * self.num_atoms)(features).reshape(-1, self.num_atoms)
+        probabilities = nn.softmax(logits)
+        q_values = logits.mean(axis=1) if support is None else (probabilities * support).sum(axis=1)
+        return atari_lib.RainbowNetworkType(q_values, logits, probabilities)
+
+
+class ClassicControlImplicitQuantileNetwork(nn.Module):
+    """A multilayer perceptron whose first layer is modulated by the quantile."""
+
+    num_actions: int
+    quantile_embedding_dim: int
+    num_layers: int = 2
+    hidden_units: int = 512
+    min_vals: tuple[float, ...] | None = None
+    max_vals: tuple[float, ...] | None = None
+
+    @nn.compact
+    def __call__(self, x: jax.Array, num_quantiles: int, rng: jax.Array) -> Any:
+        x = x.astype(jnp.float32).reshape(-1)
+        if self.min_vals is not None:
+            low, high = jnp.array(self.min_vals), jnp.array(self.max_vals)
+            x = 2 * (x - low) / (high - low) - 1
+        features = nn.relu(nn.Dense(self.hidden_units, kernel_init=_XAVIER)(x))
+        return _quantile_values(self, features, self.num_layers - 1, num_quantiles, rng)
+
+
+class MinatarImplicitQuantileNetwork(nn.Module):
+    """MinAtar's usual convolution and dense layer, modulated by the quantile."""
+
+    num_actions: int
+    quantile_embedding_dim: int
+    hidden_units: int = 128
+
+    @nn.compact
+    def __call__(self, x: jax.Array, num_quantiles: int, rng: jax.Array) -> Any:
+        x = x.astype(jnp.float32).reshape(*x.shape[:2], -1)
+        x = nn.relu(nn.Conv(16, (3, 3), padding="VALID", kernel_init=_XAVIER)(x))
+        features = nn.relu(nn.Dense(self.hidden_units, kernel_init=_XAVIER)(x.reshape(-1)))
+        return _quantile_values(self, features, 1, num_quantiles, rng)
+
+
+def _quantile_values(
+    network: ClassicControlImplicitQuantileNetwork | MinatarImplicitQuantileNetwork,
+    features: jax.Array,
+    num_layers: int,
+    num_quantiles: int,
+    rng: jax.Array,
+) -> Any:
+    """Equation 4 of the IQN paper, and the layers after it."""
+    quantiles = jax.random.uniform(rng, (num_quantiles, 1))
+    cosines = jnp.cos(jnp.pi * jnp.arange(1, network.quantile_embedding_dim + 1) * quantiles)
+    embedding = nn.Dense(len(features), kernel_init=_XAVIER, name="quantile_embedding")(cosines)
+    x = features * nn.relu(embedding)
+    for _ in range(num_layers):
+        x = nn.relu(nn.Dense(network.hidden_units, kernel_init=_XAVIER)(x))
+    values = nn.Dense(network.num_actions, kernel_init=_XAVIER)(x)
+    return atari_lib.ImplicitQuantileNetworkType(values, quantiles)

@@ -12,9 +12,9 @@ from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import RunPlan
 from lerl.config import reread, to_gin
-from lerl.config.setup import Setup
 from lerl.config.table import entry_of
-from lerl.training.resources import estimate_resources
+from lerl.training.estimates import estimate_resources
+from lerl.training.setup import Setup
 
 LENGTH = "Runner.num_iterations"
 # These may change, since what an iteration learns depends on them by rounding at most.

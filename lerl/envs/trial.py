@@ -1,6 +1,7 @@
-"""Plays a few steps of a Gymnasium environment before a run.
+"""Plays an environment at random before a run.
 
-So a fault shows at once, and we learn where the environment can be stepped, and how slow it is.
+So a fault shows at once, and we learn where it can be stepped, how slow it is, and how large its
+rewards are.
 """
 
 import concurrent.futures
@@ -12,18 +13,22 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from lerl.common.errors import InputError, in_one_line
-from lerl.envs.adapt import closing_environments, open_environment
+from lerl.envs.compiled import CompiledBatch, CompiledEnvironment
 from lerl.envs.gym import OLD_API_ADVICE, GymnasiumEnvironment
-from lerl.envs.interface import Spec
+from lerl.envs.opening import closing_environments, open_environment
 from lerl.envs.source import Source
-from lerl.envs.stepped import Copies, VectorEnvironment
+from lerl.envs.spec import Spec
+from lerl.envs.stepped import Copies, HostEnvironment, VectorEnvironment
 from lerl.envs.wrappers import Statistics, read_statistics
 
-_STEPS = 100
+_TRIAL_STEPS = 100
 _SIGNS_OF_THE_OLD_API = r"expected 5, got 4|unexpected keyword argument '(seed|options)'"
+_REWARD_STEPS = 500
+_FEWEST_EPISODES = 5  # Of one length, before that is taken for a rule of the game.
 
 
 class Trial(NamedTuple):
@@ -60,7 +65,7 @@ def try_environment(create: Callable[[], Any]) -> Trial:
         started = time.monotonic()
         with contextlib.suppress(InputError), jax.transfer_guard("disallow_explicit"):
             again = play(first)
-        seconds = (time.monotonic() - started) / _STEPS / first.width
+        seconds = (time.monotonic() - started) / _TRIAL_STEPS / first.width
         found = seconds, elsewhere is None, again is None, statistics
         pair = (_play(Copies([opened()]), first.spec, statistics) for _ in range(2))
         # In turns, so that a generator which the copies share shows.
@@ -101,7 +106,7 @@ def _play(environment: VectorEnvironment, spec: Spec, statistics: Statistics) ->
     try:
         environment.exchange_statistics(statistics, False)
         yield as_bytes(environment.reset([0], [0]))
-        for action in spec.random_actions(_STEPS):
+        for action in spec.random_actions(_TRIAL_STEPS):
             environment.send([action])
             (timestep,) = environment.receive()
             yield as_bytes([*timestep, *(environment.reset([0], None) if timestep.is_last else ())])
@@ -111,3 +116,54 @@ def _play(environment: VectorEnvironment, spec: Spec, statistics: Statistics) ->
         cause = in_one_line(error).rstrip(".")
         advice = f" {OLD_API_ADVICE}" if re.search(_SIGNS_OF_THE_OLD_API, cause) else ""
         raise InputError(f"{spec.name} failed in its first steps: {cause}.{advice}") from error
+
+
+class Rewards(NamedTuple):
+    """Some steps' rewards, in order, and whether each step ended its episode."""
+
+    values: np.ndarray
+    ends: np.ndarray
+
+    def largest_return(self, gamma: float) -> float:
+        """Returns the size of the largest discounted return from any of the steps."""
+        later = largest = 0.0
+        for reward, is_end in zip(
+            self.values[::-1].tolist(), self.ends[::-1].tolist(), strict=True
+        ):
+            later = reward + (0 if is_end else gamma * later)
+            largest = max(largest, abs(later))
+        return largest
+
+    def bound(self, gamma: float, max_steps: int) -> float:
+        """Returns the discounted return of an episode in which each step earned the largest."""
+        lengths = np.diff(np.flatnonzero(self.ends), prepend=-1)
+        if len(lengths) >= _FEWEST_EPISODES and np.ptp(lengths) == 0:
+            max_steps = int(lengths[0])
+        steps = max_steps if gamma == 1 else (1 - gamma**max_steps) / (1 - gamma)
+        return float(np.abs(self.values).max()) * steps
+
+
+def random_rewards(environment: CompiledEnvironment | HostEnvironment) -> Rewards:
+    """Returns what the same random actions earn. Only an end that is terminal counts as one."""
+    actions = environment.spec.random_actions(_REWARD_STEPS)
+    if isinstance(environment, CompiledEnvironment):
+        batch, never = CompiledBatch(environment, 1), jnp.zeros(1, bool)
+
+        def step(simulators: Any, action: jax.Array) -> tuple[Any, Any]:
+            simulators, timestep, _ = batch.step(simulators, action[None], never, True)
+            return simulators, (timestep.reward[0], timestep.terminated[0])
+
+        play = jax.jit(
+            lambda seed: jax.lax.scan(step, batch.reset(None, seed)[0], jnp.array(actions))
+        )
+        return Rewards(*jax.device_get(play(0)[1]))
+    environment.reset(0)
+    steps = []
+    # A new normaliser's first rewards are far too large, so it gets as many steps to settle.
+    for action in actions * 2 if any(environment.normalisers()) else actions:
+        environment.send(action)
+        timestep = environment.receive()
+        steps.append((timestep.reward, timestep.terminated))
+        if timestep.is_last:
+            environment.reset()
+    return Rewards(*map(np.array, zip(*steps[-_REWARD_STEPS:], strict=True)))

@@ -2,31 +2,25 @@
 
 import dataclasses
 import functools
-import math
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import gymnasium
 import jax
 import numpy as np
 
 from lerl.algorithms import Algorithm, Context
 from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError
-from lerl.config.schedules import with_fitted_schedules
-from lerl.config.stepping import choose_stepping
-from lerl.config.tracing import validate_by_tracing
 from lerl.envs import HostEnvironment, Spec
-from lerl.envs.adapt import closing_environments, open_environment
 from lerl.envs.compiled import CompiledEnvironment
-from lerl.envs.random_play import Rewards, random_rewards
 from lerl.envs.source import Source
+from lerl.envs.trial import Rewards, random_rewards
 from lerl.evolution import Evolution, halving
 from lerl.population import Params
 from lerl.records import split_weights, weights_by_name
 from lerl.replay import BufferState, ReplayBuffer, Steps
-from lerl.settings import Experiment
+from lerl.settings import Experiment, open_sources
+from lerl.training.checks import choose_stepping, validate_by_tracing
 
 _ONE_AGENT = Evolution(cycle=None, num_elite=1, num_general=0, num_mutants=0, num_crossovers=0)
 
@@ -106,14 +100,9 @@ class Setup:
         return jax.tree.unflatten(jax.tree.structure(shapes), leaves), first and first | statistics
 
 
-def environment_spec(experiment: Experiment) -> Spec:
-    with closing_environments():
-        return _sources(experiment, for_training=False)[2]
-
-
 def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     """Without `for_training`, it leaves alone what only training reads, such as a data set."""
-    environment, steps, spec = _sources(experiment, for_training)
+    environment, steps, spec = open_sources(experiment, for_training)
     source, warnings = None, list[str]()
     if isinstance(environment, HostEnvironment):
         experiment = _with_whole_vectors(experiment, environment)
@@ -231,33 +220,6 @@ def _max_truncations(
     return experiment.replay.max_capacity // shortest + feeders * experiment.runner.num_envs
 
 
-def _sources(
-    experiment: Experiment, for_training: bool
-) -> tuple[CompiledEnvironment | HostEnvironment | None, Steps | None, Spec]:
-    create, dataset = experiment.create_environment, experiment.dataset
-    environment = open_environment(create) if create else None
-    if environment and not (dataset and for_training):
-        return environment, None, environment.spec
-    assert dataset is not None
-    steps = Steps.read(dataset.path, dataset.timeouts)
-    shape, actions = steps.observations.shape[1:], int(steps.actions.max()) + 1
-    if environment is None:
-        is_minatar = len(shape) == 3 and shape[:2] == (10, 10)
-        kind: Any = "atari" if shape == (84, 84) else "minatar" if is_minatar else "vector"
-        name = Path(dataset.path).name
-        space: gymnasium.Space = gymnasium.spaces.Discrete(actions)
-        return None, steps, Spec(name, kind, shape, steps.observations.dtype, space)
-    spec = environment.spec
-    if not spec.has_discrete_actions:
-        raise InputError(f"A data set has discrete actions, but {spec.name} does not.")
-    if math.prod(shape) != math.prod(spec.frame_shape) or actions > spec.num_actions:
-        raise InputError(
-            f"The data set {dataset.path} has observations of {shape} and {actions} actions, but "
-            f"{spec.name} has {spec.frame_shape} and {spec.num_actions}."
-        )
-    return environment, steps, spec
-
-
 def _with_data(setup: Setup, steps: Steps) -> Setup:
     """Where no environment can score the members, some episodes are held out to do that."""
     experiment = setup.experiment
@@ -275,3 +237,52 @@ def _with_data(setup: Setup, steps: Steps) -> Setup:
     replay = dataclasses.replace(experiment.replay, max_capacity=data.buffer.capacity)
     agent = agent.bind(dataclasses.replace(agent.context, replay=replay))
     return dataclasses.replace(setup, algorithm=agent, data=data, held_out=held_out)
+
+
+def with_fitted_schedules(agent: Algorithm, experiment: Experiment) -> tuple[Algorithm, list[str]]:
+    """Returns the agent as it is to learn, and a sentence on each change to its `anneal_steps`."""
+    runner, evolution = experiment.runner, experiment.evolution
+    unit = 1 if experiment.plays_whole_episodes else agent.rollout_size
+    each = -(-runner.training_steps // unit) * unit
+    idle = 0 if experiment.dataset else agent.steps_before_learning
+    learning = runner.num_iterations * each - idle
+
+    def to_the_end(steps: float) -> float:
+        return learning if steps <= learning - each else steps
+
+    changes: dict[str, Callable[[float], float]] = {
+        "The run is longer than its learning rate's fall": to_the_end
+    }
+    if evolution.single_agent or evolution.halvings:
+        changes["One agent takes the members' steps"] = lambda steps: halving.winners_steps(
+            evolution, steps, each
+        )
+    remarks = []
+    for reason, change in changes.items():
+        before, agent = _anneal_steps(agent), _lengthened(agent, change)
+        if _anneal_steps(agent) != before:
+            remarks.append(f"{reason}, so anneal_steps is {_anneal_steps(agent):,}.")
+    return agent, remarks
+
+
+def _lengthened(agent: Algorithm, change: Callable[[float], float]) -> Algorithm:
+    """Applies a `change` of steps to the agent's schedule, and to its optimiser's in updates."""
+
+    def changed(settings: Any, period: float = 1) -> Any:
+        if getattr(settings, "anneal_steps", None) is None:
+            return settings
+        count = round(change(settings.anneal_steps * period) / period)
+        return dataclasses.replace(settings, anneal_steps=min(count, LARGEST_COUNT))
+
+    optimizer = agent.context.optimizer
+    if optimizer.anneal_learning_rate:
+        optimizer = changed(optimizer, agent.steps_per_update)
+    if (own := changed(agent)) == agent and optimizer == agent.context.optimizer:
+        return agent
+    return own.bind(dataclasses.replace(agent.context, optimizer=optimizer))
+
+
+def _anneal_steps(algorithm: Algorithm) -> int | None:
+    optimizer = algorithm.context.optimizer
+    of_optimizer = optimizer.anneal_steps if optimizer.anneal_learning_rate else None
+    return getattr(algorithm, "anneal_steps", of_optimizer)

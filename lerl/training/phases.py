@@ -1,35 +1,41 @@
 """Runs phases of training and evaluation for a whole population, in groups that fit the machine."""
 
+import concurrent.futures
 import queue
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import jax
 import numpy as np
 
 from lerl.common.errors import RunError
-from lerl.config.setup import Setup
+from lerl.common.machine import available_cores
 from lerl.envs import EnvBatch
-from lerl.envs.adapt import close_later
 from lerl.envs.compiled import CompiledBatch
 from lerl.envs.host_batch import HostBatch
+from lerl.envs.opening import close_later
 from lerl.population import MemberState, take
 from lerl.replay import BufferState, ReplayBuffer, ReplayState, Steps
 from lerl.replay.frames import CompressedFrames
 from lerl.replay.sharing import place_of, share
-from lerl.training.devices import choose_placements, compresses_frames, cores_per_member
 from lerl.training.episodes import Metrics
 from lerl.training.loop import Group, Loop, Pause
 from lerl.training.offline import OfflineLoop, data_set_replays
-from lerl.training.placement import PerMember
-from lerl.training.scheduler import round_robin
+from lerl.training.placement import (
+    PerMember,
+    choose_placements,
+    compresses_frames,
+    cores_per_member,
+)
+from lerl.training.setup import Setup
 
 # Told the steps that each member has taken so far. It stops the phase by raising.
 Watcher = Callable[[np.ndarray], None]
+Item = TypeVar("Item")
 
 
-class PopulationRunner:
+class Phases:
     """Runs phases, and keeps the replays and the environments between them.
 
     Either all members form one group under `vmap`, or each runs alone, and they take turns on the
@@ -239,3 +245,37 @@ def _size(rows: slice) -> int:
 def _keys_for_acting(seeds: jax.Array) -> jax.Array:
     # Folded, since a compiled environment starts from the seed's own key.
     return jax.vmap(lambda seed: jax.random.fold_in(jax.random.PRNGKey(seed), 2**31 - 1))(seeds)
+
+
+def round_robin(
+    tasks: Sequence[Iterator[Item]],
+    note: Callable[[int, Item], None],
+    cancelled: threading.Event,
+    per_core: int = 1,
+) -> list[Item]:
+    """The last item of each task. Each item is one time slice, and is passed to `note`.
+
+    An error, in a task or in `note`, sets `cancelled`, and ends all tasks once the slices under
+    way are over. `per_core` tasks run at once on each core.
+    """
+    latest: dict[int, Item] = {}
+
+    def advance(number: int) -> bool:
+        for item in tasks[number]:
+            latest[number] = item
+            note(number, item)
+            return True
+        return False
+
+    pool = concurrent.futures.ThreadPoolExecutor(per_core * available_cores())
+    try:
+        waiting = {pool.submit(advance, number): number for number in range(len(tasks))}
+        while waiting:
+            for future in concurrent.futures.wait(waiting, return_when="FIRST_COMPLETED").done:
+                number = waiting.pop(future)
+                if future.result():
+                    waiting[pool.submit(advance, number)] = number
+    finally:
+        cancelled.set()
+        pool.shutdown(cancel_futures=True)
+    return [latest[number] for number in range(len(tasks))]
