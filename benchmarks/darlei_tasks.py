@@ -11,10 +11,9 @@ import dataclasses
 from pathlib import Path
 
 import darlei
-from darlei.learning import fitness, lifetime
+from darlei.learning import lifetime
 from darlei.learning.agent import Agent
 from darlei.learning.job import Job, Result
-from darlei.tasks.building import open_environment
 from lerl.common import files
 from lerl.common.reporting.statistics import mean_with_interval
 
@@ -24,12 +23,9 @@ COLUMNS = ("return", "low", "high", "speed", "episode_length", "collisions", "bl
 
 def play(job: Job, result: Result, radius: float | None) -> list[float]:
     settings = dataclasses.replace(job.settings, arena=darlei.Arena(radius=radius))
-    with open_environment(job.genotype, settings) as task:
-        policy = fitness.policy_rollout(
-            Agent.from_arrays(result.policy, settings.ppo), task, settings
-        )
-        key, num_envs = lifetime.evaluation_key(job, 0), settings.lifetime.num_envs
-        played = fitness.play_episodes(policy, task, key, 100, num_envs)
+    with lifetime.open_trainer(dataclasses.replace(job, settings=settings)) as trainer:
+        agent = Agent.from_arrays(result.policy, settings.ppo)
+        played = trainer.evaluate(agent, lifetime.evaluation_key(job, 0), 100)
     means = (column.mean() for column in (played.speed, played.length, played.collisions))
     row = (*mean_with_interval(played.total_reward), *means, played.blew_up.sum())
     return [round(float(value), 2) for value in row]

@@ -11,9 +11,10 @@ import mujoco
 import orbax.checkpoint as ocp
 import pytest
 
-from darlei.learning import brax_parts, rollout
-from darlei.physics import mjx_internals
+from darlei.learning import loop
+from darlei.physics import mjx_common
 from darlei.training import worker
+from darlei.wrappers.for_brax import patch_brax_trainers
 from lerl import cpu
 from lerl.common.config import gin_registry
 from lerl.common.config.gin_values import Macro
@@ -63,14 +64,14 @@ def test_mjx_has_the_impl_fields_of_its_jax_implementation():
     from mujoco import mjx
 
     model = mujoco.MjModel.from_xml_string(BALL_ON_THE_FLOOR)
-    raised = mjx_internals.with_radius_bound(mjx.put_model(model, impl="jax"), 0.5)
+    raised = mjx_common.with_radius_bound(mjx.put_model(model, impl="jax"), 0.5)
     assert raised._impl.geom_rbound_hfield.tolist() == [0.5, 0.5]
-    contacts = mjx_internals.contacts(mjx.make_data(model, impl="jax"))
+    contacts = mjx_common.contacts(mjx.make_data(model, impl="jax"))
     assert contacts.geom.shape == (1, 2)
     assert contacts.dist.shape == contacts.includemargin.shape == (1,)
     data = mjx.make_data(model, impl="jax")
-    assert [x.shape for x in mjx_internals.constraints(data)] == [(6, 6), (4, 6), (4,), (4,)]
-    without = mjx_internals.contacts(mjx_internals.with_contacts(data, jnp.zeros(0, int)))
+    assert [x.shape for x in mjx_common.constraints(data)] == [(6, 6), (4, 6), (4,), (4,)]
+    without = mjx_common.contacts(mjx_common.with_contacts(data, jnp.zeros(0, int)))
     assert without.dist.shape == without.dim.shape == (0,)
 
 
@@ -78,9 +79,9 @@ def test_mjx_has_the_impl_fields_of_its_warp_implementation():
     from mujoco import mjx
 
     model = mujoco.MjModel.from_xml_string(BALL_ON_THE_FLOOR)
-    quiet = mjx_internals.quiet_and_traceable(mjx.put_model(model, impl="warp"))
+    quiet = mjx_common.quiet_and_traceable(mjx.put_model(model, impl="warp"))
     assert not quiet.opt._impl.warn_overflow
-    assert not mjx_internals.overflow_flags(mjx.make_data(model, impl="warp")).any()
+    assert not mjx_common.overflow_flags(mjx.make_data(model, impl="warp")).any()
 
 
 @pytest.mark.parametrize("name", worker._COMPILING)
@@ -92,7 +93,7 @@ def test_brax_still_needs_the_stand_in_for_device_put_replicated():
     from brax.training.agents.ppo import train
 
     assert "jax.device_put_replicated" in inspect.getsource(train)
-    brax_parts.patch_brax_trainers()
+    patch_brax_trainers()
     assert jax.device_put_replicated(jnp.arange(2), jax.devices()[:1]).tolist() == [[0, 1]]
 
 
@@ -100,7 +101,7 @@ def test_brax_still_needs_the_stand_in_for_device_put_replicated():
     "options",
     [
         *(cpu.training_options(False), cpu.training_options(True), cpu.quick_compilation_options()),
-        rollout.COMPILER_OPTIONS,
+        loop.COMPILER_OPTIONS,
     ],
 )
 def test_xla_knows_our_options(options):

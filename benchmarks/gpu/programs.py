@@ -78,20 +78,23 @@ def _first_carry(setup: Any, loop: Any, seed: jax.Array) -> Any:
 def darlei(gin_file: str, backend: str, device: Any, learns: bool = False) -> Program:
     """An evolved body's rollout, or if it `learns` the update, which serves every body."""
     from darlei import from_gin, read_body
-    from darlei.learning import rollout, training_loop
+    from darlei.learning import loop
     from darlei.tasks.building import open_task
 
     experiment = from_gin(f"gin_configs/darlei/{gin_file}.gin", f"Physics.backend = '{backend}'")
     settings, count = experiment.lifetime_config, experiment.workers.count
     with open_task(read_body(CHAMPION), settings) as environment:
-        init = partial(training_loop.init, settings=settings)
+
+        def init(environment: Any, key: jax.Array) -> Any:
+            return loop.Trainer(environment, settings).init(key)
+
         learner, episodes, key = state = jax.eval_shape(init, environment, jax.random.key(0))
         given = learner.agent, environment, episodes, key, True, np.ones(len(episodes.length), bool)
         sizes = settings.ppo, settings.lifetime.horizon, settings.lifetime.num_envs
-        traced = rollout._rollout.trace(*_on(device, given), *sizes)
+        traced = loop._rollout.trace(*_on(device, given), *sizes)
         if learns:
             batch = state, traced.out_info[1], environment.body.has_joint
-            traced = training_loop.learn.trace(*_on(device, batch), settings.ppo)
+            traced = loop.learn.trace(*_on(device, batch), settings.ppo)
     # Writing a step's observation into the trajectory shows as a copy, though XLA fuses it.
     seen = episodes.observation.size * episodes.observation.dtype.itemsize
     return Program(traced.lower(), copies=8 if count == "auto" else count, stack_bytes=seen)

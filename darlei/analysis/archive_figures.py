@@ -9,7 +9,7 @@ from darlei.analysis.history import History
 from darlei.analysis.trends import Row
 from darlei.evolution.descriptors import Cell, cell_of, count_cells
 from darlei.evolution.population import Individual, fittest
-from darlei.evolution.strategies.archive import holders
+from darlei.evolution.strategies import holders
 from darlei.settings import Tournament
 from darlei.settings.experiment import Descriptor
 from darlei.settings.user_parts import name_of

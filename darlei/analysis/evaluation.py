@@ -136,18 +136,15 @@ def _play(job: Job, policy: Path, episodes: int, seed: int) -> EpisodeResults:
     arrays = read_policy(policy)
 
     # Only now, so that bad input is refused without the seconds that JAX takes to load.
-    from darlei.learning import bouts, fitness, lifetime
+    from darlei.learning import lifetime
     from darlei.learning.agent import Agent
-    from lerl.common.runs.compilation_cache import enable_compilation_cache
 
-    enable_compilation_cache()
     # Two at least, since settings refuse a batch of one step.
     num_envs = max(min(episodes, EPISODES_AT_ONCE), 2)
     at_once = dataclasses.replace(job.settings.lifetime, num_envs=num_envs, horizon=32)
     settings = dataclasses.replace(job.settings, lifetime=at_once)
-    with bouts.open_environments(job, settings, available_cores()) as environments:
+    job = dataclasses.replace(job, settings=settings)
+    with lifetime.open_trainer(job, available_cores()) as trainer:
         with naming(policy, "the network that its job describes"):
             agent = Agent.from_arrays(arrays, settings.ppo)
-        plays = [fitness.policy_rollout(agent, each, settings) for each in environments]
-        key = lifetime.evaluation_key(job, seed)
-        return fitness.play_in_each(plays, environments, key, episodes, num_envs)
+        return trainer.evaluate(agent, lifetime.evaluation_key(job, seed), episodes)

@@ -12,7 +12,7 @@ from matplotlib.colors import Normalize, to_hex, to_rgb
 from darlei.analysis import rendering, run_figures
 from darlei.analysis.history import History
 from darlei.analysis.motion import FRAMES_PER_SECOND, Motion
-from darlei.morphology.traits import differences
+from darlei.morphology.homology import differences
 from darlei.records import LifetimeRecord
 from darlei.run_files import body_files
 from lerl.common import files

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from darlei.morphology import Genotype
-from darlei.morphology.traits import traits
+from darlei.morphology.homology import traits
 
 
 def distances(ours: Sequence[Genotype], theirs: Sequence[Genotype]) -> np.ndarray:

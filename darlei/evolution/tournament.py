@@ -6,9 +6,14 @@ import numpy as np
 from numpy.random import Generator
 
 from darlei.evolution.population import Birth, Niche, Population, Terrain
-from darlei.evolution.strategies import STRATEGIES
-from darlei.evolution.strategies.ageing import ageing, generations_completed
-from darlei.evolution.strategies.coevolution import TERRAIN_SHARE, first_terrain, mutate_terrain
+from darlei.evolution.strategies import (
+    STRATEGIES,
+    TERRAIN_SHARE,
+    ageing,
+    first_terrain,
+    generations_completed,
+    mutate_terrain,
+)
 from darlei.morphology import Genotype, grow_founders, mutate
 from darlei.morphology.mutations import OPERATORS, Operator, pick
 from darlei.settings import Lifetime, Tournament

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -11,12 +13,16 @@ import jax.numpy as jnp
 import numpy as np
 from flax import serialization, traverse_util
 
-from darlei.learning import brax_parts
+from darlei.morphology.anatomy import Joints
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.morphology.joints import Joints
+from darlei.physics.interface import Body, Creatures
 from darlei.settings import PPO
-from darlei.tasks.observations import SEEN_PARTS
+from darlei.tasks.rules import SEEN_PARTS, scaled_joint_positions
 
+with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which misses Warp aloud.
+    from brax.training.acme import running_statistics
+
+Statistics: TypeAlias = running_statistics.RunningStatisticsState
 OBSERVATION_CLIP = 5.0
 
 
@@ -71,22 +77,12 @@ class ActorCritic(nn.Module):
         return mean, nn.Dense(1, kernel_init=weights, name="value")(features)[..., 0]
 
 
-def _selected(observation: jax.Array, settings: PPO) -> jax.Array:
-    parts = SEEN_PARTS[settings.observation]
-    return jnp.concatenate([observation[..., part] for part in parts], axis=-1)
-
-
-def _elu(x: jax.Array) -> jax.Array:
-    """`nn.elu` calls `expm1`, which XLA makes of both an `exp` and a `tanh`."""
-    return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1)
-
-
 class Agent(NamedTuple):
     """A body's learned state: the network's weights, and the running statistics that scale it."""
 
     params: Any
-    observations: brax_parts.Statistics
-    values: brax_parts.Statistics
+    observations: Statistics
+    values: Statistics
     joints: Joints | None = None  # Only a user's network is told them.
 
     @classmethod
@@ -97,14 +93,14 @@ class Agent(NamedTuple):
             params=ActorCritic(settings).init(
                 key, _selected(jnp.zeros(observation_size), settings), joints
             ),
-            observations=brax_parts.initial_statistics((observation_size,)),
-            values=brax_parts.initial_statistics(()),
+            observations=_initial_statistics((observation_size,)),
+            values=_initial_statistics(()),
             joints=joints,
         )
 
     def features(self, observation: jax.Array, settings: PPO) -> jax.Array:
         """What the network sees."""
-        normalised = brax_parts.normalize(observation, self.observations, OBSERVATION_CLIP)
+        normalised = running_statistics.normalize(observation, self.observations, OBSERVATION_CLIP)
         return _selected(normalised, settings)
 
     def predict(self, observation: jax.Array, settings: PPO) -> tuple[Gaussian, jax.Array]:
@@ -114,7 +110,7 @@ class Agent(NamedTuple):
         policy, value = output
         if (limit := settings.max_normalised_value) is not None:
             value = jnp.clip(value, -limit, limit)
-        return policy, brax_parts.denormalize(value, self.values)
+        return policy, running_statistics.denormalize(value, self.values)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Plain arrays by path, such as `params/params/mean/kernel`, for `numpy.savez`."""
@@ -128,3 +124,27 @@ class Agent(NamedTuple):
         on_device = {path: jnp.asarray(array) for path, array in arrays.items()}
         stored = {"joints": None} | traverse_util.unflatten_dict(on_device, "/")
         return serialization.from_state_dict(blank, stored)
+
+
+def with_feedback(action: jax.Array, body: Body, creatures: Creatures, settings: PPO) -> jax.Array:
+    """What the motors are given. It is a part of the policy, so the task stays as it is."""
+    if not (settings.position_gain or settings.velocity_gain):
+        return action
+    angles = scaled_joint_positions(body, creatures)
+    speeds = creatures.joint_velocities
+    return action - settings.position_gain * angles - settings.velocity_gain * speeds
+
+
+def _selected(observation: jax.Array, settings: PPO) -> jax.Array:
+    parts = SEEN_PARTS[settings.observation]
+    return jnp.concatenate([observation[..., part] for part in parts], axis=-1)
+
+
+def _elu(x: jax.Array) -> jax.Array:
+    """`nn.elu` calls `expm1`, which XLA makes of both an `exp` and a `tanh`."""
+    return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1)
+
+
+def _initial_statistics(shape: tuple[int, ...]) -> Statistics:
+    # A Python float here would change its type after one update, and compile everything twice.
+    return running_statistics.init_state(jnp.zeros(shape), std_eps=jnp.float32(1e-5))

@@ -7,17 +7,19 @@ ones time out together.
 import collections
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
+import mujoco
 import numpy as np
 
-from darlei.learning.agent import Agent
 from darlei.learning.job import Job, Measures
-from darlei.learning.rollout import Trajectory, rollout, start_episodes
+from darlei.physics.interface import Layout
 from darlei.physics.world import CONTROL_STEP
-from darlei.settings import LifetimeConfig
-from darlei.tasks.environment import Environment, Episodes, Scene
+from darlei.settings import Arena
+from darlei.tasks.building import build_world
+from darlei.tasks.catalogue import rules_of
+from darlei.tasks.environment import Environment, Episodes, Scene, Trajectory, start_episodes
 
 LAST_STEPS = 100_000
 
@@ -58,10 +60,6 @@ class EpisodeResults(NamedTuple):
         return {name: part for name, part in parts.items() if part is not None}
 
 
-def policy_rollout(agent: Agent, environment: Environment, settings: LifetimeConfig) -> Play:
-    return lambda now, key, awake: rollout(agent, environment, now, key, False, awake, settings)
-
-
 def play_episodes(
     play: Play, environment: Environment, key: jax.Array, count: int, num_envs: int
 ) -> EpisodeResults:
@@ -71,24 +69,10 @@ def play_episodes(
         round_key, start_key = jax.random.split(jax.random.fold_in(key, done))
         episodes = start_episodes(environment, start_key, num_envs)
         rounds.append(_play_round(play, episodes, round_key, min(count - done, num_envs)))
-    return _joined(rounds)
+    return joined(rounds)
 
 
-def play_in_each(
-    plays: Sequence[Play],
-    environments: Sequence[Environment],
-    key: jax.Array,
-    count: int,
-    num_envs: int,
-) -> EpisodeResults:
-    """`count` episodes in all, shared evenly. The recorded one is in the first environment."""
-    shares = map(len, np.array_split(np.arange(count), len(environments)))
-    keys = [key, *jax.random.split(key, len(environments) - 1)]
-    parts = zip(plays, environments, keys, shares, strict=True)
-    return _joined([play_episodes(*part, num_envs) for part in parts if part[-1]])
-
-
-def _joined(parts: Sequence[EpisodeResults]) -> EpisodeResults:
+def joined(parts: Sequence[EpisodeResults]) -> EpisodeResults:
     sums = [results._replace(walk=None, scene=None) for results in parts]
     joined = jax.tree.map(lambda *columns: np.concatenate(columns), *sums)
     return joined._replace(walk=parts[0].walk, scene=parts[0].scene)
@@ -118,6 +102,28 @@ def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Meas
         distance=float(results.distance.mean()),
         effort=float(results.effort.sum() / results.length.sum()),
     )
+
+
+def measure_gait(job: Job, walk: np.ndarray) -> dict[str, Any]:
+    """The head's mean height above the ground, and the share of steps that each foot was on it."""
+    model = build_world(job.genotype, job.settings.task, Arena()).compile()
+    data, touching = mujoco.MjData(model), np.zeros((len(walk), model.nbody), bool)
+    for step, qpos in enumerate(walk[:, Layout.of(model).qpos]):
+        data.qpos = qpos
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_collision(model, data)
+        bodies = model.geom_bodyid[data.contact.geom]
+        touching[step, bodies[bodies.min(axis=1) == 0]] = True
+    on_feet = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_FORCE]
+    # Of one length for every episode, or each would be compiled for.
+    places: Any = np.resize(walk[:, :2], (job.settings.task.episode_steps, 2))
+    ground = np.asarray(rules_of(job.settings.task).ground(places))[: len(walk)]
+    return {
+        "head_height": float(np.mean(walk[:, 2] - ground)),
+        "ground_time": tuple(
+            touching[:, model.site_bodyid[on_feet]].mean(axis=0).round(3).tolist()
+        ),
+    }
 
 
 def _play_round(play: Play, episodes: Episodes, key: jax.Array, count: int) -> EpisodeResults:

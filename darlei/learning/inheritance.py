@@ -11,7 +11,7 @@ import numpy as np
 from darlei.morphology import Genotype, Joint
 from darlei.morphology.homology import matching_feet, matching_joints
 from darlei.settings import PPO
-from darlei.tasks.observations import (
+from darlei.tasks.rules import (
     ACTIONS,
     ANGLES,
     OBSERVATION_SIZE,

@@ -1,24 +1,20 @@
 """Section 2.2: one body learns to move, and is then given its fitness."""
 
+import contextlib
 import dataclasses
-import functools
 import math
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator
 
 import jax
 import numpy as np
 
-from darlei.learning import bouts, fitness, pausing, training_loop
+from darlei.learning import fitness, loop
 from darlei.learning.agent import Agent
-from darlei.learning.gait import measure_gait
-from darlei.learning.job import OK, STILLBORN, Job, Result
-from darlei.learning.rollout import rollout, start_episodes
-from darlei.learning.training_loop import IterationInfo, LifetimeState, predicted_return
-from darlei.morphology.joints import Joints
-from darlei.settings import LifetimeConfig
-from darlei.tasks.environment import Environment
+from darlei.learning.games import open_game
+from darlei.learning.job import OK, STILLBORN, Job, Measures, Result
+from darlei.morphology.anatomy import Joints
+from darlei.tasks.building import open_environment
 from lerl.common.runs.compilation_cache import enable_compilation_cache
 
 
@@ -27,64 +23,41 @@ def train_lifetime(
 ) -> Result:
     """Trains and measures the job's body, for a whole lifetime or for the job's stage of one.
 
-    `report` is told the steps taken, after each update.
+    Args:
+        job: The body, its seed and its settings.
+        threads: The threads that MuJoCo may use.
+        report: After each update, it is told the steps that this job has learned from.
     """
     started = time.perf_counter()
+    with open_trainer(job, threads) as trainer:
+        life = _Life(job, trainer, started)
+        if life.is_stillborn():
+            return life.result(STILLBORN)
+        life.learn(report)
+        if life.has_diverged():
+            return life.result("diverged: the weights are not finite")
+        episodes = life.play_fitness_episodes()
+    measures = fitness.measure(episodes, life.step_rewards, job)
+    if not np.isfinite(measures.fitness or 0):
+        return life.result(f"its fitness is {measures.fitness}")
+    return life.full_result(measures, episodes)
+
+
+@contextlib.contextmanager
+def open_trainer(job: Job, threads: int = 1) -> Iterator[loop.Trainer]:
+    """Builds the world of the job's body, and yields what trains and evaluates a policy there."""
     enable_compilation_cache()
-    settings, stage = job.settings, job.stage
+    settings = job.settings
     if job.start is not None:
         settings = dataclasses.replace(settings, lifetime=settings.lifetime.with_inheritance())
-    lifetime = settings.lifetime
     # Asked here, since physics on the host makes the CPU the default device.
     learner_device = jax.device_put(0).device if settings.fills_an_accelerator else None
-    with bouts.open_environments(job, settings, threads) as environments:
-        state, earlier = _first_state(job, environments[0], settings)
-        cost = 0
-        if stage and stage.min_episode_steps:
-            survives, cost = _survives(state, environments[0], settings, stage.min_episode_steps)
-            if not survives:
-                return Result(STILLBORN, time.perf_counter() - started, cost=cost)
-        state, infos = _learn(job, state, environments, settings, report, learner_device)
-        cost += len(infos.step_rewards) * lifetime.batch_size if infos else 0
-        infos = _joined(earlier, infos)
-        metrics, step_rewards = infos or ({}, np.zeros(0))  # A stage may only play.
-        curve = [
-            {"steps": (index + 1) * lifetime.batch_size}
-            | {name: column[index].item() for name, column in metrics.items()}
-            for index in range(len(step_rewards))
-        ]
-        result = functools.partial(
-            Result,
-            steps=len(curve) * lifetime.batch_size,
-            blow_ups=sum(row["blow_ups"] for row in curve),
-            curve=curve,
-            cost=cost,
-        )
-        if not training_loop.is_finite(state):
-            return result("diverged: the weights are not finite", time.perf_counter() - started)
-        episodes = stage.episodes if stage else lifetime.fitness_episodes
-        agent = state.learner.agent
-        plays = [fitness.policy_rollout(agent, each, settings) for each in environments]
-        results = fitness.play_in_each(
-            plays, environments, lifetime_keys(job)[1], episodes, lifetime.num_envs
-        )
-    result = functools.partial(result, cost=cost + int(results.length.sum()))
-    measures = fitness.measure(results, np.ravel(step_rewards), job)
-    if not np.isfinite(measures.fitness or 0):
-        return result(f"its fitness is {measures.fitness}", time.perf_counter() - started)
-    promise = None if stage else float(predicted_return(metrics, settings))
-    assert results.walk is not None
-    return result(
-        status=OK,
-        seconds=time.perf_counter() - started,
-        measures=dataclasses.replace(measures, promise=promise, **measure_gait(job, results.walk)),
-        reward_terms={name: float(term.mean()) for name, term in results.terms.items()},
-        policy=state.learner.agent.to_arrays(),
-        walk=results.walk,
-        paused=pausing.pause(state, infos) if stage and infos else {},
-        scene=results.scene_arrays,
-        episodes={"advance": results.distance, **results.terms},
-    )
+    if settings.task.is_game:
+        with open_game(job, settings, threads, learner_device) as trainer:
+            yield trainer
+    else:
+        with open_environment(job.genotype, settings, threads) as environment:
+            yield loop.Trainer(environment, settings, learner_device)
 
 
 def lifetime_keys(job: Job) -> tuple[jax.Array, jax.Array]:
@@ -102,61 +75,93 @@ def evaluation_key(job: Job, seed: int) -> jax.Array:
     return jax.random.fold_in(unused, seed)
 
 
-def _first_state(
-    job: Job, environment: Environment, settings: LifetimeConfig
-) -> tuple[LifetimeState, IterationInfo | None]:
-    """With what the earlier stages saw, if there were any."""
-    joints = Joints.of(job.genotype) if settings.ppo.network else None
-    state = training_loop.init(environment, lifetime_keys(job)[0], settings, joints)
-    if job.paused is not None:
-        return pausing.resume(job.paused, state)
-    if job.start is not None:
-        inherited = Agent.from_arrays(job.start, settings.ppo)
-        state = state._replace(learner=state.learner._replace(agent=inherited))
-    return state, None
+class _Life:
+    """A lifetime under way. It starts from a random policy, its parent's, or its own last stage.
 
+    Attributes:
+        state: The learner and its episodes.
+        infos: What each update saw, with those of earlier stages.
+        cost: The steps that this job has simulated, for whatever purpose.
+    """
 
-def _survives(
-    state: LifetimeState, environment: Environment, settings: LifetimeConfig, steps: int
-) -> tuple[bool, int]:
-    """Whether any copy stays up for `steps` under the untrained policy, and the steps that took."""
-    (agent, _), episodes, key = state
-    all_worlds, lifetime = np.ones(len(episodes.length), bool), settings.lifetime
-    rollouts, longest = math.ceil(steps / lifetime.horizon), 0
-    for _ in range(rollouts):
-        episodes, seen, key = rollout(agent, environment, episodes, key, True, all_worlds, settings)
-        longest = max(longest, int(np.max(seen.timestep.length - seen.timestep.died)))
-    return longest >= steps, rollouts * lifetime.batch_size
+    def __init__(self, job: Job, trainer: loop.Trainer, started: float) -> None:
+        self._job, self._trainer, self._started = job, trainer, started
+        self._lifetime = trainer.settings.lifetime
+        learning_key, self._fitness_key = lifetime_keys(job)
+        joints = Joints.of(job.genotype) if job.settings.ppo.network else None
+        self.state = trainer.init(learning_key, joints)
+        self.infos: list[loop.UpdateInfo] = []
+        self.cost = 0
+        if job.paused is not None:
+            self.state, self.infos = loop.resume(job.paused, self.state)
+        elif job.start is not None:
+            inherited = Agent.from_arrays(job.start, job.settings.ppo)
+            self.state = self.state._replace(learner=self.state.learner._replace(agent=inherited))
 
+    def is_stillborn(self) -> bool:
+        """Tests whether, before any learning, no copy stays up for `min_episode_steps`."""
+        needed = self._job.stage.min_episode_steps if self._job.stage else 0
+        state, longest = self.state, 0
+        for _ in range(math.ceil(needed / self._lifetime.horizon)):
+            state, seen = self._trainer.collect(state)
+            longest = max(longest, int(np.max(seen.timestep.length - seen.timestep.died)))
+            self.cost += self._lifetime.batch_size
+        return longest < needed
 
-def _learn(
-    job: Job,
-    state: LifetimeState,
-    environments: Sequence[Environment],
-    settings: LifetimeConfig,
-    report: Callable[[int], None],
-    learner_device: Any,
-) -> tuple[LifetimeState, IterationInfo | None]:
-    threshold = -math.inf if job.threshold is None else job.threshold
-    lifetime, stage = settings.lifetime, job.stage
-    updates = (stage.end - stage.start) // lifetime.batch_size if stage else lifetime.num_updates
-    parts: list[IterationInfo] = []
+    def learn(self, report: Callable[[int], None]) -> None:
+        """Makes the updates of the whole lifetime, or those of the job's stage."""
+        stage, batch_size = self._job.stage, self._lifetime.batch_size
+        updates = (stage.end - stage.start) // batch_size if stage else self._lifetime.num_updates
+        if updates:  # A stage may only play.
+            self.state, new = self._trainer.train(self.state, updates, report, self._job.threshold)
+            self.infos += new
+            self.cost += len(new) * batch_size
 
-    def report_all(steps: int) -> None:
-        report(steps + sum(len(part.step_rewards) for part in parts) * lifetime.batch_size)
+    def has_diverged(self) -> bool:
+        return not loop.is_finite(self.state)
 
-    for environment, share in bouts.rounds(environments, updates, settings) if updates else ():
-        if settings.task.is_game:
-            key, start_key = jax.random.split(state.key)
-            episodes = start_episodes(environment, start_key, lifetime.num_envs)
-            state = LifetimeState(state.learner, episodes, key)
-        state, infos = training_loop.train(
-            state, environment, settings, report_all, threshold, share, learner_device
+    def play_fitness_episodes(self) -> fitness.EpisodeResults:
+        count = self._job.stage.episodes if self._job.stage else self._lifetime.fitness_episodes
+        episodes = self._trainer.evaluate(self.state.learner.agent, self._fitness_key, count)
+        self.cost += int(episodes.length.sum())
+        return episodes
+
+    @property
+    def step_rewards(self) -> np.ndarray:
+        """The mean reward over the environments, at each step of learning."""
+        return np.ravel([info.step_rewards for info in self.infos])
+
+    def result(self, status: str) -> Result:
+        """Returns what is known of any lifetime, also of one that failed."""
+        batch_size = self._lifetime.batch_size
+        curve = [
+            {"steps": done * batch_size} | {name: x.item() for name, x in info.metrics.items()}
+            for done, info in enumerate(self.infos, start=1)
+        ]
+        return Result(
+            status=status,
+            seconds=time.perf_counter() - self._started,
+            steps=len(curve) * batch_size,
+            blow_ups=sum(row["blow_ups"] for row in curve),
+            curve=curve,
+            cost=self.cost,
         )
-        parts.append(infos)
-    return state, _joined(*parts)
 
-
-def _joined(*parts: IterationInfo | None) -> IterationInfo | None:
-    known = list(filter(None, parts))
-    return jax.tree.map(lambda *rows: np.concatenate(rows), *known) if known else None
+    def full_result(self, measures: Measures, episodes: fitness.EpisodeResults) -> Result:
+        """Returns the result of a lifetime that succeeded, with its policy and recorded episode."""
+        job, infos, promise = self._job, self.infos, None
+        if not job.stage:
+            metrics = loop.stacked(infos).metrics
+            promise = float(loop.predicted_return(metrics, self._trainer.settings))
+        assert episodes.walk is not None
+        gait = fitness.measure_gait(job, episodes.walk)
+        return dataclasses.replace(
+            self.result(OK),
+            measures=dataclasses.replace(measures, promise=promise, **gait),
+            reward_terms={name: float(term.mean()) for name, term in episodes.terms.items()},
+            policy=self.state.learner.agent.to_arrays(),
+            walk=episodes.walk,
+            paused=loop.pause(self.state, infos) if job.stage and infos else {},
+            scene=episodes.scene_arrays,
+            episodes={"advance": episodes.distance, **episodes.terms},
+        )

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import io
 import math
 from typing import Any, NamedTuple
 
@@ -12,11 +14,14 @@ import numpy as np
 import optax
 from jax.typing import ArrayLike
 
-from darlei.learning import brax_parts
-from darlei.learning.agent import ActorCritic, Agent, Gaussian
-from darlei.learning.rollout import Trajectory
-from darlei.morphology.joints import Joints
+from darlei.learning.agent import ActorCritic, Agent, Gaussian, Statistics
+from darlei.morphology.anatomy import Joints
 from darlei.settings import PPO
+from darlei.tasks.environment import Trajectory
+
+with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which misses Warp aloud.
+    from brax.training.acme import running_statistics
+    from brax.training.agents.ppo import losses, optimizer
 
 ACTION_BOUND = 1.1
 
@@ -60,6 +65,28 @@ def annealed(settings: PPO, age: ArrayLike) -> tuple[Any, Any]:
     return jnp.minimum(1 - share * (1 - settings.discount), highest), share * settings.target_kl
 
 
+def lambda_returns(
+    rewards: jax.Array,
+    values: jax.Array,
+    last_value: jax.Array,
+    ended: jax.Array,
+    discount: float,
+    gae_lambda: float,
+) -> jax.Array:
+    """The TD(λ) return of each step, with time on the first axis. GAE is this less the value."""
+    # Brax's own advantages are V-trace's and not GAE's, and it discards a step that is cut short.
+    returns, _ = losses.compute_gae(
+        truncation=jnp.zeros_like(rewards),
+        termination=ended.astype(rewards.dtype),
+        rewards=rewards,
+        values=values,
+        bootstrap_value=last_value,
+        lambda_=gae_lambda,
+        discount=discount,
+    )
+    return returns
+
+
 def prepare(
     agent: Agent,
     trajectory: Trajectory,
@@ -67,25 +94,25 @@ def prepare(
     has_joint: jax.Array,
     settings: PPO,
     age: ArrayLike = 0,
-) -> tuple[Samples, brax_parts.Statistics]:
+) -> tuple[Samples, Statistics]:
     """The samples to learn from, and the statistics of values with their returns counted in."""
     timestep, (discount, _) = trajectory.timestep, annealed(settings, age)
     policy, values = agent.predict(trajectory.observation, settings)
     _, last_value = agent.predict(last_observation, settings)
     # The clock is not observed, so a time-out is worth the value of the state before it.
     rewards = settings.reward_scale * timestep.reward + discount * values * timestep.timed_out
-    returns = brax_parts.lambda_returns(
+    returns = lambda_returns(
         rewards, values, last_value, timestep.ended, discount, settings.gae_lambda
     )
     advantages = returns - values
-    statistics = brax_parts.update_statistics(agent.values, returns)
+    statistics = running_statistics.update(agent.values, returns)
     samples = Samples(
         features=agent.features(trajectory.observation, settings),
         action=trajectory.action,
         log_probability=policy.log_probability(trajectory.action, has_joint),
         mean=policy.mean,
-        value=brax_parts.normalize(values, statistics, settings.max_normalised_value),
-        target=brax_parts.normalize(returns, statistics, settings.max_normalised_value),
+        value=running_statistics.normalize(values, statistics, settings.max_normalised_value),
+        target=running_statistics.normalize(returns, statistics, settings.max_normalised_value),
         advantage=(advantages - advantages.mean()) / (advantages.std() + 1e-8),
     )
     return jax.tree.map(lambda x: jax.lax.collapse(x, 0, values.ndim), samples), statistics
@@ -127,6 +154,13 @@ def minibatches(key: jax.Array, batch_size: int, settings: PPO) -> jax.Array:
     return shuffled[:, : batch_size - batch_size % count].reshape(settings.epochs, count, -1)
 
 
+def adapt_learning_rate(state: optax.OptState, kl: jax.Array, target: float) -> optax.OptState:
+    """Divides the step size by 1.5 above twice the target, and multiplies it below half."""
+    copy = jax.tree.map(lambda leaf: leaf, state)  # Brax writes into the state that it is given.
+    adapted, _ = optimizer.adaptive_kl_learning_rate(copy, kl, target, min_learning_rate=1e-6)
+    return adapted
+
+
 def update(
     learner: Learner,
     trajectory: Trajectory,
@@ -155,7 +189,7 @@ def update(
     def adapted(optimizer_state: optax.OptState, kl: jax.Array) -> optax.OptState:
         if target_kl is None:
             return optimizer_state
-        return brax_parts.adapt_learning_rate(optimizer_state, kl, target_kl)
+        return adapt_learning_rate(optimizer_state, kl, target_kl)
 
     def descend(state: Any, indices: jax.Array) -> tuple[Any, Metrics]:
         params, optimizer_state, last_seen = state
@@ -186,7 +220,7 @@ def update(
         order,
     )
     # Only now, so that the update scales observations just as the rollout did.
-    observations = brax_parts.update_statistics(agent.observations, trajectory.observation)
+    observations = running_statistics.update(agent.observations, trajectory.observation)
     learned = Learner(Agent(params, observations, value_statistics, agent.joints), optimizer_state)
     step_size = optimizer_state[-1].hyperparams["learning_rate"]
     return learned, jax.tree.map(jnp.mean, metrics) | {"learning_rate": step_size}

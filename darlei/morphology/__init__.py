@@ -3,8 +3,7 @@
 `mjcf` makes MuJoCo models, and `importing` reads them.
 """
 
-from darlei.morphology.founders import grow_founders
 from darlei.morphology.genotype import Direction, Genotype, Joint, Limb
-from darlei.morphology.mutations import mutate
+from darlei.morphology.mutations import grow_founders, mutate
 
 __all__ = ["Direction", "Genotype", "Joint", "Limb", "grow_founders", "mutate"]

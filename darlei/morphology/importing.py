@@ -20,10 +20,16 @@ import numpy as np
 from darlei.morphology import anatomy
 from darlei.morphology import genotype as space
 from darlei.morphology.genotype import Direction, Genotype, Joint, Limb
-from darlei.morphology.measuring import Hinge, Solid, UnsupportedBodyError, can_touch, measure_body
+from darlei.morphology.homology import Place
+from darlei.morphology.measuring import (
+    Hinge,
+    ModelFile,
+    Solid,
+    UnsupportedBodyError,
+    can_touch,
+    measure_body,
+)
 from darlei.morphology.mjcf import body_spec
-from darlei.morphology.model_file import ModelFile
-from darlei.morphology.traits import Place
 from lerl.common.errors import InputError, in_one_line
 from lerl.common.user_files import user_path
 

@@ -1,4 +1,4 @@
-"""UNIMAL's seven mutations.
+"""UNIMAL's seven mutations, and the founders, which are grown with the first of them.
 
 An operator makes one random proposal. `attempt` draws again until a proposal is a valid body that
 differs from its parent, so an operator need not know about geometry.
@@ -13,11 +13,14 @@ from typing import TypeVar
 from numpy.random import Generator
 
 from darlei.morphology import genotype as space
-from darlei.morphology.anatomy import is_valid
+from darlei.morphology.anatomy import express, is_valid
 from darlei.morphology.genotype import Direction, Genotype, Joint, Limb
+from lerl.common.errors import InputError
 
 MAX_DRAWS = 50
 MIN_LIMBS = 2
+MAX_FOUNDER_LIMBS = 8
+CANDIDATES_PER_FOUNDER = 10
 
 Operator = Callable[[Genotype, Generator], Genotype | None]
 """Proposes a child, or None where this draw does not apply to the body."""
@@ -154,3 +157,46 @@ def _random_direction(on_twin: bool, rng: Generator) -> Direction:
         return space.DOWN
     # A gene describes the left twin, so that each pair has one spelling.
     return direction.mirrored() if direction.azimuth > 180 and not on_twin else direction
+
+
+def topology(body: Genotype) -> tuple[Direction, ...]:
+    """The multiset of limb directions, by which DERL tells bodies apart."""
+    return tuple(sorted(part.direction for part in express(body)))
+
+
+def random_body(rng: Generator) -> Genotype:
+    """A body grown limb by limb, to a size drawn uniformly from 2 to 8."""
+    size = pick(range(MIN_LIMBS, MAX_FOUNDER_LIMBS + 1), rng)
+
+    def grow_within_size(body: Genotype, rng: Generator) -> Genotype | None:
+        child = grow_limb(body, rng)
+        return child if child.num_limbs <= size else None
+
+    head = body = Genotype(pick(space.DENSITIES, rng), pick(space.DENSITIES, rng))
+    while body.num_limbs < size:
+        body = attempt(grow_within_size, body, rng) or head  # A dead end starts again.
+    return body
+
+
+def grow_founders(count: int, rng: Generator, given: Sequence[Genotype] = ()) -> list[Genotype]:
+    """The first `count` distinct bodies among ten times as many candidates.
+
+    Candidates are grown only until there are enough, a few milliseconds each. So a smaller
+    population is the start of a larger one from the same generator. `given` bodies take the first
+    places, and no grown body repeats their topology.
+    """
+    founders, taken, seen = list(given), set(map(topology, given)), set()
+    for _ in range(CANDIDATES_PER_FOUNDER * count):
+        if len(founders) == count:
+            break
+        candidate = random_body(rng)
+        if (shape := topology(candidate)) not in seen:
+            seen.add(shape)
+            if len(seen) > len(given) and shape not in taken:
+                founders.append(candidate)
+    if len(founders) < count:
+        raise InputError(
+            f"Tournament.population_size is {count}, but only {len(founders)} distinct founders "
+            "were found."
+        )
+    return founders

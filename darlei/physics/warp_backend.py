@@ -13,9 +13,9 @@ from flax import struct
 from mujoco.mjx.third_party.mujoco_warp import OverflowType
 
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.physics import mjx_internals
+from darlei.physics import mjx_common
 from darlei.physics.interface import Creatures, Layout
-from darlei.physics.on_device import mjx, step_unpadded, unpinned
+from darlei.physics.mjx_common import mjx, step_unpadded, unpinned
 from darlei.physics.world import heads
 
 # Room for each creature. A contact has four rows of constraints, and a joint's limit one.
@@ -51,7 +51,7 @@ class WarpBackend:
         changes: Any = {"opt.integrator": int(model.opt.integrator)}
         if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT:
             model.opt.integrator = mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        on_device = mjx_internals.quiet_and_traceable(mjx.put_model(model, impl="warp"))
+        on_device = mjx_common.quiet_and_traceable(mjx.put_model(model, impl="warp"))
         return unpinned(cls(on_device.tree_replace(changes), blank, Layout.of(model), substeps))
 
     def with_buffers(self, worlds: int, copies: int) -> WarpBackend:
@@ -76,9 +76,9 @@ class WarpBackend:
         return Creatures(data.qpos, data.qvel, data.qacc_warmstart, data.sensordata)
 
     def _substep(self, data: mjx.Data) -> mjx.Data:
-        data = mjx.step(self.model, mjx_internals.without_overflow(data))
+        data = mjx.step(self.model, mjx_common.without_overflow(data))
         # Contacts for which there was no room are dropped, so that step counts as a blow-up.
-        has_overflowed = mjx_internals.overflow_flags(data) & ~_HARMLESS
+        has_overflowed = mjx_common.overflow_flags(data) & ~_HARMLESS
         return data.replace(qpos=jnp.where(has_overflowed, jnp.nan, data.qpos))
 
     def _blanks(self, worlds: int) -> mjx.Data:

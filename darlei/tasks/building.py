@@ -12,17 +12,15 @@ import numpy as np
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.physics.backends import choose_backend, open_backend
-from darlei.physics.broad_phase import BroadPhase, span_of
 from darlei.physics.interface import Backend, Body
-from darlei.physics.second_pass import part_size
+from darlei.physics.second_pass import BroadPhase, part_size, span_of
 from darlei.physics.world import sense_contacts, world_spec
 from darlei.settings import Arena, LifetimeConfig, Physics, Task
 from darlei.settings.user_parts import name_of
-from darlei.tasks.arena import homes
 from darlei.tasks.catalogue import rules_of
-from darlei.tasks.contest import ContestEnvironment
-from darlei.tasks.derl.base import DerlTask
-from darlei.tasks.environment import Environment
+from darlei.tasks.derl import DerlTask
+from darlei.tasks.environment import Environment, homes
+from darlei.tasks.game_environment import GameEnvironment
 from lerl.common.errors import InputError
 
 
@@ -96,7 +94,7 @@ def open_task(
             yield jax.device_put(Environment(*parts))
         else:
             other, shaping = Body.of(world_spec(opponent).compile()), settings.contest.final_shaping
-            contest = ContestEnvironment(*parts, other, None, np.float32(shaping))
+            contest = GameEnvironment(*parts, other, None, np.float32(shaping))
             if (reach := contest.body.reach) > (most := contest.game.most_reach):
                 raise InputError(
                     f"This body reaches {reach:.2f} m from its head, and {settings.task.name} has "

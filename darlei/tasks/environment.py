@@ -1,11 +1,13 @@
-"""A task on a back end: episodes, deaths, resets, and the guard against blow-ups.
+"""Runs a task on a back end: its episodes, falls and resets, and the guard against blow-ups.
 
-Every array is shaped (world, creature, ...).
+Every array is shaped (world, creature, ...). A world has several creatures only in an arena.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import functools
+import math
 from typing import Any, NamedTuple
 
 import jax
@@ -24,15 +26,16 @@ from darlei.physics.interface import (
     Creatures,
 )
 from darlei.physics.world import CONTROL_STEP
-from darlei.settings import Task
+from darlei.settings import Arena, Task
 from darlei.settings.user_parts import name_of
-from darlei.tasks.arena import spawn_positions
 from darlei.tasks.catalogue import rules_of
 from darlei.tasks.rules import Rules, effort
 
 POSTURE_TERMS = ("alive", "upright", "heading")
 RESET_ANGLE = 0.2
 RESET_SPEED = 0.1
+# Metres left between the rest poses of a creature that is reset and its neighbours.
+SPAWN_MARGIN = 0.1
 
 # Beyond these, the simulator moved the body and its motors did not. In m/s, rad/s and m.
 MAX_SPEED = 40.0
@@ -84,6 +87,19 @@ class Scene(NamedTuple):
 
     others: Any
     goal: Any
+
+
+class Trajectory(NamedTuple):
+    """Shaped (time, creature, ...). `action` is as drawn, before any feedback or clipping.
+
+    `qpos` is the pose in which each step began, for the first few creatures. `scene` is theirs too.
+    """
+
+    observation: jax.Array
+    action: jax.Array
+    timestep: TimeStep
+    qpos: jax.Array
+    scene: Scene | None = None
 
 
 @struct.dataclass
@@ -224,6 +240,12 @@ class Environment:
         return rest._replace(qpos=qpos, qvel=qvel)
 
 
+@functools.partial(jax.jit, static_argnames="num_envs")
+def start_episodes(environment: Environment, key: jax.Array, num_envs: int) -> Episodes:
+    """As many worlds as hold `num_envs` creatures."""
+    return environment.reset(key, math.ceil(num_envs / len(environment.homes)))
+
+
 def applied(body: Body, action: jax.Array) -> jax.Array:
     """What the motors can do of `action`."""
     return jnp.where(body.has_joint, jnp.clip(action, -1, 1), 0)
@@ -241,3 +263,30 @@ def is_plausible(before: Creatures, after: Creatures, ground: Any = 0.0) -> jax.
         & (jnp.abs(after.qvel) < MAX_SPIN).all(axis=-1)
         & (after.head_position[..., 2] - ground < MAX_HEIGHT)
     )
+
+
+def homes(arena: Arena) -> np.ndarray:
+    """Each creature's (x, y) on a square grid, 2 × radius apart."""
+    copies = arena.creatures_per_world
+    places = np.divmod(np.arange(copies), math.ceil(math.sqrt(copies)))
+    return (2 * (arena.radius or 0) * np.transpose(places)).astype(np.float32)
+
+
+def spawn_positions(
+    homes: jax.Array, positions: jax.Array, is_reset: jax.Array, reach: jax.Array
+) -> jax.Array:
+    """Where one world's creatures start after a reset: at home, or at a clear place behind it.
+
+    Placed inside a neighbour, a creature would be thrown out faster than it could ever walk.
+    """
+    spacing = 2 * reach + SPAWN_MARGIN
+    # Each neighbour blocks two of these at most, so one is always clear.
+    retreats = spacing * jnp.arange(2 * len(homes))[:, None] * jnp.array([-1.0, 0.0])
+
+    def place(index: jax.Array, taken: jax.Array) -> jax.Array:
+        options = homes[index] + retreats
+        gaps = jnp.linalg.norm(options[:, None] - taken, axis=-1)
+        chosen = options[jnp.argmax((gaps >= spacing).all(axis=-1))]
+        return taken.at[index].set(jnp.where(is_reset[index], chosen, taken[index]))
+
+    return jax.lax.fori_loop(0, len(homes), place, jnp.where(is_reset[:, None], jnp.inf, positions))

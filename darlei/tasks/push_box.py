@@ -7,8 +7,7 @@ import numpy as np
 
 from darlei.physics.interface import POSITIONS, Body, Creatures
 from darlei.physics.world import CONTROL_STEP
-from darlei.tasks import observations
-from darlei.tasks.rules import Rules, approach
+from darlei.tasks.rules import Rules, approach, in_level_axes
 
 # In metres and kilograms. The box starts `GAP` beyond the body's reach, give or take `SCATTER`.
 SIDE, MASS, FRICTION = 0.5, 3.0, 0.4
@@ -27,9 +26,7 @@ class PushBox(Rules):
         world.worldbody.add_geom(name="goal", type=cube, contype=0, conaffinity=0, **mark)
 
     def start(self, body: Body, creatures: Creatures, key: jax.Array) -> Creatures:
-        shape = (*creatures.qpos.shape[:-1], 2)
-        scatter = jax.random.uniform(key, shape, minval=-SCATTER, maxval=SCATTER)
-        place = jnp.array([body.reach + GAP, 0]) + scatter
+        place = place_beyond_reach(body, creatures.qpos.shape[:-1], key)
         return creatures._replace(qpos=creatures.qpos.at[..., POSITIONS : POSITIONS + 2].set(place))
 
     def target(self, creatures: Creatures) -> jax.Array:
@@ -43,7 +40,7 @@ class PushBox(Rules):
             GOAL - box,
             creatures.prop_velocities[..., :2],
         )
-        seen = [observations.in_level_axes(creatures, way) for way in ways]
+        seen = [in_level_axes(creatures, way) for way in ways]
         return jnp.concatenate([super().observe(body, creatures, last_action), *seen], axis=-1)
 
     def advance(self, before: Creatures, after: Creatures) -> jax.Array:
@@ -57,6 +54,12 @@ class PushBox(Rules):
         gaps = [self.target(now) - now.head_position[..., :2] for now in (before, after)]
         closer = approach(gaps[0], gaps[1], jnp.zeros(2)) / CONTROL_STEP
         return terms | {"progress": BOX_WEIGHT * terms["progress"], "approach": closer}
+
+
+def place_beyond_reach(body: Body, shape: tuple[int, ...], key: jax.Array) -> jax.Array:
+    """Draws the (x, y) at which each creature's prop starts."""
+    scatter = jax.random.uniform(key, (*shape, 2), minval=-SCATTER, maxval=SCATTER)
+    return jnp.array([body.reach + GAP, 0]) + scatter
 
 
 def add_box(world: mujoco.MjSpec, name: str, side: float, mass: float) -> None:

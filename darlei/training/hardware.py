@@ -83,6 +83,6 @@ def _quicker(on_device: BackendName, experiment: Experiment) -> tuple[BackendNam
 
 
 def _suits_mjx(model: mujoco.MjModel) -> bool:
-    from darlei.physics import mjx_stages  # It takes seconds to import.
+    from darlei.physics import mjx_backend  # It takes seconds to import.
 
-    return mjx_stages.can_step(model) and not model.nhfield
+    return mjx_backend.can_step_in_stages(model) and not model.nhfield

@@ -5,7 +5,7 @@ import math
 
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.settings import Experiment
-from darlei.tasks.observations import OBSERVATION_SIZE
+from darlei.tasks.rules import OBSERVATION_SIZE
 from darlei.training.pool import count_workers
 from lerl.common.runs.resources import Requirement, Resource
 

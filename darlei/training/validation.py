@@ -15,15 +15,14 @@ import numpy as np
 from darlei.evolution import Birth, Individual, niches
 from darlei.evolution.descriptors import cell_of
 from darlei.morphology import Genotype, grow_founders
+from darlei.morphology.anatomy import Joints
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.morphology.joints import Joints
 from darlei.physics.backends import open_backend
 from darlei.physics.interface import Creatures
 from darlei.settings import PPO, Experiment, Tournament, serialising, user_parts
 from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, TimeStep
-from darlei.tasks.observations import OBSERVATION_SIZE
-from darlei.tasks.rules import Rules
+from darlei.tasks.rules import OBSERVATION_SIZE, Rules
 from lerl.common.errors import InputError, in_one_line
 
 

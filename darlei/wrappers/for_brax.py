@@ -1,19 +1,22 @@
 """The task as a Brax `Env`."""
 
+import contextlib
 import dataclasses
+import io
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from darlei.learning import brax_parts
-from darlei.learning.brax_parts import Env, State
 from darlei.morphology import Genotype
 from darlei.physics.backends import choose_backend
 from darlei.physics.interface import Backend, Creatures
 from darlei.settings import Physics, Task
 from darlei.wrappers import single
 from lerl.common.errors import InputError
+
+with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which misses Warp aloud.
+    from brax.envs import Env, State
 
 
 class BraxEnv(Env):
@@ -27,7 +30,7 @@ class BraxEnv(Env):
         if self._backend == "mjx":
             merging: Any = _MergingWorlds(self._environment.backend)
             self._environment = dataclasses.replace(self._environment, backend=merging)
-        brax_parts.patch_brax_trainers()
+        patch_brax_trainers()
         self._joints = int(self._environment.body.has_joint.sum())
 
     def reset(self, rng: jax.Array) -> State:
@@ -58,6 +61,18 @@ class BraxEnv(Env):
     @property
     def backend(self) -> str:
         return self._backend
+
+
+def patch_brax_trainers() -> None:
+    """Brax's own `train` functions call `jax.device_put_replicated`, which JAX has dropped."""
+
+    def replicated(tree: Any, devices: list[Any]) -> Any:
+        mesh = jax.sharding.Mesh(devices, "devices")
+        sharding = jax.NamedSharding(mesh, jax.P("devices"))
+        return jax.device_put(jax.tree.map(lambda x: jnp.stack([x] * len(devices)), tree), sharding)
+
+    if not hasattr(jax, "device_put_replicated"):
+        vars(jax)["device_put_replicated"] = replicated
 
 
 class _MergingWorlds(NamedTuple):

@@ -11,7 +11,7 @@ from darlei.analysis.history import History
 from darlei.learning.job import Job
 from darlei.morphology.anatomy import express
 from darlei.run_files import body_files, naming, read_policy
-from darlei.tasks.observations import ANGLES, JOINT_VELOCITY_SCALE, SPEEDS, WRENCHES
+from darlei.tasks.rules import ANGLES, JOINT_VELOCITY_SCALE, SPEEDS, WRENCHES
 from lerl.common.errors import InputError
 
 

@@ -19,7 +19,7 @@ from darlei.learning.agent import Agent
 from darlei.learning.job import Job
 from darlei.learning.lifetime import train_lifetime
 from darlei.morphology import mutate
-from darlei.morphology.traits import differences
+from darlei.morphology.homology import differences
 from darlei.training.planning import resolve_defaults
 from tests.darlei.tasks.written_down import creature, step
 

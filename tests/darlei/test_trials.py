@@ -14,7 +14,7 @@ import darlei
 from darlei.__main__ import main
 from darlei.analysis.history import History
 from darlei.learning.agent import Agent
-from darlei.learning.bouts import MeanPolicy
+from darlei.learning.games import MeanPolicy
 from darlei.learning.job import Result
 from darlei.run_files import read_policy
 from darlei.trials.contest_report import Match, tally

@@ -8,7 +8,7 @@ from darlei.analysis import rendering
 from darlei.analysis.report import write_report
 from darlei.analysis.run_figures import binned, tree_layout
 from darlei.evolution.lineage import ancestry
-from darlei.morphology.traits import differences
+from darlei.morphology.homology import differences
 from darlei.settings import Tournament
 
 MARKUP = "<img src=x onerror=alert(1)>"

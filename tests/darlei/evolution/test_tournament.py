@@ -6,7 +6,7 @@ import pytest
 from darlei.evolution import Birth, Individual, breed
 from darlei.evolution.lineage import ancestry, children_of
 from darlei.evolution.racing import StageResult, standings
-from darlei.evolution.strategies.ageing import young
+from darlei.evolution.strategies import young
 from darlei.settings import Racing, Tournament
 
 

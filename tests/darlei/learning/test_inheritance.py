@@ -3,16 +3,15 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
+from brax.training.acme import running_statistics
 from numpy.testing import assert_allclose, assert_array_equal
 
-from darlei.learning import brax_parts
 from darlei.learning.agent import Agent
 from darlei.learning.inheritance import inherit
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
-from darlei.morphology.homology import matching_feet, matching_joints
+from darlei.morphology.homology import differences, matching_feet, matching_joints
 from darlei.morphology.mjcf import body_spec
 from darlei.morphology.mutations import OPERATORS, attempt
-from darlei.morphology.traits import differences
 from darlei.physics.interface import Body
 from darlei.settings import PPO
 from darlei.tasks.rules import Rules
@@ -80,7 +79,7 @@ def test_in_the_same_pose_a_child_that_inherits_applies_its_parents_torques(size
         np.r_[np.ones(12), observed(CHILD, *np.ones((2, 4)), np.ones(18), np.ones(4))[12:]] != 0
     )
     seen = (rng.normal(0.2, 1.5, (50, 132)) * is_used).astype("f")
-    small = small._replace(observations=brax_parts.update_statistics(small.observations, seen))
+    small = small._replace(observations=running_statistics.update(small.observations, seen))
     angles, speeds, action = rng.uniform(0, 0.5, (3, 4))
     wrenches = rng.normal(size=18)
 
@@ -97,5 +96,5 @@ def test_in_the_same_pose_a_child_that_inherits_applies_its_parents_torques(size
     assert_allclose(np.exp(after.log_std[:6] + 0.5), [1, 1, *stronger], rtol=1e-5)
     assert_allclose(inherited_value, value, atol=1e-5)
     # The statistics go on from there without a jump.
-    updated = brax_parts.update_statistics(large.observations, large.observations.mean[None])
+    updated = running_statistics.update(large.observations, large.observations.mean[None])
     assert_allclose(updated.std, large.observations.std, rtol=0.02)

@@ -8,15 +8,14 @@ import numpy as np
 import pytest
 
 import darlei
-from darlei.learning import fitness, lifetime, training_loop
+from darlei.learning import fitness, lifetime, loop
 from darlei.learning.agent import Agent
 from darlei.learning.inheritance import inherit
 from darlei.learning.job import Job
-from darlei.learning.rollout import rollout, start_episodes
-from darlei.learning.training_loop import predicted_return
+from darlei.learning.loop import predicted_return
 from darlei.physics import mujoco_backend
 from darlei.settings import Lifetime, LifetimeConfig
-from darlei.tasks.building import open_environment
+from darlei.tasks.environment import start_episodes
 
 
 def with_lifetime(settings, **changes):
@@ -114,9 +113,8 @@ def test_all_eight_reward_terms_and_ones_own_are_logged_and_add_up(pogo, small):
 def test_the_saved_policy_earns_the_same_fitness_again(job, trained):
     settings, key = job.settings, lifetime.lifetime_keys(job)[1]
     agent = Agent.from_arrays(trained.policy, settings.ppo)
-    with open_environment(job.genotype, settings) as environment:
-        play = fitness.policy_rollout(agent, environment, settings)
-        played = fitness.play_episodes(play, environment, key, 8, 64)
+    with lifetime.open_trainer(job) as trainer:
+        played = trainer.evaluate(agent, key, 8)
     assert played.total_reward.mean() == trained.measures.fitness
 
 
@@ -142,17 +140,14 @@ def test_a_new_body_compiles_nothing(quadruped, pogo, small, caplog):
 
 def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(pogo, small):
     key = jax.random.key(0)
-    with open_environment(pogo, small) as environment:
-        agent = training_loop.init(environment, key, small).learner.agent
-        play = fitness.policy_rollout(agent, environment, small)
-        played = fitness.play_episodes(play, environment, key, 40, 32)
+    with lifetime.open_trainer(Job(0, 0, pogo, small)) as trainer:
+        agent = trainer.init(key).learner.agent
+        played = trainer.evaluate(agent, key, 40)
         key, start_key = jax.random.split(jax.random.fold_in(key, 0))
-        episodes = start = start_episodes(environment, start_key, 32)
+        episodes = start = start_episodes(trainer.environment, start_key, 32)
         first = {}
         while len(first) < 32:
-            episodes, steps, key = rollout(
-                agent, environment, episodes, key, False, np.ones(32, bool), small
-            )
+            episodes, steps, key = trainer.rollout(agent, episodes, key, np.ones(32, bool))
             timestep = jax.device_get(steps.timestep)
             for at in map(tuple, np.argwhere(timestep.ended)):
                 first.setdefault(at[1], (timestep.total_reward[at], timestep.length[at]))
@@ -168,18 +163,16 @@ def test_fitness_episodes_match_a_slow_tally_and_may_outnumber_the_environments(
 
 
 def test_collisions_count_only_within_each_creatures_first_episode(pogo, small):
-    with open_environment(pogo, small) as environment:
+    with lifetime.open_trainer(Job(0, 0, pogo, small)) as trainer:
         key = jax.random.key(0)
-        real = fitness.policy_rollout(
-            training_loop.init(environment, key, small).learner.agent, environment, small
-        )
+        agent = trainer.init(key).learner.agent
 
         def always_colliding(*arguments):
-            episodes, steps, key = real(*arguments)
+            episodes, steps, key = trainer.rollout(agent, *arguments)
             timestep = steps.timestep._replace(collided=np.ones_like(steps.timestep.collided))
             return episodes, steps._replace(timestep=timestep), key
 
-        played = fitness.play_episodes(always_colliding, environment, key, 8, 32)
+        played = fitness.play_episodes(always_colliding, trainer.environment, key, 8, 32)
     assert len(set(played.length)) > 1
     np.testing.assert_array_equal(played.collisions, played.length)
 
@@ -226,14 +219,14 @@ def test_a_simulator_that_hurls_bodies_at_the_target_earns_them_no_fitness(
 
 
 def test_a_lifetime_whose_weights_diverge_fails_at_once(pogo, small, monkeypatch):
-    real_init = training_loop.ppo.init
+    real_init = loop.ppo.init
 
     def init_with_nan(*arguments):
         learner = real_init(*arguments)
         params = jax.tree.map(lambda weights: weights * np.nan, learner.agent.params)
         return learner._replace(agent=learner.agent._replace(params=params))
 
-    monkeypatch.setattr(training_loop.ppo, "init", init_with_nan)
+    monkeypatch.setattr(loop.ppo, "init", init_with_nan)
     result = lifetime.train_lifetime(Job(0, 0, pogo, small))
     assert result.status.startswith("diverged")
     assert (result.measures.fitness, result.policy, result.steps) == (None, {}, 512)

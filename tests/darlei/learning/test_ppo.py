@@ -9,13 +9,12 @@ import pytest
 from scipy import stats
 
 from darlei.config import from_gin
-from darlei.learning import brax_parts, ppo
-from darlei.learning.agent import ActorCritic, Agent, Gaussian
-from darlei.learning.rollout import Trajectory, with_feedback
+from darlei.learning import ppo
+from darlei.learning.agent import ActorCritic, Agent, Gaussian, with_feedback
 from darlei.morphology.mjcf import body_spec
 from darlei.physics.interface import Body
 from darlei.settings import PPO, Experiment
-from darlei.tasks.environment import TimeStep
+from darlei.tasks.environment import TimeStep, Trajectory
 
 PAPER = from_gin(["gin_configs/darlei/paper.gin"])
 AUTHORS = from_gin(["gin_configs/darlei/paper.gin", "gin_configs/darlei/authors_code.gin"])
@@ -146,7 +145,7 @@ def test_update_penalises_means_beyond_the_bound(mean, excess):
     ("kl", "expected"), [(0.0039, 4.5e-4), (0.0041, 3e-4), (0.0159, 3e-4), (0.0161, 2e-4)]
 )
 def test_step_size_follows_the_kl(learner, kl, expected):
-    adapted = brax_parts.adapt_learning_rate(learner.optimizer_state, kl, PAPER.ppo.target_kl)
+    adapted = ppo.adapt_learning_rate(learner.optimizer_state, kl, PAPER.ppo.target_kl)
     assert adapted[-1].hyperparams["learning_rate"] == pytest.approx(expected)
     assert learner.optimizer_state[-1].hyperparams["learning_rate"] == pytest.approx(3e-4)
 

@@ -11,10 +11,9 @@ from hypothesis import strategies as st
 
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders, mutate
 from darlei.morphology.anatomy import is_valid
-from darlei.morphology.founders import topology
 from darlei.morphology.importing import read_body
 from darlei.morphology.mjcf import body_spec
-from darlei.morphology.mutations import OPERATORS, attempt
+from darlei.morphology.mutations import OPERATORS, attempt, topology
 from darlei.physics.world import world_spec
 from lerl.common.errors import InputError
 

@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
-from darlei.morphology.anatomy import express, is_valid
+from darlei.morphology.anatomy import Joints, express, is_valid
 from darlei.morphology.genotype import DIRECTIONS
-from darlei.morphology.joints import Joints
 from darlei.morphology.mjcf import body_spec
 
 BACK, LEFT, DOWN = Direction(180, 90), Direction(90, 90), Direction(0, 180)

@@ -11,9 +11,8 @@ from hypothesis import strategies as st
 
 from darlei.morphology import Genotype, grow_founders, mutate
 from darlei.morphology.anatomy import express, is_valid
-from darlei.morphology.founders import random_body, topology
 from darlei.morphology.mjcf import body_spec
-from darlei.morphology.mutations import OPERATORS, attempt, grow_limb
+from darlei.morphology.mutations import OPERATORS, attempt, grow_limb, random_body, topology
 
 seeds = st.integers(0, 2**32)
 

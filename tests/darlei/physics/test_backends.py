@@ -13,7 +13,7 @@ from darlei.learning.job import Job
 from darlei.learning.lifetime import train_lifetime
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
 from darlei.morphology.mutations import OPERATORS, attempt
-from darlei.physics import backends, mjx_stages
+from darlei.physics import backends, mjx_backend
 from darlei.physics.backends import open_backend
 from darlei.physics.interface import Body, Creatures
 from darlei.physics.mjx_backend import MjxBackend
@@ -30,7 +30,7 @@ from darlei.settings import (
 from darlei.tasks.building import open_task
 from darlei.tasks.environment import is_plausible
 from darlei.tasks.push_box import PushBox
-from darlei.tasks.variable_terrain import START, VariableTerrain
+from darlei.tasks.terrain import START, VariableTerrain
 from lerl.common.errors import InputError
 
 step = jax.jit(
@@ -254,7 +254,7 @@ def standing_on(pegs):
 
 def test_mjx_solves_every_contact_that_it_has_room_for_and_beyond_that_reports_a_blow_up():
     (world, start), actions = standing_on(34), np.zeros((1, 35, 1, 20), np.float32)
-    assert mjx_stages.rooms(MjxBackend.of(world, 1).model) == (8, 32)
+    assert mjx_backend.rooms(MjxBackend.of(world, 1).model) == (8, 32)
     ours, theirs = (
         play(name, world, actions, start, timestep=1 / 60).qvel[0, :, 0, -1]
         for name in ("mjx", "mujoco")

@@ -12,8 +12,8 @@ from darlei.morphology import Direction, Genotype, Joint, Limb
 from darlei.physics.interface import Body
 from darlei.physics.world import world_spec
 from darlei.settings import Arena
-from darlei.tasks.arena import homes, spawn_positions
 from darlei.tasks.building import open_environment
+from darlei.tasks.environment import homes, spawn_positions
 from tests.darlei.tasks.written_down import environment
 
 

@@ -11,7 +11,7 @@ import darlei
 from darlei.settings import DerlTaskName, LifetimeConfig, Task
 from darlei.tasks.building import build_world, model_xml
 from darlei.tasks.catalogue import rules_of
-from darlei.tasks.derl.moving_a_prop import State
+from darlei.tasks.derl import PropState
 from tests.darlei.tasks.written_down import creature, environment, remembering, step, with_prop
 
 TAN, COS, SIN = 0.176327, 0.984808, 0.173648  # Of 10°.
@@ -113,7 +113,7 @@ def test_the_incline_pays_for_speed_and_measures_height_from_the_slope():
 @pytest.mark.parametrize("name", ["push_box_incline", "manipulate_ball"])
 def test_a_prop_pays_for_coming_near_a_first_touch_and_moving_it_to_its_goal(name):
     def moved(head, prop, start=2, touches=False, has_touched=False):
-        state = State(np.float32([6, 0]), has_touched)
+        state = PropState(np.float32([6, 0]), has_touched)
         before = remembering(with_prop((start, 0)), state)
         return step(
             with_prop((prop, 0), touches, at=(head, 0, 0.8)), before=before, task=Task(name)

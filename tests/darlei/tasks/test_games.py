@@ -8,13 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from darlei.learning.bouts import rounds
+from darlei.learning.games import rounds
 from darlei.settings import Contest, Task
 from darlei.tasks.building import open_task
-from darlei.tasks.contest import ContestEnvironment
 from darlei.tasks.environment import Episodes
-from darlei.tasks.games.base import Bout
-from darlei.tasks.games.sumo import Sumo
+from darlei.tasks.game_environment import GameEnvironment
+from darlei.tasks.games import Bout, Sumo
 from lerl.common.errors import InputError
 from tests.darlei.tasks.written_down import Teleport, creature, environment
 
@@ -25,7 +24,7 @@ STANDING = jax.tree_util.Partial(lambda observation, body, creatures: IDLE)
 @functools.partial(jax.jit, static_argnames="task")
 def _play(pair, episodes, policy, task):
     alone = environment(Teleport(*pair))
-    game = ContestEnvironment(alone.backend, alone.body, alone.homes, task, alone.body, policy, 0.5)
+    game = GameEnvironment(alone.backend, alone.body, alone.homes, task, alone.body, policy, 0.5)
     after, timestep = game.play(episodes, IDLE, None)
     sides = (game.observe(seen, IDLE) for seen in (after, game.game.swapped(after)))
     return timestep, *sides
@@ -97,15 +96,14 @@ def test_each_senses_the_other_and_both_sides_of_the_ring_look_alike():
     np.testing.assert_allclose(seen[132:], [0.5, -2, 0, 0, 0, -1, 0.6, 1, 0, 0.25], atol=1e-5)
 
 
-def test_opponents_take_turns_while_shaping_fades(small):
+def test_opponents_take_turns_while_shaping_fades():
     @dataclasses.dataclass
     class Against:
         name: str
         shaping: float = 0
 
     contest = Contest(rounds=4, final_shaping=0.1)
-    settings = dataclasses.replace(small, task=Task("sumo"), contest=contest)
-    parts = list(rounds([Against("newest"), Against("middle"), Against("first")], 10, settings))
+    parts = list(rounds([Against("newest"), Against("middle"), Against("first")], 10, contest))
     assert [part.name for part, _ in parts] == ["newest", "first", "middle", "newest"]
     assert [part.shaping for part, _ in parts] == pytest.approx([1, 0.7, 0.4, 0.1])
     assert sum(updates for _, updates in parts) == 10

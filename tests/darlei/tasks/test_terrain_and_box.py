@@ -8,7 +8,7 @@ import pytest
 from darlei.learning.job import Job
 from darlei.learning.lifetime import train_lifetime
 from darlei.settings import LifetimeConfig, Task
-from darlei.tasks import variable_terrain
+from darlei.tasks import terrain
 from darlei.tasks.building import model_xml
 from darlei.tasks.catalogue import rules_of
 from tests.darlei.tasks.written_down import creature, environment, step
@@ -20,11 +20,11 @@ BOX = Task("push_box")
 def test_the_obstacles_have_derls_heights_and_follow_the_seed():
     rng = np.random.default_rng(0)
     for _ in range(20):
-        assert 0.599 < variable_terrain.hill(rng).max() <= 1.2
-        assert set(np.abs(np.diff(variable_terrain.steps(rng)[:, 0])).round(6)) == {0, 0.2}
-        blocks = variable_terrain.rubble(rng)
+        assert 0.599 < terrain.hill(rng).max() <= 1.2
+        assert set(np.abs(np.diff(terrain.steps(rng)[:, 0])).round(6)) == {0, 0.2}
+        blocks = terrain.rubble(rng)
         assert 0.2 <= blocks[blocks > 0].min() < blocks.max() <= 0.3
-    first, again, other = map(variable_terrain.course, (0, 0, 1))
+    first, again, other = map(terrain.course, (0, 0, 1))
     assert (first == again).all()
     assert (first != other).mean() > 0.3
     assert rules_of(Task("variable_terrain", seed=1, courses=1)).heights.tolist() == other.tolist()

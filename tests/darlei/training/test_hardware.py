@@ -78,18 +78,18 @@ def test_a_task_that_mjx_cannot_simulate_is_refused_before_anything_is_written(t
 
 ON_TWO_DEVICES = """
 import jax, numpy as np, darlei
-from darlei.learning import lifetime, training_loop
+from darlei.learning import lifetime, loop
 from darlei.learning.job import Job
 from darlei.morphology import grow_founders
 
-places, learn = set(), training_loop.learn
+places, learn = set(), loop.learn
 
 def watched(state, trajectory, *others):
     learned = learn(state, trajectory, *others)
     places.add((trajectory.action.device.id, learned[2].device.id))
     return learned
 
-training_loop.learn = watched
+loop.learn = watched
 sizes = ["num_envs = 64", "horizon = 64", "num_steps = 8192", "fitness_episodes = 1"]
 bindings = [f"Lifetime.{size}" for size in sizes] + ["PPO.hidden_sizes = (4,)"]
 settings = darlei.from_gin([], [*bindings, "Task.episode_steps = 9"]).lifetime_config

@@ -14,7 +14,7 @@ import pytest
 
 from darlei.config import from_gin
 from darlei.learning.job import Job
-from darlei.morphology.founders import topology
+from darlei.morphology.mutations import topology
 from lerl.common.machine import pin_to_share
 from tests.processes import has_ended, wait_until
 

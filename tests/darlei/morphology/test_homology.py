@@ -4,7 +4,7 @@ import numpy as np
 
 from darlei.evolution.diversity import mean_distance
 from darlei.morphology import Direction, Joint, grow_founders, mutate
-from darlei.morphology.traits import differences
+from darlei.morphology.homology import differences
 
 
 def test_a_mutation_is_put_into_words(pogo):

@@ -6,7 +6,7 @@ import numpy as np
 
 from darlei.morphology import grow_founders
 from darlei.physics.backends import open_backend
-from darlei.physics.broad_phase import BroadPhase, span_of
+from darlei.physics.second_pass import BroadPhase, span_of
 from darlei.physics.world import world_spec
 from darlei.settings import Physics
 from tests.darlei.physics.test_backends import at_rest, play, random_actions, step

@@ -1,13 +1,17 @@
-"""DERL's variable terrain: a seeded course of hills, steps and rubble on the way to the target."""
+"""DERL's variable terrain, and the height fields that it and other uneven ground are made of.
+
+The terrain is a seeded course of hills, steps and rubble on the way to the target.
+"""
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
+from jax.scipy.ndimage import map_coordinates
 
 from darlei.physics.interface import Body, Creatures
-from darlei.tasks.ground import add_height_field, heights_at, relief
-from darlei.tasks.rules import Rules
+from darlei.physics.world import FLOOR_FRICTION
+from darlei.tasks.rules import HEIGHT_SAMPLES, Rules, around
 
 # In metres. The course begins beyond the reach of any body at its start.
 START, LENGTH, WIDTH = 3.0, 60.0, 16.0
@@ -85,3 +89,38 @@ class VariableTerrain(Rules):
 
     def _sideways(self, creatures: Creatures) -> jax.Array:
         return creatures.head_position[..., 1] - self.target(creatures)[..., 1]
+
+
+def add_height_field(
+    world: mujoco.MjSpec, name: str, heights: np.ndarray, corner: np.ndarray, cell: np.ndarray
+) -> None:
+    """`heights` is indexed by (x, y), in steps of `cell` from `corner`. Its lowest is 0."""
+    half = cell * np.subtract(heights.shape, 1) / 2
+    world.add_hfield(
+        name=name,
+        nrow=heights.shape[1],
+        ncol=heights.shape[0],
+        size=(*half, heights.max(), 1),
+        userdata=heights.T.ravel(),
+    )
+    world.worldbody.add_geom(
+        name=name,
+        type=mujoco.mjtGeom.mjGEOM_HFIELD,
+        hfieldname=name,
+        # Just under the floor, whose contacts are exact and cheap where the field is flat.
+        pos=(*(corner + half), -0.005),
+        friction=FLOOR_FRICTION,
+    )
+
+
+def heights_at(
+    points: jax.Array, heights: np.ndarray, corner: np.ndarray, cell: np.ndarray
+) -> jax.Array:
+    cells = jnp.unstack((points - corner) / cell, axis=-1)
+    return map_coordinates(heights, cells, order=1, mode="nearest")
+
+
+def relief(rules: Rules, creatures: Creatures) -> jax.Array:
+    """The ground around the head, in metres above the ground beneath it."""
+    points = around(creatures, HEIGHT_SAMPLES)
+    return rules.ground(points) - rules.ground(creatures.head_position[..., :2])[..., None]

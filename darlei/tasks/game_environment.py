@@ -13,7 +13,7 @@ from flax import struct
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.physics.interface import Body, Creatures
 from darlei.tasks.environment import Environment, Episodes, Scene, TimeStep, applied, is_plausible
-from darlei.tasks.games.base import Bout, Game
+from darlei.tasks.games import Bout, Game
 
 OUTCOME_PAY = {"win": 200.0, "draw": -100.0, "loss": -200.0}
 
@@ -22,7 +22,7 @@ Policy = Callable[[jax.Array, Body, Creatures], jax.Array]
 
 
 @struct.dataclass
-class ContestEnvironment(Environment):
+class GameEnvironment(Environment):
     """Each episode is a bout. `shaping` multiplies all terms but the outcome's.
 
     An opponent with no `opponent_policy` is a dummy. It lies limp, and loses only by its place.
@@ -37,7 +37,7 @@ class ContestEnvironment(Environment):
         assert isinstance(self.rules, Game)
         return self.rules
 
-    def with_buffers(self, worlds: int) -> ContestEnvironment:
+    def with_buffers(self, worlds: int) -> GameEnvironment:
         return dataclasses.replace(self, backend=self.backend.with_buffers(worlds, 2))
 
     def play(
