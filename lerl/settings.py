@@ -24,6 +24,7 @@ from lerl.replay import Dataset, Replay, Steps
 
 # Half, which leaves room for the episodes that run past each iteration's end.
 _MOST_STEPS = LARGEST_COUNT // 2
+_DOPAMINES_LONGEST_EPISODE = 27_000
 _MOST_EPISODES = Range(at_most=100_000)
 
 
@@ -41,7 +42,8 @@ class Runner(Settings):
         evaluation_episodes: If given, an evaluation phase is this many episodes instead.
         exact_steps: Whether an iteration's training stops at `training_steps`, and the next goes on
             with that episode. Otherwise an off-policy agent with one environment finishes it first.
-        max_steps_per_episode: An episode is truncated at this length.
+        max_steps_per_episode: An episode is truncated at this length. By default that is Dopamine's
+            27,000, or the environment's own time limit if it declares a longer one.
         clip_rewards: Whether the rewards that are learned from are clipped to [-1, 1]. By default
             they are on Atari, MinAtar and Dopamine's four classic tasks, and not elsewhere.
         export_replay: Whether the champion's replay is written to `replay.npz` at the end.
@@ -68,7 +70,7 @@ class Runner(Settings):
     evaluation_steps: Natural = 125_000
     evaluation_episodes: Annotated[Count, _MOST_EPISODES] | None = None
     exact_steps: bool = False
-    max_steps_per_episode: Count = 27_000
+    max_steps_per_episode: Count | None = None
     clip_rewards: bool | None = None
     export_replay: bool = False
     num_envs: Count = 1
@@ -86,6 +88,18 @@ class Runner(Settings):
         """For `jax.jit`. Autotuning goes by the clock, so two runs may get different kernels."""
         options = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
         return options if self.deterministic else {}
+
+    @property
+    def longest_episode(self) -> int:
+        """The steps after which the loop truncates an episode."""
+        return self.max_steps_per_episode or _DOPAMINES_LONGEST_EPISODE
+
+    def with_defaults(self, spec: Spec) -> "Runner":
+        """Returns a copy with the settings that were left to the environment."""
+        clips = spec.has_dopamines_protocol if self.clip_rewards is None else self.clip_rewards
+        own = min(max(spec.time_limit or 0, _DOPAMINES_LONGEST_EPISODE), LARGEST_COUNT)
+        longest = self.max_steps_per_episode or own
+        return dataclasses.replace(self, clip_rewards=clips, max_steps_per_episode=longest)
 
     def clipped(self, rewards: Any) -> Any:
         """The rewards that are learned from."""

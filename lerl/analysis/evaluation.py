@@ -116,7 +116,7 @@ def score_champion(setup: Setup, folder: Path) -> None:
                 break
         Evaluation(run.champion, run.num_iterations, 0, tuple(returns)).save(folder)
     runner = setup.experiment.runner
-    steps = min(runner.max_steps_per_episode, _SECONDS_IN_A_REPORT * _frame_rate(setup))
+    steps = min(runner.longest_episode, _SECONDS_IN_A_REPORT * _frame_rate(setup))
     runner = dataclasses.replace(runner, max_steps_per_episode=steps)
     short = dataclasses.replace(
         setup, experiment=dataclasses.replace(setup.experiment, runner=runner)

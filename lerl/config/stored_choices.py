@@ -14,7 +14,8 @@ from lerl.config import table
 from lerl.settings import Experiment
 
 # Each is left open by its default, and then follows from the environment and the release.
-_RUNNER, _AGENT = ("clip_rewards", "playoff_episodes"), ("vmax",)
+_RUNNER = ("clip_rewards", "playoff_episodes", "max_steps_per_episode")
+_AGENT = ("vmax", "widen_support")
 _ARGUMENTS = ("time_limit", "last_frame", "channels_first")
 
 

@@ -13,6 +13,7 @@ from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
 from lerl.branching import where
+from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError, in_one_line, suggestion
 from lerl.envs.spec import EnvBatch, Spec, TimeStep, match_name
 from lerl.population import take
@@ -95,6 +96,7 @@ class CompiledEnvironment:
             frame_shape=frame.shape or (1,),
             frame_dtype=np.dtype(np.uint8 if is_minatar and is_bare else np.float32),
             action_space=actions,
+            time_limit=int(min(getattr(params, "max_steps_in_episode", 0), LARGEST_COUNT)) or None,
         )
         return cls(environment, params, spec, is_flattened, **options)
 

@@ -18,7 +18,7 @@ from lerl.common.errors import InputError, in_one_line
 from lerl.common.user_files import add_working_directory_to_path
 from lerl.envs.spec import Spec, TimeStep, match_name
 from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
-from lerl.envs.wrappers import RewardTap, normalisers_of, with_wrappers_at_hand
+from lerl.envs.wrappers import RewardTap, normalisers_of, time_limit_of, with_wrappers_at_hand
 
 OLD_API_ADVICE = (
     "It seems to follow the old Gym API. In Gymnasium's, `reset(seed=None, options=None)` returns "
@@ -42,8 +42,8 @@ class Translation:
     An observation that is not an array, such as a number or a dictionary, is flattened.
     """
 
-    def __init__(self, name: str, observations: spaces.Space, actions: spaces.Space) -> None:
-        self._declared = observations
+    def __init__(self, environment: Any, observations: spaces.Space, actions: spaces.Space) -> None:
+        name, self._declared = _name_of(environment), observations
         self._unflattened = None if isinstance(observations, spaces.Box) else observations
         if self._unflattened is not None:
             if fault := _unflattenable(observations, "observation"):
@@ -57,7 +57,8 @@ class Translation:
         if isinstance(actions, spaces.Discrete):
             actions, self._first_action = spaces.Discrete(int(actions.n)), int(actions.start)
         self._dtype = np.dtype(np.uint8 if observations.dtype == np.uint8 else np.float32)
-        self.spec = Spec(name, "vector", observations.shape or (1,), self._dtype, actions)
+        shape, limit = observations.shape or (1,), time_limit_of(_copies_of(environment)[0])
+        self.spec = Spec(name, "vector", shape, self._dtype, actions, time_limit=limit)
 
     def flattened(self, observation: Any) -> Any:
         if self._unflattened is None:
@@ -85,7 +86,7 @@ class GymnasiumEnvironment(HostEnvironment):
     def __init__(self, environment: gymnasium.Env) -> None:
         self.gymnasium: Any = environment
         self.translation = Translation(
-            _name_of(environment), environment.observation_space, environment.action_space
+            environment, environment.observation_space, environment.action_space
         )
         self.spec, self._tap = self.translation.spec, RewardTap.within(environment)
 
@@ -122,9 +123,7 @@ class GymnasiumVector(VectorEnvironment):
     def __init__(self, environment: VectorEnv) -> None:
         self.gymnasium: Any = environment
         self.translation = Translation(
-            _name_of(environment),
-            environment.single_observation_space,
-            environment.single_action_space,
+            environment, environment.single_observation_space, environment.single_action_space
         )
         self._any_action = self.translation.spec.random_actions(1)[0]
         self._taps = [RewardTap.within(each) for each in _copies_of(environment)]
@@ -159,7 +158,8 @@ class GymnasiumVector(VectorEnvironment):
         signals = (np.asarray(column).tolist() for column in (rewards, terminated, truncated))
         steps = list(map(TimeStep, frames, *signals))
         for place, tap in enumerate(self._taps):
-            steps[place] = steps[place]._replace(unscaled_reward=tap and tap.taken())
+            if tap is not None:
+                steps[place] = steps[place]._replace(unscaled_reward=tap.taken())
         return steps
 
     def normalisers(self) -> list[Sequence[Any]]:

@@ -42,9 +42,8 @@ class Spec:
     frames_per_step: int = 1
     sticky_actions: bool | None = None  # Atari only, like the next.
     preprocessing: AtariPreprocessing = dataclasses.field(default_factory=AtariPreprocessing)
-    is_classic: bool = (
-        False  # One of the four tasks for which Dopamine has files, as it plays them.
-    )
+    is_classic: bool = False  # One of the four tasks for which Dopamine has files.
+    time_limit: int | None = None  # In steps, if it declares one.
 
     def __post_init__(self) -> None:
         space = self.action_space

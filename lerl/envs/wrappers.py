@@ -1,4 +1,4 @@
-"""Looks after Gymnasium's wrappers that scale rewards or keep running statistics."""
+"""Looks after Gymnasium's wrappers that scale rewards, keep statistics or limit the time."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
-from gymnasium.wrappers import ClipReward, NormalizeObservation, NormalizeReward, vector
+from gymnasium.wrappers import ClipReward, NormalizeObservation, NormalizeReward, TimeLimit, vector
 from gymnasium.wrappers.utils import RunningMeanStd
 
 from lerl.common.errors import InputError
@@ -45,6 +45,15 @@ class RewardTap(gymnasium.Wrapper):
 def normalisers_of(environment: gymnasium.Env) -> list[Any]:
     kinds = NormalizeObservation | NormalizeReward
     return [wrapper for wrapper in _wrappers(environment) if isinstance(wrapper, kinds)]
+
+
+def time_limit_of(environment: Any) -> int | None:
+    """Returns the steps after which a `TimeLimit` truncates its episodes, if it has one."""
+    if isinstance(environment.unwrapped, AsyncVectorEnv):
+        with environment.unwrapped.env_fns[0]() as one:
+            return time_limit_of(one)
+    limits = (w._max_episode_steps for w in _wrappers(environment) if isinstance(w, TimeLimit))
+    return min(limits, default=None)
 
 
 def with_wrappers_at_hand(environment: VectorEnv) -> VectorEnv:

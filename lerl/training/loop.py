@@ -210,7 +210,7 @@ class Loop:
             member, episodes.observations, not self._trains
         )
         actions = actions.astype(self._setup.spec.blank_action.dtype)
-        is_last = episodes.steps + 1 >= self._runner.max_steps_per_episode
+        is_last = episodes.steps + 1 >= self._runner.longest_episode
         return carry._replace(member=where(is_taken, member, carry.member)), (
             actions,
             extras,

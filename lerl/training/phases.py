@@ -215,7 +215,7 @@ def batch_of(setup: Setup, spanning: bool = False) -> EnvBatch:
         close_later(vector.close)
         return vector
 
-    max_steps = runner.max_steps_per_episode if spanning else None
+    max_steps = runner.longest_episode if spanning else None
     return HostBatch(setup.spec, open_vector, count, max_steps, queue.SimpleQueue())
 
 

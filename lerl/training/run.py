@@ -86,7 +86,10 @@ def _train(
             raise_if_stopped()
 
         is_at_target = iterations_at_target(setup, run.path) is not None
-        cpu_seconds, is_too_narrow = time.process_time(), False
+        cpu_seconds, checks = (
+            time.process_time(),
+            [_beyond_support, _cut_short],
+        )  # Each speaks once.
         try:
             while state.iteration < runner.num_iterations and not is_at_target:
                 raise_if_stopped()
@@ -109,9 +112,10 @@ def _train(
                 progress.say(f"{_iteration_summary(iteration)} [{progress.pace()}]")
                 if fault := bad_observation(state.population.members, iteration.training):
                     progress.say(f"Warning: {fault}")
-                if not is_too_narrow and (fault := _beyond_support(setup, iteration)):
-                    is_too_narrow = True
-                    progress.say(fault)
+                for check in [*checks]:
+                    if fault := check(setup, iteration):
+                        checks.remove(check)
+                        progress.say(fault)
                 is_at_target = runner.is_reached_by(iteration.train_return)
                 is_last = is_at_target or state.iteration == runner.num_iterations
                 checkpointer.save_if_due(state, logs.entries, best, is_last)
@@ -172,6 +176,22 @@ def _beyond_support(setup: Setup, iteration: Iteration) -> str | None:
     reward = iteration.training.largest_reward.max()
     size = min(reward, 1) if setup.experiment.runner.clip_rewards else reward
     return narrow_support(setup.algorithm, size, "a reward")
+
+
+def _cut_short(setup: Setup, iteration: Iteration) -> str | None:
+    """Returns a remark if episodes of a user's environment end only because the loop cuts them."""
+    spec, longest, training = (
+        setup.spec,
+        setup.experiment.runner.longest_episode,
+        iteration.training,
+    )
+    is_cut = (training.episodes > 0) & (training.lengths == longest * training.episodes.astype(int))
+    if spec.has_dopamines_protocol or spec.time_limit or not is_cut.any():
+        return None
+    return (
+        f"{spec.name} declares no time limit, so Runner.max_steps_per_episode cuts its episodes at "
+        f"{longest:,} steps."
+    )
 
 
 def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> dict[str, Any]:

@@ -107,9 +107,7 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     if isinstance(environment, HostEnvironment):
         experiment = _with_whole_vectors(experiment, environment)
         source, warnings = choose_stepping(experiment, environment)
-    if experiment.runner.clip_rewards is None:
-        runner = dataclasses.replace(experiment.runner, clip_rewards=spec.has_dopamines_protocol)
-        experiment = dataclasses.replace(experiment, runner=runner)
+    experiment = dataclasses.replace(experiment, runner=experiment.runner.with_defaults(spec))
     truncations = _max_truncations(experiment, environment)
     context = Context(
         spec,
@@ -190,7 +188,7 @@ def _rewards(
 
 def _bound(experiment: Experiment, rewards: Rewards, gamma: float) -> float:
     highest = experiment.evolution.hyperparameters.get("gamma", (gamma,))[-1]
-    return rewards.bound(highest, experiment.runner.max_steps_per_episode)
+    return rewards.bound(highest, experiment.runner.longest_episode)
 
 
 def narrow_support(algorithm: Algorithm, size: float, what: str) -> str | None:
@@ -213,7 +211,7 @@ def _max_truncations(
     experiment: Experiment, environment: CompiledEnvironment | HostEnvironment | None
 ) -> int:
     """The most that a replay holds. Each environment that feeds it may have one in its old part."""
-    shortest = experiment.runner.max_steps_per_episode
+    shortest = experiment.runner.longest_episode
     if environment is not None and environment.earliest_truncation is not None:
         shortest = min(shortest, environment.earliest_truncation)
     feeders = experiment.evolution.population_size if experiment.evolution.shared_replay else 1

@@ -2,10 +2,11 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import optax
 
 from lerl.algorithms.dopamine.agent import (
     Agent,
@@ -28,6 +29,33 @@ from lerl.population import MemberState, Params
 from lerl.replay import Batch
 
 _DOPAMINES_VMAX = 10.0
+_AVERAGING_RATE = 0.01  # For each batch.
+_LEAST_STOPPING = 1e-4  # Undiscounted returns that never end are infinite.
+
+
+class Widening(NamedTuple):
+    """How far a member has widened its support, and the running means that decide it.
+
+    Rewards are divided by `factor`, which comes to the same. It changes no greedy action, so only
+    the update needs to know it.
+    """
+
+    factor: jax.Array
+    reward: jax.Array  # In size.
+    stopping: jax.Array  # One less the discount of the next state. A mean value is their ratio.
+
+    @classmethod
+    def first(cls) -> "Widening":
+        return cls(jnp.float32(1), jnp.float32(0), jnp.float32(1))
+
+    def after(self, batch: Batch, gamma: float, limit: float) -> "Widening":
+        """Makes room within `limit` for the batch's largest reward, followed by a mean value."""
+        sizes, discounts = jnp.abs(batch.rewards), gamma * (1 - batch.terminals)
+        means = sizes.mean(), 1 - discounts.mean()
+        reward, stopping = optax.incremental_update(means, self[1:], _AVERAGING_RATE)
+        needed = jnp.max(sizes + discounts * reward / jnp.maximum(stopping, _LEAST_STOPPING))
+        factor = jnp.maximum(self.factor, 2 ** jnp.ceil(jnp.log2(needed / limit)))
+        return Widening(factor, reward, stopping)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -41,12 +69,15 @@ class Rainbow(Agent):
         vmin: The lowest of them. None means `-vmax`.
         vmax: The highest of them. None means Dopamine's 10 on Atari, MinAtar and its four classic
             tasks. Elsewhere it is fitted to `gamma` and to the rewards of some random play.
+        widen_support: Whether a member doubles its support whenever the rewards that it meets have
+            outgrown it. By default it does where `vmax` was fitted.
         replay_scheme: `'prioritized'` or `'uniform'`.
     """
 
     num_atoms: Count = 51
     vmin: float | None = None
     vmax: float | None = None
+    widen_support: bool | None = None
     replay_scheme: ReplayScheme = "prioritized"
 
     default_networks: ClassVar = {
@@ -87,7 +118,7 @@ class Rainbow(Agent):
 
     @property
     def value_range(self) -> tuple[float, float] | None:
-        if not getattr(self, "distributional", True):
+        if self.widen_support or not getattr(self, "distributional", True):
             return None
         return self._lowest_value, self._highest_value
 
@@ -102,7 +133,25 @@ class Rainbow(Agent):
             return self
         # With room to spare, since random play may have missed the largest reward.
         vmax = max(float(f"{1.2 * bound(self.gamma):.2g}"), _DOPAMINES_VMAX)
-        return dataclasses.replace(self, vmax=vmax + max(self.vmin or 0, 0))
+        # Divided rewards would fall beneath a positive `vmin`.
+        widens = self.widen_support is None and (self.vmin or 0) <= 0
+        return dataclasses.replace(self, vmax=vmax + max(self.vmin or 0, 0), widen_support=widens)
+
+    def init_optimizer(self, params: Params) -> Any:
+        state = super().init_optimizer(params)
+        return (state, Widening.first()) if self.widen_support else state
+
+    def update(
+        self, state: MemberState, batch: Batch, key: jax.Array
+    ) -> tuple[MemberState, jax.Array]:
+        if not self.widen_support:
+            return super().update(state, batch, key)
+        moments, widening = state.optimizer_state
+        limit = max(self._highest_value, -self._lowest_value)
+        widening = widening.after(batch, self.cumulative_gamma, limit)
+        batch = batch._replace(rewards=batch.rewards / widening.factor)
+        state, loss = super().update(state._replace(optimizer_state=moments), batch, key)
+        return state._replace(optimizer_state=(state.optimizer_state, widening)), loss
 
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state, self.support)

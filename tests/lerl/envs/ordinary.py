@@ -36,13 +36,14 @@ class Wage(Sale):
 
 
 class Bonus(Sale):
-    """Pays 1 for each of its one-step episodes, but 500 from the 700th on."""
+    """Its one-step episodes pay 2 or 1, but 100 or 500 from the 600th on."""
 
     steps = 0
 
     def step(self, action):
         self.steps += 1
-        return self.seen(), 1.0 if self.steps < 700 else 500.0, True, False, {}
+        prizes = (2.0, 1.0) if self.steps < 600 else (100.0, 500.0)
+        return self.seen(), prizes[action], True, False, {}
 
 
 class Gauge(Sale):

@@ -3,21 +3,24 @@
 import dataclasses
 import os
 from functools import partial
+from types import SimpleNamespace
 
 import jax
 import numpy as np
 import pytest
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
-from gymnasium.wrappers import vector
+from gymnasium.wrappers import TimeLimit, vector
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
 
 import lerl
+from lerl.algorithms.dopamine.rainbow import Widening
 from lerl.config import load_gin, to_gin
 from lerl.envs.opening import closing_environments, open_environment
 from lerl.envs.trial import Rewards
 from lerl.records import Run
-from lerl.replay import Steps
+from lerl.replay import Batch, Steps
+from lerl.training.run import _beyond_support
 from lerl.training.setup import set_up
 from tests.lerl.envs import ordinary
 from tests.lerl.envs.test_own_environments import SMALL
@@ -122,9 +125,55 @@ def test_normalisers_that_a_member_could_not_keep_are_brought_within_reach_or_re
         open_environment(lambda: vector.NormalizeReward(SyncVectorEnv([ordinary.Sale] * 2)))
 
 
-def test_a_reward_beyond_the_support_that_comes_late_is_named_once(tmp_path):
-    train(tmp_path, "Bonus", *RAINBOW, "Runner.training_steps=400", "Runner.num_iterations=3")
-    assert (tmp_path / "train.log").read_text().count("a reward of 500 in size lies beyond") == 1
+def test_a_fitted_support_widens_for_prizes_that_random_play_did_not_find(tmp_path):
+    quick = ["min_replay_history=20", "update_period=1", "target_update_period=20"]
+    bindings = [f"JaxRainbowAgent.{binding}" for binding in [*quick, "epsilon_decay_period=2000"]]
+    small = "ClassicControlRainbowNetwork.hidden_units=16", "Runner.training_steps=700"
+    run = train(tmp_path, "Bonus", *RAINBOW, *bindings, *small)
+    assert "JaxRainbowAgent.vmax = 10.0" in (tmp_path / "config.gin").read_text()
+    assert "Warning" not in (tmp_path / "train.log").read_text()
+    # Within a support of 10 the two late prizes look alike, and the early ones favour action 0.
+    assert lerl.load_policy(run.directory.path, 0)(np.zeros(1, np.float32)) == 1
+
+
+def test_the_widening_of_a_support_by_hand():
+    def batch(*rewards):
+        return Batch(None, None, None, np.float32(rewards), np.float32([0, 1]), None)
+
+    steady = Widening(1.0, reward=3.0, stopping=0.75)  # A mean value of 4.
+    assert steady.after(batch(3, 3), 0.5, limit=5.1) == pytest.approx(steady)
+    assert steady.after(batch(3, 3), 0.5, limit=4.9).factor == 2
+    assert steady.after(batch(0, -70), 0.5, limit=10).factor == 8
+    assert steady._replace(factor=16.0).after(batch(0, 0), 0.5, limit=10).factor == 16
+
+
+def test_a_bound_support_stays_and_a_later_reward_beyond_it_is_named():
+    setup = setup_on("Bonus", *RAINBOW, "JaxRainbowAgent.vmax=10")
+    late = SimpleNamespace(number=1, training=SimpleNamespace(largest_reward=np.array([500])))
+    assert "a reward of 500 in size lies beyond" in _beyond_support(setup, late)
+
+
+def limited_wage():
+    return TimeLimit(ordinary.Wage(), 30_000)
+
+
+@pytest.mark.parametrize(
+    ("create", "longest"),
+    [
+        (ordinary.Wage, 27_000),
+        (limited_wage, 30_000),
+        (lambda: SyncVectorEnv([limited_wage] * 2), 30_000),
+        (
+            partial(lerl.create_gymnax_environment, "CartPole-v1", {"max_steps_in_episode": 1e5}),
+            1e5,
+        ),
+    ],
+)
+def test_an_episode_lasts_as_long_as_its_environment_says(create, longest):
+    with closing_environments():
+        spec = open_environment(create).spec
+    assert lerl.Runner().with_defaults(spec).max_steps_per_episode == longest
+    assert lerl.Runner(max_steps_per_episode=9).with_defaults(spec).max_steps_per_episode == 9
 
 
 @pytest.mark.parametrize("name", ["normalised_sale", "normalised_sales"])
