@@ -18,7 +18,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import lerl
-from lerl.analysis.dopamine_run import read_dopamine_run
+from lerl.analysis.compare.loading import read_dopamine_run
 from lerl.common import files
 from lerl.common.reporting import statistics
 from lerl.common.reporting.figures import figure_style, png_bytes

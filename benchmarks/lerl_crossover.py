@@ -13,8 +13,8 @@ import jax
 import numpy as np
 
 from lerl.common import files
+from lerl.common.machine import enable_compilation_cache
 from lerl.common.reporting.statistics import mean_with_interval
-from lerl.common.runs.compilation_cache import enable_compilation_cache
 from lerl.config import load_gin
 from lerl.evolution.crossover import cross, fit_thinking, mean_of
 from lerl.evolution.mutation import mutate

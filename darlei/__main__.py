@@ -19,7 +19,7 @@ from lerl.common import cli
 from lerl.common.terminal import show
 
 if TYPE_CHECKING:
-    from lerl.common.sweep.cells import System
+    from lerl.common.sweep import System
 
 
 def _report(run: Path, out: Path | None = None) -> Path:

@@ -14,7 +14,7 @@ from darlei.training.resources import estimate_resources
 from lerl.common.config.gin_files import PARSED
 from lerl.common.errors import InputError
 from lerl.common.runs.resources import check_resources
-from lerl.common.sweep.cells import CellPlan, System
+from lerl.common.sweep import CellPlan, System
 
 
 def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:

@@ -10,8 +10,8 @@ import docstring_parser
 import darlei
 import lerl
 from lerl.algorithms.dopamine import Agent
+from lerl.common.conditions import Sweep
 from lerl.common.config.gin_table import gin_names
-from lerl.common.sweep.conditions import Sweep
 from lerl.config import table
 from lerl.config.tasks import Tasks
 

@@ -12,7 +12,7 @@ from lerl.seeds import EVALUATION_EPISODES
 from lerl.train import dry_run, train
 
 if TYPE_CHECKING:
-    from lerl.common.sweep.cells import System
+    from lerl.common.sweep import System
 
 
 def _report(run: Path, out: Path | None = None) -> Path:
@@ -22,7 +22,7 @@ def _report(run: Path, out: Path | None = None) -> Path:
 
 
 def _evaluate(flags: argparse.Namespace) -> None:
-    from lerl.analysis.evaluation import evaluate
+    from lerl.analysis.scoring import evaluate
 
     result = evaluate(
         flags.run,
@@ -44,7 +44,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
 
 
 def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.Namespace) -> None:
-    from lerl.analysis.comparison import compare
+    from lerl.analysis.compare import compare
 
     report = compare(
         runs,
@@ -60,7 +60,7 @@ def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.
 
 
 def _check_window(flags: argparse.Namespace) -> None:
-    from lerl.analysis.window import Window
+    from lerl.analysis.compare.curves import Window
 
     Window.checked(flags.last, flags.auc)
 

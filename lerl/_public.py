@@ -12,17 +12,16 @@ from lerl.algorithms.dopamine import (
     Quantile,
     Rainbow,
 )
-from lerl.analysis.champion import load_weights
-from lerl.analysis.comparison import compare
-from lerl.analysis.evaluation import evaluate
-from lerl.analysis.policy import load_policy
+from lerl.analysis.compare import compare
 from lerl.analysis.report import write_report
+from lerl.analysis.scoring import evaluate
 from lerl.common.errors import InputError, RunError
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
 from lerl.envs.gym import create_gym_environment
 from lerl.envs.minatar import create_minatar_env
 from lerl.evolution import Evolution
+from lerl.policy import load_policy, load_weights
 from lerl.population import MemberState
 from lerl.replay import Dataset, Replay
 from lerl.running import run_experiment, run_gin

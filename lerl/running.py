@@ -5,20 +5,19 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lerl import records, training
-from lerl.analysis.champion import settle
-from lerl.analysis.comparison import compare
-from lerl.analysis.evaluation import score_champion
+from lerl.analysis.compare import compare
 from lerl.analysis.report import write_report
+from lerl.analysis.scoring import score_champion
 from lerl.common.config.settings import as_list
-from lerl.common.reporting.callbacks import Callback, check_wandb, checked_callbacks
-from lerl.common.runs.cost import cost_lines
+from lerl.common.reporting.progress import Callback, check_wandb, checked_callbacks
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import train_or_resume
-from lerl.common.runs.resources import Requirement
+from lerl.common.runs.resources import Requirement, cost_lines
 from lerl.common.runs.stored_gin import GinFiles, load_over_stored
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
 from lerl.config.stored_choices import with_stored_choices
 from lerl.envs.opening import closing_environments
+from lerl.policy import settle
 from lerl.settings import Experiment
 from lerl.training import tasks
 from lerl.training.estimates import seconds_needed

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lerl.analysis.comparison import COMPARISON
-from lerl.analysis.evaluation import evaluate
+from lerl.analysis.compare import COMPARISON
 from lerl.analysis.report import write_report
+from lerl.analysis.scoring import evaluate
 from lerl.common.config.gin_files import PARSED
 from lerl.common.errors import InputError
 from lerl.common.runs.resources import check_resources
-from lerl.common.sweep.cells import CellPlan, System
+from lerl.common.sweep import CellPlan, System
 from lerl.config import in_force, load_gin, load_tasks, to_gin
 from lerl.config.table import REPLAY
 from lerl.envs.opening import closing_environments

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from lerl.common.config.gin_files import Binding
+from lerl.common.files import read_text
 from lerl.common.runs.directory import CONFIG, holds_run
 from lerl.common.runs.resuming import settings_of
-from lerl.common.user_files import read_text
 
 # For each setting whose default is not what the releases before it did, the value that does that.
 _FORMER_VALUES: Mapping[str, Any] = {

@@ -20,7 +20,7 @@ STAND_INS = {
 COMMAND = """
 import os, pathlib, sys, time
 from lerl.common import stopping
-from lerl.common.exit_status import exit_status
+from lerl.common.stopping import exit_status
 
 def work():
     with stopping.deferring_signals():

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import darlei.__main__
 import lerl.__main__
+from lerl.common.conditions import read_sweep
 from lerl.common.errors import InputError
-from lerl.common.sweep.conditions import read_sweep
 
 SYSTEMS = pytest.mark.parametrize("main", [lerl.__main__.main, darlei.__main__.main])
 

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from benchmarks.studies import darlei_studies, findings, lerl_studies
 from benchmarks.studies.study import GIN, read_rows, run_study
-from lerl.common.exit_status import exit_status
-from lerl.common.sweep.conditions import read_sweep
+from lerl.common.conditions import read_sweep
+from lerl.common.stopping import exit_status
 
 STUDIES = lerl_studies.STUDIES | darlei_studies.STUDIES
 

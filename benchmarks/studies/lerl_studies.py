@@ -8,7 +8,7 @@ import lerl
 from benchmarks.scores.minatar import PUBLISHED
 from benchmarks.studies.study import Study
 from lerl import sweeping
-from lerl.analysis.curves import Curves
+from lerl.analysis.compare.curves import Curves
 from lerl.records import Run
 
 EPISODES = 100

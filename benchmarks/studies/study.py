@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from lerl.common import files, stopping
-from lerl.common.sweep.cells import System
-from lerl.common.sweep.conditions import read_sweep
-from lerl.common.sweep.runner import run_sweep
+from lerl.common.conditions import read_sweep
+from lerl.common.sweep import System, run_sweep
 
 GIN = Path(__file__).parent / "gin"
 

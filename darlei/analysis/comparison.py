@@ -11,13 +11,14 @@ from darlei.analysis.paper_figures import Conditions
 from darlei.analysis.trends import Row
 from darlei.config import reread
 from lerl.common import files
+from lerl.common.compare import by_condition as group_by_condition
+from lerl.common.compare import counted_seeds, find_runs
 from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError
 from lerl.common.reporting import report
 from lerl.common.reporting.figures import FigureSpec, colours_for, save_figures
 from lerl.common.reporting.statistics import too_few_seeds
 from lerl.common.reporting.tables import flat_rows, latex_table, shown_table, text_table
-from lerl.common.runs import comparing
 from lerl.common.runs.outputs import Outputs
 from lerl.common.terminal import printable, show
 
@@ -80,7 +81,7 @@ def _write(given: Conditions, out: Path, verbose: bool) -> Path:
     for name, histories in given.items():
         own = [summaries.run_row(history, name) for history in histories]
         are_whole = [row["status"] == "finished" for row in own]
-        counts = comparing.counted_seeds([row["steps"] for row in own], are_whole)
+        counts = counted_seeds([row["steps"] for row in own], are_whole)
         conditions[name] = list(itertools.compress(histories, counts))
         rows[name] = list(itertools.compress(own, counts))
         all_rows += own
@@ -121,12 +122,12 @@ def _write(given: Conditions, out: Path, verbose: bool) -> Path:
 def _read(runs: Sequence[str | Path]) -> Conditions:
     if not runs:
         raise InputError("Give at least one run, or a folder of runs.")
-    histories = [History.read(path) for path in comparing.find_runs(runs)]
+    histories = [History.read(path) for path in find_runs(runs)]
     for history in histories:
         if history.champion is None:
             raise InputError(f"No lifetime in {history.run.path} has succeeded. Leave it out.")
         _ = history.experiment  # This names a `config.gin` that is missing or damaged.
-    return comparing.by_condition(histories, lambda history: history.run, reread)
+    return group_by_condition(histories, lambda history: history.run, reread)
 
 
 def _improvements(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Row]:

@@ -34,10 +34,9 @@ from darlei.settings import Experiment, Tournament
 from darlei.standings import standings
 from lerl.common import files
 from lerl.common.errors import InputError
-from lerl.common.reporting.tables import short_count
+from lerl.common.reporting.tables import read_table, short_count
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.evaluation import Evaluation
-from lerl.common.runs.keyed_tables import read_table
 from lerl.common.runs.stored_gin import stored_config_in_force
 
 _SELECTION = ("Tournament.selection ", "Tournament.descriptors ")

@@ -6,7 +6,7 @@ from darlei.analysis.history import History
 from darlei.evolution.lineage import children_of
 from lerl.common import files
 from lerl.common.errors import InputError
-from lerl.common.user_files import user_path
+from lerl.common.files import user_path
 
 
 def export_phylogeny(run: str | Path, path: str | Path) -> None:

@@ -15,7 +15,7 @@ from darlei.learning.games import open_game
 from darlei.learning.job import OK, STILLBORN, Job, Measures, Result
 from darlei.morphology.anatomy import Joints
 from darlei.tasks.building import open_environment
-from lerl.common.runs.compilation_cache import enable_compilation_cache
+from lerl.common.machine import enable_compilation_cache
 
 
 def train_lifetime(

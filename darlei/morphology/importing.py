@@ -31,7 +31,7 @@ from darlei.morphology.measuring import (
 )
 from darlei.morphology.mjcf import body_spec
 from lerl.common.errors import InputError, in_one_line
-from lerl.common.user_files import user_path
+from lerl.common.files import user_path
 
 _T = TypeVar("_T")
 _EXACT = 2e-4

@@ -16,7 +16,7 @@ import numpy as np
 from darlei.morphology.genotype import MAX_LIMBS
 from darlei.morphology.mjcf import HEAD_ARMATURE
 from lerl.common.errors import InputError
-from lerl.common.user_files import line_at, read_text, user_path
+from lerl.common.files import line_at, read_text, user_path
 
 _FREE, _HINGE = int(mujoco.mjtJoint.mjJNT_FREE), int(mujoco.mjtJoint.mjJNT_HINGE)
 _SPHERE, _CAPSULE = int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)

@@ -15,7 +15,7 @@ from darlei.settings import Physics
 from lerl.common import files
 from lerl.common.config.settings import checked_argument
 from lerl.common.errors import InputError
-from lerl.common.user_files import user_path
+from lerl.common.files import user_path
 
 FLOOR_FRICTION = (1.0, *FRICTION[1:])
 _DEFAULT_PHYSICS = Physics()

@@ -9,7 +9,7 @@ from darlei.settings.user_parts import name_of
 from lerl.common.config.gin_registry import Scoped, unscoped
 from lerl.common.config.settings import Settings, unbind
 from lerl.common.errors import InputError
-from lerl.common.user_files import add_working_directory_to_path
+from lerl.common.files import add_working_directory_to_path
 
 
 def to_data(value: Any) -> Any:

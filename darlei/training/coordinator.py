@@ -26,11 +26,10 @@ from darlei.training.schedule import Schedule
 from lerl.common import files, stopping
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
-from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
-from lerl.common.reporting.progress import Progress
-from lerl.common.runs.cost import cost_lines
+from lerl.common.reporting.progress import Callback, Progress, call_each, wandb_callbacks
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan, Train, train_or_resume
+from lerl.common.runs.resources import cost_lines
 from lerl.common.terminal import say
 from lerl.common.workers.pool import check_executor
 from lerl.common.workers.processes import check_main_guard

@@ -18,7 +18,7 @@ from darlei.training.recorder import interrupted_stages
 from darlei.training.repair import restorable_policies
 from darlei.training.resources import estimate_resources
 from darlei.training.validation import validate_user_parts
-from lerl.common.reporting.callbacks import check_wandb
+from lerl.common.reporting.progress import check_wandb
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan
 

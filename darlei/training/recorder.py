@@ -26,7 +26,7 @@ from darlei.run_files import (
 from darlei.settings import Stage
 from darlei.tasks.building import model_xml
 from lerl.common import files
-from lerl.common.reporting.tensorboard import EventWriter, Scalar
+from lerl.common.reporting.progress import EventWriter, Scalar
 
 
 class Recorder:

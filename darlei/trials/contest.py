@@ -28,9 +28,9 @@ from darlei.trials.contest_report import Match, write_contest
 from darlei.trials.entrants import Given, read_entrants
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.errors import InputError
+from lerl.common.files import user_path
 from lerl.common.runs.directory import CONFIG
 from lerl.common.runs.outputs import Outputs
-from lerl.common.user_files import user_path
 from lerl.common.workers.processes import exit_if_unguarded
 
 PHASES = 3  # Of each body's lifetime: one against a dummy, and the rest against the others.

@@ -10,8 +10,8 @@ from darlei.morphology.anatomy import check_body
 from darlei.morphology.importing import body_files_in, read_body
 from darlei.run_files import BODIES
 from lerl.common.config.settings import as_list
+from lerl.common.files import user_path
 from lerl.common.runs.directory import holds_run
-from lerl.common.user_files import user_path
 
 Given = Genotype | str | Path
 

@@ -16,8 +16,8 @@ from darlei.trials.entrants import Given, read_entrants
 from darlei.trials.transfer_report import Trial, write_transfer
 from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError, suggestion
+from lerl.common.files import user_path
 from lerl.common.runs.outputs import Outputs
-from lerl.common.user_files import user_path
 from lerl.common.workers.processes import exit_if_unguarded
 
 _OUTPUTS = Outputs(

@@ -1,13 +1,17 @@
-"""What this process may use, and how several processes divide it.
+"""Fits a process to its machine: its share of the cores and GPUs, and its cache of compiled code.
 
 A process takes its share before JAX starts, which sizes its thread pools by the cores that it
 finds, and reads the variables for GPUs only once.
 """
 
+import contextlib
+import hashlib
 import itertools
 import os
+import platform
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -16,6 +20,8 @@ T = TypeVar("T")
 _USABLE_GPU_MEMORY = 0.75
 # JAX reads both, and refuses to find the two together.
 _MEMORY_FRACTION_NAMES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
+MOST_BYTES = 4 << 30
+_WORTH_KEEPING_SECONDS = 0.3
 
 
 def allowed_cores() -> list[int]:
@@ -71,3 +77,33 @@ def gpu_variables(gpus: Sequence[str], part: float, inherited: Mapping[str, str]
     name = next(filter(inherited.get, _MEMORY_FRACTION_NAMES), _MEMORY_FRACTION_NAMES[0])
     whole = float(inherited.get(name) or _USABLE_GPU_MEMORY)
     return {"CUDA_VISIBLE_DEVICES": ",".join(gpus), name: f"{whole * part:.4g}"}
+
+
+def enable_compilation_cache() -> None:
+    """A folder that the user has given JAX is left alone."""
+    import jax
+    import pooch
+
+    options = jax.config.values
+    if options["jax_compilation_cache_dir"] or not options["jax_enable_compilation_cache"]:
+        return
+    folder = Path(pooch.os_cache("lineage-rl")) / "compiled" / _kind_of_machine()
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+    if os.access(folder, os.W_OK):
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
+
+
+def _kind_of_machine() -> str:
+    """A cluster's nodes share a home, but not their CPUs' instructions.
+
+    XLA also splits its sums by the number of cores, and a result must not depend on the cache.
+    """
+    features = {platform.machine()}
+    with contextlib.suppress(OSError):
+        lines = Path("/proc/cpuinfo").read_text().splitlines()
+        features |= {line for line in lines if line.startswith(("flags", "Features"))}
+    digest = hashlib.sha256(repr(sorted(features)).encode()).hexdigest()
+    return f"{digest[:12]}-{available_cores()}-cores"

@@ -1,9 +1,13 @@
-"""Turns a signal into a stop at a moment of the trainer's choosing."""
+"""Ends a command well: a signal waits for a safe moment, and an error becomes one message."""
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import FrameType
+
+from lerl.common import files
+from lerl.common.errors import InputError, RunError, in_one_line, is_out_of_memory, out_of_memory
+from lerl.common.terminal import printable, say
 
 STOP_SIGNALS = tuple(
     getattr(signal, name)
@@ -49,3 +53,31 @@ def raise_if_stopped() -> None:
     """Call often, wherever the records on disk are whole."""
     if _received:
         raise Stopped(_received[0])
+
+
+def exit_status(work: Callable[[], None]) -> int:
+    """Does `work`. An error that the user can act on becomes one line."""
+    try:
+        with files.explaining_disk_errors(), _explaining_memory_errors():
+            work()
+    except (InputError, RunError) as error:
+        say(f"error: {printable(' '.join([str(error), *getattr(error, '__notes__', ())]))}")
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as stop:
+        number = stop.signal_number if isinstance(stop, Stopped) else signal.SIGINT
+        notes = getattr(stop, "__notes__", ())
+        say("\n".join([f"Stopped by {signal.Signals(number).name}.", *notes]))
+        return 128 + number
+    return 0
+
+
+@contextlib.contextmanager
+def _explaining_memory_errors() -> Iterator[None]:
+    try:
+        yield
+    except (InputError, RunError):
+        raise
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+        raise out_of_memory(in_one_line(error)) from error

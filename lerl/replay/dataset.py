@@ -11,7 +11,7 @@ import numpy as np
 from lerl.common import files
 from lerl.common.config.settings import LARGEST_COUNT, Range, Settings
 from lerl.common.errors import InputError
-from lerl.common.user_files import absolute_path, similar_file, user_path
+from lerl.common.files import absolute_path, similar_file, user_path
 from lerl.replay.buffer import GAP, BufferState, ReplayBuffer
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")

@@ -12,7 +12,7 @@ from typing import TypedDict
 import numpy as np
 
 from lerl.common import files
-from lerl.common.reporting.tensorboard import EventWriter, Scalar
+from lerl.common.reporting.progress import EventWriter, Scalar
 from lerl.training.iteration import Iteration
 
 LOGS_KEPT = 4  # As in Dopamine. Each holds all iterations so far.

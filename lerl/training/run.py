@@ -11,9 +11,8 @@ import numpy as np
 
 from lerl import records
 from lerl.common import files
-from lerl.common.reporting.callbacks import Callback, call_each, wandb_callbacks
-from lerl.common.reporting.progress import Progress
-from lerl.common.runs.compilation_cache import enable_compilation_cache
+from lerl.common.machine import enable_compilation_cache
+from lerl.common.reporting.progress import Callback, Progress, call_each, wandb_callbacks
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import Train
 from lerl.common.stopping import raise_if_stopped

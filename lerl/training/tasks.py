@@ -11,7 +11,7 @@ from lerl.common import files
 from lerl.common.config.gin_files import PARSED
 from lerl.common.config.gin_table import gin_names, gin_values
 from lerl.common.config.gin_writing import format_gin
-from lerl.common.reporting.callbacks import Callback
+from lerl.common.reporting.progress import Callback
 from lerl.common.runs import resuming
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory, check_unoccupied, holds_run, locked

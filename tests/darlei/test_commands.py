@@ -111,7 +111,7 @@ def test_help_and_configs_load_nothing_heavy(command):
     arguments = [sys.executable, "-X", "importtime", "-m", *command]
     done = subprocess.run(arguments, cwd=REPOSITORY, capture_output=True, text=True, check=True)
     imports = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
-    assert "lerl.common.cli.commands" in imports
+    assert "lerl.common.cli" in imports
     assert not imports & {"jax", "mujoco", "matplotlib"}
 
 

@@ -11,12 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lerl import records
-from lerl.analysis.baselines import read_baselines
-from lerl.analysis.dopamine_run import read_dopamine_run
-from lerl.analysis.validation import read_run
+from lerl.analysis.compare.baselines import read_baselines
+from lerl.analysis.compare.loading import read_dopamine_run
+from lerl.common.conditions import read_sweep
 from lerl.common.errors import InputError
-from lerl.common.sweep.conditions import read_sweep
 from lerl.config import load_gin
+from lerl.records import read_run
 from lerl.replay.dataset import Steps
 from tests.fuzzing import as_json, changed, damaged, fuzz, leaves, values
 

@@ -30,7 +30,7 @@ from lerl.common.config.gin_values import (
     placed,
 )
 from lerl.common.errors import InputError, suggestion
-from lerl.common.user_files import add_working_directory_to_path, plain_lines, read_text
+from lerl.common.files import add_working_directory_to_path, plain_lines, read_text
 
 MAX_INCLUDE_DEPTH = 32
 MAX_INCLUDES = 1000

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from lerl.common.config.gin_values import origin_of
 from lerl.common.errors import InputError, suggestion
-from lerl.common.user_files import read_text, similar_file, user_path
+from lerl.common.files import read_text, similar_file, user_path
 
 SHIPPED = Path(str(importlib.resources.files("gin_configs")))
 

@@ -1,19 +1,30 @@
-"""Progress as a bar on a terminal, and as plain lines everywhere else."""
+"""Tells how a run is going: to the terminal, the log, callbacks, W&B and TensorBoard."""
 
+import contextlib
+import copy
 import datetime
+import importlib.util
 import sys
 import time
-from collections.abc import Callable
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import rich.console
 import rich.progress
+from tensorboardX.proto.event_pb2 import Event
+from tensorboardX.record_writer import RecordWriter
+from tensorboardX.summary import scalar
 
 from lerl.common import files
+from lerl.common.errors import InputError, RunError, in_one_line
 from lerl.common.terminal import printable, say, tolerating_no_reader
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
+Callback = Callable[[dict[str, Any]], object]
+_NAME = "events.out.tfevents.{}.lineage-rl"
 
 
 class Progress:
@@ -105,3 +116,101 @@ class Progress:
             say(line)
         if self._log_file is not None:
             files.append_text(self._log_file, f"{time.strftime('%Y-%m-%d %H:%M:%S')} {line}\n")
+
+
+def checked_callbacks(callbacks: Sequence[Callback] | Callback) -> list[Callback]:
+    """One function may stand for a list of it."""
+    found = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
+    if wrong := [each for each in found if not callable(each)]:
+        raise InputError(f"callbacks must be functions of one argument, not {wrong[0]!r}.")
+    return found  # type: ignore[return-value]
+
+
+def call_each(callbacks: Sequence[Callback], metrics: dict[str, Any]) -> None:
+    """Each gets a copy, so that none can change what the run or another callback goes on with."""
+    for callback in callbacks:
+        callback(copy.deepcopy(metrics))
+
+
+def check_wandb(project: str | None, setting: str) -> None:
+    if project is not None and importlib.util.find_spec("wandb") is None:
+        raise InputError(f"{setting} needs its extra: pip install '.[wandb]'.")
+
+
+@contextlib.contextmanager
+def wandb_callbacks(project: str | None, run: Any, axis: str) -> Iterator[list[Callback]]:
+    """None, or one that logs to `project`. A resumed `run` goes on with the same run there.
+
+    `axis` is the metric that the others are drawn against. W&B's own step could not go back, as a
+    resumed run does.
+    """
+    if project is None:
+        yield []
+        return
+    import wandb
+
+    description, folder = run.describe(), Path(run.path).absolute()
+    identity = description.get("wandb_id") or uuid.uuid4().hex
+    run.update(wandb_id=identity)
+    try:
+        logger = wandb.init(
+            project=project,
+            id=identity,
+            resume="allow",
+            name="/".join(folder.parts[-2:]),
+            dir=folder,
+            config=description["settings"],
+            reinit="create_new",  # The user's own program may have a run open.
+            settings=wandb.Settings(console="off"),
+        )
+    except wandb.Error as error:
+        raise RunError(f"Weights & Biases could not start: {in_one_line(error)}") from error
+    with logger:
+        logger.define_metric("*", step_metric=axis)
+        yield [lambda metrics: logger.log(scalars(metrics))]
+
+
+def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
+    """The finite numbers. One for each member gives the members' mean and their highest."""
+    found: dict[str, float] = {}
+    for name, value in metrics.items():
+        if isinstance(value, np.ndarray):
+            if (finite := value[np.isfinite(value)]).size:
+                found |= {f"{name}/mean": float(finite.mean()), f"{name}/max": float(finite.max())}
+        elif isinstance(value, int | float) and np.isfinite(value):
+            found[name] = value
+    return found
+
+
+class Scalar(NamedTuple):
+    tag: str
+    value: float
+    step: int
+    wall_time: float
+
+
+class EventWriter:
+    """Starts a file with `earlier`, in place of the run's files so far.
+
+    It has a new name, since a TensorBoard that is watching never reads a file's start again.
+    """
+
+    def __init__(self, folder: Path, earlier: Iterable[Scalar] = ()) -> None:
+        files.check_pinned()
+        for path in folder.glob(_NAME.format("*")):
+            path.unlink()
+        # Absolute, since tensorboardX takes a name such as `s3:run` for a bucket.
+        self._writer = RecordWriter(str(folder.absolute() / _NAME.format(int(time.time()))))
+        self._writer.write(
+            Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
+        )
+        self.add(earlier)
+
+    def add(self, scalars: Iterable[Scalar]) -> None:
+        for tag, value, step, wall_time in scalars:
+            event = Event(wall_time=wall_time, step=step, summary=scalar(tag, value))
+            self._writer.write(event.SerializeToString())
+        self._writer.flush()
+
+    def close(self) -> None:
+        self._writer.close()

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from lerl.common import files
 from lerl.common.errors import InputError
+from lerl.common.files import user_path
 from lerl.common.runs.directory import REPORT, holds_run
-from lerl.common.user_files import user_path
 
 RECORD = ".outputs.json"
 _SECONDS_AFTER_A_REPORT = 60

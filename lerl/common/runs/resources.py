@@ -1,4 +1,7 @@
-"""Refuses a run that this machine cannot hold. The limits are those of an idle machine."""
+"""Says what a run will cost, and refuses one that this machine cannot hold.
+
+The limits are those of an idle machine.
+"""
 
 import contextlib
 import math
@@ -93,3 +96,20 @@ def _disk_limit(folder: Path) -> float:
 def amount(size: float) -> str:
     unit, scale = ("GB", 1e9) if size >= 1e9 else ("MB", 1e6) if size >= 1e6 else ("kB", 1e3)
     return f"{size / scale:,.1f} {unit}"
+
+
+def cost_lines(steps: int, seconds: float | None, needs: Sequence[Requirement]) -> list[str]:
+    """Returns a line each for the `steps` that are left, their time, and each resource."""
+    time = "not measured for workers on other machines"
+    if seconds is not None:
+        time = f"about {duration(seconds)}"
+    sizes = [f"{name.capitalize()}: about {amount(size)}" for name, size in totals(needs).items()]
+    return [f"Steps: {steps:,}", f"Time: {time}", *sizes]
+
+
+def duration(seconds: float) -> str:
+    """Returns a time in the largest unit of which it has two, with two digits or more."""
+    for unit, size in (("days", 86_400), ("hours", 3_600), ("minutes", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.{int(seconds < 10 * size)}f} {unit}"
+    return f"{seconds:.0f} seconds"

@@ -11,8 +11,8 @@ from lerl.common.config.gin_namespace import Vocabulary
 from lerl.common.config.gin_runs import config_in_force
 from lerl.common.config.gin_writing import unstored_names
 from lerl.common.errors import InputError
+from lerl.common.files import read_text
 from lerl.common.runs.directory import CONFIG, RunDirectory, holds_run
-from lerl.common.user_files import read_text
 
 T = TypeVar("T")
 GinFiles = Sequence[str | Path]

@@ -79,7 +79,7 @@ def launcher(executor: Executor, work: str, count: int) -> Iterator[Callable[[in
         yield local_processes(work, count)
         return
     executor.check_installed()
-    from lerl.common.workers.ray_workers import ray_processes
+    from lerl.common.workers.ray_cluster import ray_processes
 
     with ray_processes(work, executor) as launch:
         yield launch

@@ -12,14 +12,14 @@ from numpy.testing import assert_allclose
 
 import lerl
 from lerl.__main__ import main
-from lerl.analysis import comparison
-from lerl.analysis.aggregation import aggregate
-from lerl.analysis.factors import Factors
-from lerl.analysis.human_scores import RANDOM_AND_HUMAN
-from lerl.analysis.loading import load_inputs
-from lerl.analysis.window import Window
+from lerl.analysis import compare as comparison
+from lerl.analysis.compare.aggregation import aggregate
+from lerl.analysis.compare.baselines import RANDOM_AND_HUMAN
+from lerl.analysis.compare.curves import Window
+from lerl.analysis.compare.loading import load_inputs
+from lerl.analysis.compare.methods import Factors
+from lerl.common.conditions import read_sweep
 from lerl.common.runs.directory import RunDirectory
-from lerl.common.sweep.conditions import read_sweep
 from lerl.envs.atari import atari_game
 from tests.lerl.analysis.test_comparison import made_up_run, rows
 

@@ -13,10 +13,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 import lerl
 from lerl import records
 from lerl.__main__ import main
-from lerl.analysis import baselines, comparison, paper_figures
-from lerl.analysis.curves import Condition, Curves
-from lerl.analysis.loading import load_inputs
-from lerl.analysis.summaries import equal_points, references
+from lerl.analysis import compare as comparison
+from lerl.analysis.compare import baselines, figures
+from lerl.analysis.compare.curves import Condition, Curves
+from lerl.analysis.compare.loading import load_inputs
+from lerl.analysis.compare.summaries import equal_points, references
 from lerl.common import files
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.evaluation import Evaluation
@@ -292,14 +293,14 @@ def test_equal_points_allow_for_the_end_of_an_episode():
 
 
 def test_smoothing_keeps_a_straight_line_and_spreads_a_spike():
-    assert_allclose(paper_figures.smoothed(np.arange(200.0)), np.arange(200))
-    assert_allclose(paper_figures.smoothed(11 * np.eye(200)[15])[9:22], [0, *[1] * 11, 0])
-    assert_allclose(paper_figures.smoothed(3 * np.eye(30)[15])[13:18], [0, 1, 1, 1, 0])
+    assert_allclose(figures.smoothed(np.arange(200.0)), np.arange(200))
+    assert_allclose(figures.smoothed(11 * np.eye(200)[15])[9:22], [0, *[1] * 11, 0])
+    assert_allclose(figures.smoothed(3 * np.eye(30)[15])[13:18], [0, 1, 1, 1, 0])
 
 
 def test_a_short_run_is_not_smoothed_into_returns_that_it_never_had():
     returns = [15.0, 20, 60, 110, 150, 190]
-    assert paper_figures.smoothed(np.array(returns)).tolist() == returns
+    assert figures.smoothed(np.array(returns)).tolist() == returns
 
 
 def test_a_diverged_member_leaves_the_others_of_its_condition(tmp_path):
@@ -499,5 +500,5 @@ def test_a_damaged_file_of_a_run_is_named(tmp_path, file, text, message):
 )
 def test_a_legend_leaves_the_game_to_the_title(task, name, shown):
     condition = Condition(task, name, "lerl", (Curves(*np.ones((3, 2, 1))),), 4)
-    strip = paper_figures.equal_frames([[condition]]).figure.axes[0]
+    strip = figures.equal_frames([[condition]]).figure.axes[0]
     assert [text.get_text() for text in strip.get_legend().get_texts()] == [shown]

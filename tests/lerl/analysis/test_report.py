@@ -4,7 +4,7 @@ import json
 import shutil
 
 from lerl.__main__ import main
-from lerl.analysis import run_figures
+from lerl.analysis import report
 from lerl.common.runs.directory import RunDirectory
 from lerl.records import Run
 
@@ -51,7 +51,7 @@ def test_the_figure_of_descent_shows_children_of_the_last_iteration(cartpole_run
     run = Run.read(cartpole_run)
     last = run.evolutions[-1]["iteration"]
     run = dataclasses.replace(run, metrics={k: v[: last + 1] for k, v in run.metrics.items()})
-    (axes,) = run_figures.descent(run).figure.axes
+    (axes,) = report.descent(run).figure.axes
     assert last + 0.5 < axes.dataLim.x1 < axes.get_xlim()[1]
 
 

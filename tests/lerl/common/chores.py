@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 from lerl.common import machine, stopping
-from lerl.common.exit_status import exit_status
+from lerl.common.stopping import exit_status
 from lerl.common.workers import pool
 from lerl.common.workers.executor import Executor
 from lerl.common.workers.processes import DeviceError, DeviceUnusable, Failure

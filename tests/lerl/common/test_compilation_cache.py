@@ -6,11 +6,11 @@ import pytest
 
 SCRIPT = """
 import jax, jax.monitoring
-from lerl.common.runs import compilation_cache
+from lerl.common import machine
 
-compilation_cache._WORTH_KEEPING_SECONDS = 0
+machine._WORTH_KEEPING_SECONDS = 0
 jax.numpy.ones(3)  # As a user's script may have done.
-compilation_cache.enable_compilation_cache()
+machine.enable_compilation_cache()
 events = []
 jax.monitoring.register_event_listener(lambda event, **_: events.append(event))
 assert jax.jit(lambda x: 3 * x)(2) == 6

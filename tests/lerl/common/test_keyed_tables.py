@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_equal
 
 from lerl.common.errors import InputError
-from lerl.common.runs.keyed_tables import read_table
+from lerl.common.reporting.tables import read_table
 
 
 def read(tmp_path, text, encoding="utf-8"):

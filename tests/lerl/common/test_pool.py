@@ -13,8 +13,8 @@ import pytest
 
 from lerl.common import machine
 from lerl.common.errors import RunError
-from lerl.common.exit_status import exit_status
 from lerl.common.runs.directory import RunDirectory
+from lerl.common.stopping import exit_status
 from lerl.common.workers.pool import Pool
 from lerl.common.workers.processes import local_processes
 from tests.lerl.common.chores import WORK, tries

@@ -11,14 +11,12 @@ import filelock
 import pytest
 
 from lerl.__main__ import main
+from lerl.common.compare import find_runs
+from lerl.common.conditions import Condition, read_sweep
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
-from lerl.common.runs.comparing import find_runs
 from lerl.common.runs.directory import RunDirectory
-from lerl.common.sweep.cells import Cell
-from lerl.common.sweep.cells import run as run_cell
-from lerl.common.sweep.conditions import Condition, read_sweep
-from lerl.common.sweep.runner import run_sweep
+from lerl.common.sweep import Cell, run_cell, run_sweep
 from lerl.records import Run
 from tests.lerl.common.toy_system import TOY, is_evaluated
 

@@ -6,12 +6,11 @@ import sys
 from pathlib import Path
 
 from lerl.common import files, stopping
+from lerl.common.conditions import read_sweep
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
 from lerl.common.runs.directory import FORMAT, RunDirectory
-from lerl.common.sweep.cells import CellPlan, System
-from lerl.common.sweep.conditions import read_sweep
-from lerl.common.sweep.runner import run_sweep
+from lerl.common.sweep import CellPlan, System, run_sweep
 
 CORES_AT_IMPORT = available_cores()
 

@@ -12,10 +12,9 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import lerl
-from lerl.analysis.curves import Condition, Curves
-from lerl.analysis.summaries import condition_row
-from lerl.analysis.window import Window
-from lerl.common.reporting.callbacks import scalars
+from lerl.analysis.compare.curves import Condition, Curves, Window
+from lerl.analysis.compare.summaries import condition_row
+from lerl.common.reporting.progress import scalars
 from lerl.records import Run
 from lerl.training.iteration import Trainer
 from lerl.training.setup import set_up

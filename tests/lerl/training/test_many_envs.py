@@ -16,7 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
 from lerl.__main__ import main
-from lerl.analysis.loading import load_inputs
+from lerl.analysis.compare.loading import load_inputs
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.records import Run
 from lerl.replay import Steps

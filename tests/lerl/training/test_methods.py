@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
-from lerl.analysis.run_figures import member_curves
+from lerl.analysis.report import member_curves
 from lerl.config import load_gin
 from lerl.evolution.crossover import cross
 from lerl.population import take

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from lerl.common.errors import InputError
+from lerl.common.files import read_text
 from lerl.common.runs.directory import CONFIG, RunDirectory
 from lerl.common.runs.resuming import Reread, is_macro, settings_of, updated_settings
-from lerl.common.user_files import read_text
 
 T = TypeVar("T")
 

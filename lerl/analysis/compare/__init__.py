@@ -9,23 +9,21 @@ from pathlib import Path
 
 import numpy as np
 
-from lerl.analysis import aggregate_outputs, paper_figures, summaries
-from lerl.analysis.aggregation import aggregate
-from lerl.analysis.curves import Condition
-from lerl.analysis.factors import Factors
-from lerl.analysis.loading import BaselineChoice, Inputs, load_inputs
-from lerl.analysis.methods import find_methods
-from lerl.analysis.paper_figures import Panels
-from lerl.analysis.window import Window
+from lerl.analysis.compare import figures, summaries
+from lerl.analysis.compare.aggregation import aggregate, write_aggregate
+from lerl.analysis.compare.curves import Condition, Window
+from lerl.analysis.compare.figures import Panels
+from lerl.analysis.compare.loading import BaselineChoice, Inputs, load_inputs
+from lerl.analysis.compare.methods import Factors, find_methods
 from lerl.common import files
 from lerl.common.config.settings import as_list, checked_argument
+from lerl.common.files import user_path
 from lerl.common.reporting import report
 from lerl.common.reporting.figures import FigureSpec, colours_for, save_figures
 from lerl.common.reporting.statistics import too_few_seeds
 from lerl.common.reporting.tables import flat_rows, shown_table, text_table, write_for_papers
 from lerl.common.runs.outputs import Outputs
 from lerl.common.terminal import printable, show
-from lerl.common.user_files import user_path
 
 COMPARISON = Outputs(
     "lerl compare",
@@ -127,7 +125,7 @@ def _write(inputs: Inputs, window: Window, out: Path, verbose: bool) -> Path:
 
     sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
     if over_games:
-        sections += aggregate_outputs.write(over_games, factors, out, verbose)
+        sections += write_aggregate(over_games, factors, out, verbose)
     sections.append(
         report.Section(
             "Area under the curve" if window.auc else str(window).capitalize(),
@@ -273,7 +271,7 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
             f"Figure 2: {agent}",
             "The best curve is a population's best member, as a mean over its seeds, or the best "
             "of the lone agents. Dots stand for published values whose run is not recorded.",
-            partial(paper_figures.figure_2, _by_task(chosen)),
+            partial(figures.figure_2, _by_task(chosen)),
         )
     evolving = [
         pair
@@ -282,16 +280,16 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
     ]
     if evolving:
         caption = "Growth from each evolution cycle to the next, and the lead over the reference."
-        draw = partial(paper_figures.figure_3, evolving)
+        draw = partial(figures.figure_3, evolving)
         yield FigureSpec("figure3", "Figure 3: growth rate", caption, draw)
     if pairs:
         caption = "Each condition beside its reference."
-        draw = partial(paper_figures.figure_4, pairs)
+        draw = partial(figures.figure_4, pairs)
         yield FigureSpec("figure4", "Figure 4: best and median", caption, draw)
     bands = "Lines are interquartile means over seeds, and bands their 95% bootstrap intervals."
     of_the_best = f"{bands} A population's best member is high partly by chance."
     if trained:
-        draw = partial(paper_figures.equal_frames, _by_task(trained))
+        draw = partial(figures.equal_frames, _by_task(trained))
         yield FigureSpec(
             "equal_frames", "Per agent, and at equal steps in total", of_the_best, draw
         )
@@ -300,8 +298,8 @@ def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
             f"{of_the_best} The time is the mean over seeds, on all cores, with compilation. It is "
             "comparable only on one kind of machine, and leaves out a GPU's work."
         )
-        draw = partial(paper_figures.cpu_time, _by_task(timed))
+        draw = partial(figures.cpu_time, _by_task(timed))
         yield FigureSpec("cpu_time", "At equal CPU time", caption, draw)
     if evaluated := having("eval_return"):
-        draw = partial(paper_figures.evaluation_returns, _by_task(evaluated))
+        draw = partial(figures.evaluation_returns, _by_task(evaluated))
         yield FigureSpec("eval_return", "Evaluation returns", bands, draw)

@@ -1,27 +1,116 @@
-"""Checks a sweep's cells, and runs those that are left side by side, here or on Ray."""
+"""Runs a sweep's cells side by side, here or on Ray.
+
+A cell is one condition on one seed, in a process of its own.
+"""
 
 import collections
 import dataclasses
+import os
+import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lerl.common import files, stopping
+from lerl.common.compare import significant_settings
+from lerl.common.conditions import Condition, Sweep, name_from, read_executor, split_executor
 from lerl.common.errors import InputError, RunError
+from lerl.common.files import read_text
 from lerl.common.machine import available_cores
-from lerl.common.runs.comparing import significant_settings
-from lerl.common.runs.cost import duration
 from lerl.common.runs.directory import CONFIG, RunDirectory, holds_run, locked
+from lerl.common.runs.outputs import Outputs
+from lerl.common.runs.resources import duration
 from lerl.common.runs.resuming import changes, settings_of, updated_settings, with_unrecorded
-from lerl.common.sweep.cells import SWEEP_LOCK, Cell, CellPlan, System
-from lerl.common.sweep.conditions import Condition, Sweep, name_from, read_executor, split_executor
+from lerl.common.stopping import exit_status
 from lerl.common.terminal import say
-from lerl.common.user_files import read_text
 from lerl.common.workers.executor import Executor
 from lerl.common.workers.pool import Pool, launcher
-from lerl.common.workers.processes import Failure
+from lerl.common.workers.processes import Failure, WorkerContext
 
+SWEEP_LOCK = ".sweep.lock"
 _SECONDS_TO_STOP = 60
 _MOST_CELLS_ON_RAY = 256
+
+
+class CellPlan(NamedTuple):
+    config: str  # The text that the run's `config.gin` will have, but for its seed.
+    steps: int
+    notes: tuple[str, ...] = ()
+    unused: frozenset[str] = frozenset()  # The Gin names whose values cannot change the results.
+    length: str = ""  # The Gin name that extends the run.
+
+
+@dataclasses.dataclass(frozen=True)
+class System:
+    """What a sweep is handed. Cells are processes, so each must be a module's own function.
+
+    `plan` checks Gin files and bindings. `train` takes a folder, those two, and `seed`, and
+    continues any run that the folder holds. `comparison` is what the sweep writes at its end.
+    """
+
+    plan: Callable[[Sequence[str], Sequence[str]], CellPlan]
+    train: Callable[..., object]
+    is_evaluated: Callable[[Path], bool]
+    evaluate: Callable[[Path], object]
+    comparison: Outputs = dataclasses.field(default_factory=lambda: Outputs("compare"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Cell:
+    system: System
+    condition: Condition
+    seed: int
+    base_dir: Path
+    steps: int
+    length: tuple[str, str | None] = ("", None)  # The plan's `length`, and its value.
+
+    @property
+    def name(self) -> str:
+        return f"{self.condition.name}, seed {self.seed}"
+
+    @property
+    def path(self) -> Path:
+        return self.base_dir / self.condition.folder_name / f"seed_{self.seed}"
+
+    @property
+    def log(self) -> Path:
+        return self.path.with_suffix(".log")
+
+    @property
+    def is_trained(self) -> bool:
+        description = RunDirectory(self.path).describe() if holds_run(self.path) else {}
+        (name, value), stored = self.length, description.get("settings", {})
+        return description.get("status") == "finished" and stored.get(name) == value
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_trained and self.system.is_evaluated(self.path)
+
+
+def run_cell(cell: Cell, _context: WorkerContext) -> int:
+    """Does what the cell still lacks, and returns the exit status that a command would have."""
+    if not (cell.base_dir / SWEEP_LOCK).exists():
+        raise RunError(f"its node does not see {cell.base_dir}, and cells need a shared disk")
+    cell.path.parent.mkdir(exist_ok=True)
+    with cell.log.open("a") as log:
+        for stream in (sys.stdout, sys.stderr):
+            os.dup2(log.fileno(), stream.fileno())
+
+    def work() -> None:
+        condition = cell.condition
+        if not cell.is_trained:
+            with stopping.deferring_signals():
+                cell.system.train(
+                    cell.path, condition.gin_files, condition.gin_bindings, seed=cell.seed
+                )
+        RunDirectory(cell.path).update(**condition.description)
+        cell.system.evaluate(cell.path)
+
+    status = exit_status(work)
+    sys.stdout.flush()
+    if status > 128:  # A signal is no fault of the cell's. As a death, it earns another try.
+        sys.exit(status)
+    return status
 
 
 def run_sweep(
@@ -76,7 +165,7 @@ def run_sweep(
     )
     if waiting and not dry_run:
         with (
-            launcher(executor, "lerl.common.sweep.cells:run", parallel) as launch,
+            launcher(executor, "lerl.common.sweep:run_cell", parallel) as launch,
             locked(base_dir, SWEEP_LOCK, "running a sweep"),
             Pool(launch, parallel, executor.tries, reuse=False, grace=_SECONDS_TO_STOP) as pool,
         ):

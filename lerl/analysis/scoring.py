@@ -9,24 +9,22 @@ from typing import Annotated
 import numpy as np
 
 from lerl import records
-from lerl.analysis.champion import chosen_weights
-from lerl.analysis.stored_agent import stored_setup
-from lerl.analysis.validation import read_run
 from lerl.common import files
 from lerl.common.config.settings import Count, Natural, Range, checked_argument
 from lerl.common.errors import InputError, in_one_line
+from lerl.common.files import user_path
 from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.video import check_video_path, video_writer
 from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.outputs import output_folder
 from lerl.common.stopping import raise_if_stopped
 from lerl.common.terminal import say
-from lerl.common.user_files import user_path
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.opening import closing_environments
 from lerl.envs.video import RecordedBatch, RecordedEnvironment, without_a_screen
+from lerl.policy import chosen_weights, stored_setup
 from lerl.population import MemberState, take
-from lerl.records import Run
+from lerl.records import Run, read_run
 from lerl.seeds import EVALUATION_EPISODES, Stream, seeds_for
 from lerl.settings import Experiment
 from lerl.training.episodes import Metrics

@@ -5,8 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lerl.analysis.curves import Basis, Condition, Curves, over_known
-from lerl.analysis.window import Window
+from lerl.analysis.compare.curves import Basis, Condition, Curves, Window, over_known
 from lerl.common.reporting import statistics
 from lerl.common.reporting.statistics import Estimate
 

@@ -3,18 +3,20 @@
 import collections
 import dataclasses
 import functools
+import pickle
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from lerl.analysis import baselines
-from lerl.analysis.curves import Condition, Curves
-from lerl.analysis.dopamine_run import read_dopamine_run
-from lerl.analysis.validation import read_run
+import numpy as np
+
+from lerl.analysis.compare import baselines
+from lerl.analysis.compare.curves import Condition, Curves
+from lerl.common import compare
 from lerl.common.errors import InputError
-from lerl.common.runs import comparing
 from lerl.envs.names import game_among
-from lerl.records import Run
+from lerl.records import Run, read_run
 
 BaselineChoice = Literal["jax", "tf", "none"]
 
@@ -33,7 +35,7 @@ def load_inputs(
 ) -> Inputs:
     if folder is not None and not folder.is_dir():
         raise InputError(f"--baselines {folder} is not a folder.")
-    found = comparing.find_runs(paths)
+    found = compare.find_runs(paths)
     runs = [read_run(path) for path in found if (path / "run.json").exists()]
     if game is not None:
         game = game_among(game, [run.description["environment"] for run in runs], "--game")
@@ -64,9 +66,9 @@ def _add_our_runs(inputs: Inputs, given: Sequence[Run], game: str | None) -> lis
             inputs.notes.append(f"{run.directory.path} is left out: no iteration has finished.")
         else:
             runs.append(run)
-    by_name = comparing.by_condition(runs, lambda run: run.directory, _reread)
+    by_name = compare.by_condition(runs, lambda run: run.directory, _reread)
     firsts = [seeds[0] for seeds in by_name.values()]
-    settings = comparing.comparable_settings([run.directory for run in firsts], _reread)
+    settings = compare.comparable_settings([run.directory for run in firsts], _reread)
     for (name, seeds), values in zip(by_name.items(), settings, strict=True):
         description = seeds[0].description
         condition = Condition(
@@ -111,8 +113,8 @@ def _add_dopamines_runs(inputs: Inputs, paths: Sequence[Path], game: str | None)
     task, frames_per_step = tasks.pop() if tasks else ("Unnamed task", 1)
     by_folder = collections.defaultdict(list)
     for path in paths:
-        by_folder[comparing.path_without_seed(path)].append(read_dopamine_run(path))
-    for folder, name in comparing.distinct_names(by_folder).items():
+        by_folder[compare.path_without_seed(path)].append(read_dopamine_run(path))
+    for folder, name in compare.distinct_names(by_folder).items():
         label, runs = f"{name} (Dopamine)", by_folder[folder]
         condition = Condition(task, label, "dopamine", tuple(runs), frames_per_step)
         inputs.conditions.append(condition.without_short_runs())
@@ -159,3 +161,62 @@ def _add_baselines(
         if choice == "tf":  # That file has two DQNs.
             added = {(game, name): c for name, c in published(game, choice).items()}
     inputs.conditions += added.values()
+
+
+class _NumberType:
+    """Stands for `numpy.dtype`, so that a file never gets to set a real one's state."""
+
+    def __init__(self, code: str, *_: Any) -> None:
+        if not re.fullmatch(r"[biuf][1248]", code):
+            raise pickle.UnpicklingError(f"it holds NumPy values of the type {code}")
+        self.code = code
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self.code = ">" * (state[1] == ">") + self.code
+
+
+def _number(kind: _NumberType, data: bytes) -> float:
+    return float(np.frombuffer(data, kind.code)[0])
+
+
+class _PlainData(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        if (module, name) == ("numpy", "dtype"):
+            return _NumberType
+        if module in ("numpy.core.multiarray", "numpy._core.multiarray") and name == "scalar":
+            # A new function each time, since a pickle may set attributes on what it is given.
+            return lambda kind, data: _number(kind, data)
+        raise pickle.UnpicklingError(f"it asks for {module}.{name}, which is not plain data")
+
+
+def read_dopamine_run(folder: Path) -> Curves:
+    """Reads a run directory that Dopamine itself wrote.
+
+    Its logs are pickles, and a pickle can run any code when it is loaded. So this builds only
+    lists, dictionaries, strings and numbers, and refuses a file that asks for anything else.
+    """
+    logs = {
+        int(match[1]): path
+        for path in (folder / "logs").iterdir()
+        if (match := re.fullmatch(r"log_(\d+)", path.name))
+    }
+    if not logs:
+        raise InputError(f"{folder / 'logs'} holds no log of Dopamine's.")
+    path = logs[max(logs)]
+    try:
+        with path.open("rb") as file:
+            statistics = _PlainData(file).load()
+        iterations = [statistics[f"iteration_{number}"] for number in range(len(statistics))]
+        columns = [
+            (
+                np.mean(iteration["train_episode_returns"], dtype=float),
+                np.mean(iteration.get("eval_episode_returns") or np.nan, dtype=float),
+                np.sum(iteration["train_episode_lengths"], dtype=float),
+            )
+            for iteration in iterations
+        ]
+        train_return, eval_return, steps = np.transpose(columns)[..., None]
+    except Exception as error:  # A damaged pickle can raise anything.
+        cause = error if isinstance(error, pickle.UnpicklingError) else repr(error)
+        raise InputError(f"{path} is not a log of Dopamine's that can be read: {cause}.") from None
+    return Curves(train_return, eval_return, steps, folder)

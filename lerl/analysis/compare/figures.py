@@ -16,9 +16,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, MaxNLocator, NullFormatter
 
-from lerl.analysis.curves import Basis, Condition, over_known
-from lerl.analysis.methods import game_pattern
-from lerl.analysis.summaries import SLACK, overlap
+from lerl.analysis.compare.curves import Basis, Condition, over_known
+from lerl.analysis.compare.methods import game_pattern
+from lerl.analysis.compare.summaries import SLACK, overlap
 from lerl.common.reporting.figures import Plot, band_key
 from lerl.common.reporting.statistics import interquartile_mean
 

@@ -1,7 +1,8 @@
-"""A trained member as a function, for the user's own loop."""
+"""Hands out a trained member for use outside its run, as a policy or as weights."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -9,19 +10,28 @@ import gymnasium
 import jax
 import numpy as np
 
+from lerl import records
 from lerl.algorithms.base import push_frame
-from lerl.analysis.champion import chosen_weights
-from lerl.analysis.stored_agent import stored_setup
-from lerl.analysis.validation import read_run
+from lerl.common import files
 from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
+from lerl.common.runs.directory import RunDirectory
+from lerl.common.runs.stored_gin import stored_config_in_force, stored_gin_files
+from lerl.common.terminal import say
+from lerl.config import load_gin, with_parsed_gin
+from lerl.config.stored_choices import with_stored_choices
+from lerl.config.table import VOCABULARY
 from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
 from lerl.envs.compiled import CompiledEnvironment, flattened
 from lerl.envs.gym import GymnasiumEnvironment
+from lerl.envs.opening import closing_environments
 from lerl.envs.wrappers import Statistics, give_statistics, normalisers_of, read_statistics
 from lerl.population import MemberState, Params, take
+from lerl.records import Run, read_run
 from lerl.settings import Experiment
-from lerl.training.setup import Setup
+from lerl.training.phases import Phases
+from lerl.training.playoff import contestants, hold_playoff, last_beats_best
+from lerl.training.setup import Setup, set_up
 
 
 def load_policy(
@@ -118,3 +128,91 @@ class Policy:
 
 def _sides(shape: tuple[int, ...]) -> list[int]:
     return [side for side in shape if side != 1]
+
+
+def load_weights(
+    run: str | Path,
+    member: int | None = None,
+    *,
+    best: bool = False,
+    experiment: Experiment | None = None,
+) -> dict[str, Any]:
+    """Returns the weights of a run's champion, after the last finished iteration.
+
+    They are a Flax dictionary of variables, as in `network.apply(load_weights(run), state)`. To
+    play with them, use `load_policy`.
+
+    Args:
+        run: A run directory.
+        member: The index of another member to take.
+        best: Take the best weights that the run has seen, in place of its last.
+        experiment: The run's settings, if `config.gin` names a part that cannot be imported. Only
+            the play-off of an unfinished run needs them.
+    """
+    return records.as_tree(chosen_weights(run, member, best, experiment)[1])
+
+
+def chosen_weights(
+    run: str | Path, member: int | None, best: bool, experiment: Experiment | None
+) -> tuple[int, dict[str, Any]]:
+    """Returns the index of the member that was asked for, and its arrays with a member axis."""
+    if best and member is not None:
+        raise InputError("Give either a member or best=True. The best weights are one member's.")
+    if member is not None:
+        return member, records.read_weights(run, member)
+    recorded, weights = read_run(run), records.read_weights(run)
+    standing = settle(recorded, experiment, weights)
+    if best and not (standing and standing["last_beats_best"]):
+        return records.read_best(recorded.directory)
+    champion = (standing or recorded.description)["champion"]
+    return champion, take(weights, [champion])
+
+
+def settle(
+    run: Run, experiment: Experiment | None = None, weights: dict[str, Any] | None = None
+) -> dict[str, Any] | None:
+    """Returns the result of an unfinished run's play-off, which is held if need be.
+
+    It is kept among the run's evaluations, if those can be written to. A run that is going replaces
+    its `weights`, so a caller that has read them gives those.
+    """
+    if not run.awaits_playoff or run.standing:
+        return run.standing
+    folder, iterations = run.directory.path, run.num_iterations
+    weights = weights or records.read_weights(folder)
+    with stored_setup(run.directory, experiment) as setup:
+        say(f"{folder} has not finished, so a play-off now chooses its champion.")
+        runner = Phases(setup)
+        if run.is_search:
+            runner.running = run.metrics["steps"][-1] > 0
+        champion, playoff = hold_playoff(setup, runner, contestants(setup, weights), iterations)
+        last = take(weights, [champion])
+        wins = bool(run.description.get("best")) and last_beats_best(
+            setup, runner, last, records.read_best(run.directory)[1], iterations
+        )
+    standing = playoff | {"progress": iterations, "champion": champion, "last_beats_best": wins}
+    with contextlib.suppress(OSError, InputError):
+        files.write_json(folder / records.STANDING, standing)
+    return standing
+
+
+@contextlib.contextmanager
+def stored_setup(run: RunDirectory, experiment: Experiment | None) -> Iterator[Setup]:
+    """With the run's Gin in force for the block. `experiment` stands in for its `config.gin`."""
+    experiment = experiment and with_parsed_gin(with_stored_choices(experiment, run.path))
+    with (
+        stored_config_in_force(run, VOCABULARY, keeps_parsed=bool(experiment)),
+        closing_environments(),
+    ):
+        experiment = experiment or _stored_experiment(run.path)
+        yield set_up(experiment, for_training=False)
+
+
+def _stored_experiment(folder: Path) -> Experiment:
+    try:
+        return load_gin(stored_gin_files(folder / "config.gin")).experiment
+    except InputError as error:
+        raise InputError(
+            f"{error} Run this where the run's own parts can be imported, or from Python as "
+            "lerl.evaluate(run, experiment=...). load_policy and load_weights take that too."
+        ) from None

@@ -1,1 +1,0 @@
-"""Sweeps: several conditions, each on several seeds."""
