@@ -28,6 +28,12 @@ def _report(run: Path, out: Path | None = None) -> Path:
     return write_report(run, out=out)
 
 
+def _refresh_report(run: Path, out: Path | None = None) -> None:
+    from darlei.analysis.report import refresh_report
+
+    show(f"Report: {refresh_report(run, out)}")
+
+
 def _evaluate(flags: argparse.Namespace) -> None:
     from darlei.analysis.evaluation import describe, evaluate
 
@@ -45,14 +51,14 @@ def _evaluate(flags: argparse.Namespace) -> None:
     if flags.video:
         show(f"Video: {flags.video}")
     if flags.course is None:
-        show(f"Report: {_report(flags.run, flags.out)}")
+        _refresh_report(flags.run, flags.out)
 
 
 def _retrain(flags: argparse.Namespace) -> None:
     from darlei.analysis.retraining import describe, retrain
 
     show(describe(retrain(flags.run, individual=flags.individual, times=flags.times)))
-    show(f"Report: {_report(flags.run)}")
+    _refresh_report(flags.run)
 
 
 def _compare(runs: Sequence[Path], out: Path) -> None:

@@ -15,6 +15,7 @@ INDIVIDUALS = "individuals.jsonl"
 BODIES = "bodies"
 RETRAININGS = "retrainings"
 LOG = "train.log"
+PLAYOFF = "evaluations/playoff.json"
 
 _DAMAGE = (*NUMPY_FILE_ERRORS, ArithmeticError, AttributeError, LookupError, TypeError)
 
@@ -47,6 +48,11 @@ def body_files(run: Path, id: int) -> BodyFiles:
 def paused_file(run: Path, id: int, age: int) -> Path:
     """A lifetime as it stood after `age` learning steps."""
     return run / f"{BODIES}/{id}.paused_{age}.npz"
+
+
+def policy_copy(run: Path, id: int, age: int) -> Path:
+    """Returns the path of the second copy of a champion's policy, after `age` learning steps."""
+    return run / f"{BODIES}/{id}.policy_{age}.npz"
 
 
 def retraining_file(run: Path, id: int) -> Path:

@@ -103,12 +103,13 @@ def _run(experiment: Experiment, base_dir: str | Path, callbacks: Sequence[Callb
 
 
 def _score_and_report(run: Path) -> None:
-    """A run that was stopped or has failed gets its report at once, without a score."""
+    """Ends a run. One that was stopped or has failed gets its report at once, without a score."""
     from darlei.analysis.evaluation import score
-    from darlei.analysis.report import write_report
+    from darlei.analysis.report import refresh_report
+    from darlei.training.repair import keep_a_copy
 
     try:
-        if RunDirectory(run).describe()["status"] == "finished":
-            score(run)
+        if RunDirectory(run).describe()["status"] == "finished" and (best := score(run).champion):
+            keep_a_copy(run, best)
     finally:
-        write_report(run)
+        refresh_report(run)

@@ -1,10 +1,12 @@
-"""Ranks a run's bodies, for the coordinator and for analysis alike. The first is the champion."""
+"""Ranks a run's bodies by their records, and names those that play off to be its champion."""
 
 from collections.abc import Sequence
 
 from darlei.evolution import racing
 from darlei.records import LifetimeRecord
 from darlei.settings import Experiment
+
+FINALISTS = 4
 
 
 def standings(records: Sequence[LifetimeRecord], experiment: Experiment) -> list[int]:
@@ -24,6 +26,28 @@ def standings(records: Sequence[LifetimeRecord], experiment: Experiment) -> list
         best = max(order, key=lambda id: kept[id].fitness or 0)
         order.sort(key=lambda id: id != best)
     return order
+
+
+def finalists(records: Sequence[LifetimeRecord], experiment: Experiment) -> list[int]:
+    """Returns the ids of the best few bodies and the best founder, if they must play off.
+
+    Only those enter that met the same opponents as the leader, and crossed as rough a terrain.
+    """
+    results = [record.stage_result for record in records]
+    has_played_off = experiment.racing.final_share and _is_decided(results, experiment)
+    if has_played_off or not experiment.tournament.episodes_of_a_finalist:
+        return []
+    kept = racing.kept_stages(results, experiment.racing)
+    lines = {(record.id, record.stage): record for record in records}
+    ranked = [lines[kept[id][:2]] for id in standings(records, experiment)]
+
+    def trial(record: LifetimeRecord) -> tuple[tuple[int, ...], float]:
+        return record.opponents, _roughness_crossed(record, experiment)
+
+    rivals = [record for record in ranked if trial(record) == trial(ranked[0])]
+    founders = [record for record in rivals if record.parent is None]
+    ids = list(dict.fromkeys(record.id for record in (*rivals[:FINALISTS], *founders[:1])))
+    return ids if len(ids) > 1 else []
 
 
 def _is_decided(results: racing.Results, experiment: Experiment) -> bool:

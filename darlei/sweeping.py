@@ -5,6 +5,7 @@ from pathlib import Path
 
 from darlei.analysis.comparison import COMPARISON
 from darlei.analysis.evaluation import score, unscored
+from darlei.analysis.history import History
 from darlei.analysis.report import write_report
 from darlei.config import from_gin, in_force, to_gin
 from darlei.morphology.importing import read_founder
@@ -33,11 +34,12 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:
 
 
 def _is_evaluated(run: Path) -> bool:
-    return not unscored(run)
+    history = History.read(run)
+    return not (history.awaits_playoff or unscored(history))
 
 
 def _evaluate(run: Path) -> None:
-    if unscored(run):
+    if not _is_evaluated(run):
         score(run)
         write_report(run)
 

@@ -17,6 +17,7 @@ FORMER_VALUES: Mapping[str, Any] = {
     "Task.posture_weight": 1.0,
     "Task.fall_penalty": 0.0,
     "Task.speed_limit": None,
+    "Tournament.playoff_episodes": 0,
 }
 _FIRST_FALL_REWARD = -2.0
 

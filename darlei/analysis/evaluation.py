@@ -1,16 +1,20 @@
-"""Plays a saved policy on episodes that had no part in its learning or its selection."""
+"""Plays saved policies on new episodes: to choose a run's champion, and to score it."""
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
+import math
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from darlei.analysis.history import History
 from darlei.analysis.motion import motion_of
 from darlei.analysis.video import write_video
 from darlei.learning.job import Job
-from darlei.run_files import body_files, naming, read_policy, write_recording
+from darlei.run_files import PLAYOFF, body_files, naming, read_policy, write_recording
 from darlei.settings import EVALUATION_EPISODES
 from darlei.settings.lifetime import EpisodeCount
 from lerl.common import files
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
     from darlei.learning.fitness import EpisodeResults
 
 EPISODES_AT_ONCE = 256
+_PLAYOFF_SEED = 2**32 - 1  # No evaluation can have it.
 _WITH_COURSES = ("variable_terrain", "obstacles", "escape")
 
 
@@ -62,8 +67,9 @@ def evaluate(
     if video is not None:
         check_video_path(Path(video))
     history = History.read(run)
-    id = history.chosen(individual).id
+    history.chosen(individual)
     folder = output_folder(history.run.path, out)
+    history, id = choose(dataclasses.replace(history, out=folder), individual)
     with history.gin_in_force(), files.pinning(history.run.path):
         job = _on_course(history.job(id), course, roughness)
         results = _play(job, body_files(history.run.path, id).policy, episodes, seed)
@@ -89,17 +95,69 @@ def evaluate(
     return evaluation
 
 
-def unscored(run: Path) -> set[int]:
+def choose(history: History, individual: int | None = None) -> tuple[History, int]:
+    """Returns the id of the body that a user names, or else that of the champion.
+
+    The latter may need a play-off first, whose result is in the history that is also returned.
+    """
+    if individual is None and history.awaits_playoff:
+        history = _hold_playoff(history)
+    return history, history.chosen(individual).id
+
+
+def _hold_playoff(history: History) -> History:
+    """Has the finalists play new episodes, and stores their fitness if the folder can take it."""
+    run, episodes = history.run, history.experiment.tournament.episodes_of_a_finalist
+    with history.gin_in_force(), files.pinning(run.path):
+        jobs = list(map(history.job, history.finalists))
+        say(f"A play-off of {episodes} episodes chooses the champion among {len(jobs)} bodies.")
+        played = {
+            job.id: _fitness_in_play(job, body_files(run.path, job.id).policy, episodes)
+            for job in jobs
+        }
+        files.check_pinned()
+    history = dataclasses.replace(history, just_played=played)
+    with contextlib.suppress(OSError):  # A run that can only be read has a champion too.
+        stored = {"progress": len(history.lines), "episodes": episodes, "fitness": played}
+        files.write_json((history.out or run.path) / PLAYOFF, stored)
+        _record_champion(history)
+    return history
+
+
+def _fitness_in_play(job: Job, policy: Path, episodes: int) -> float:
+    results = _play(job, policy, episodes, _PLAYOFF_SEED)
+    from darlei.learning.fitness import measure
+
+    measures = measure(results, np.zeros(0), job)
+    # That one is the reward per step while learning, and nothing learns here.
+    is_of_learning = job.settings.lifetime.fitness == "last_steps"
+    fitness = measures.mean_step_reward if is_of_learning else measures.fitness
+    return fitness if fitness is not None and math.isfinite(fitness) else -math.inf
+
+
+def _record_champion(history: History) -> None:
+    """Names it in a finished run's `run.json`. That of another run is its coordinator's."""
+    is_ours = history.out in (None, history.run.path)
+    if is_ours and history.champion and history.run.describe().get("status") == "finished":
+        history.run.update(champion=history.champion.id)
+
+
+def unscored(history: History) -> list[int]:
     """Returns which of the champion and the best founder have yet to be evaluated."""
-    history = History.read(run)
     chosen = filter(None, (history.champion, history.best_founder))
-    return {record.id for record in chosen if history.evaluation(record) is None}
+    return sorted({record.id for record in chosen if history.evaluation(record) is None})
 
 
-def score(run: Path) -> None:
+def score(run: Path, out: Path | None = None) -> History:
     """Evaluates the champion and the best founder, which together show what evolution gained."""
-    for id in sorted(unscored(run)):
-        evaluate(run, individual=id)
+    history = dataclasses.replace(History.read(run), out=out)
+    if history.awaits_playoff:
+        history = _hold_playoff(history)
+    elif history.playoff:
+        _record_champion(history)
+    for id in unscored(history):
+        evaluate(run, individual=id, out=out)
+    return history
 
 
 def describe(evaluation: Evaluation) -> str:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +24,7 @@ from darlei.morphology import Genotype
 from darlei.records import LifetimeRecord, read_records, stored_genotype
 from darlei.run_files import (
     INDIVIDUALS,
+    PLAYOFF,
     SYSTEM,
     body_files,
     naming,
@@ -31,7 +33,7 @@ from darlei.run_files import (
     retraining_file,
 )
 from darlei.settings import Experiment, Tournament
-from darlei.standings import standings
+from darlei.standings import finalists, standings
 from lerl.common import files
 from lerl.common.errors import InputError
 from lerl.common.reporting.tables import read_table, short_count
@@ -62,6 +64,7 @@ class History:
     run: RunDirectory
     lines: list[LifetimeRecord]
     out: Path | None = None  # Another folder that may hold its evaluations.
+    just_played: Mapping[int, float] | None = None  # A play-off, which no folder need hold.
     _genotypes: dict[int, Genotype] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
@@ -119,8 +122,29 @@ class History:
         ours, theirs = self._by_stage.get(id, {}), self._by_stage.get(other, {})
         if not (shared := ours.keys() & theirs.keys()):
             return None
+        if len(stopped := {id, other} & self.stopped_early) == 1:
+            return self._at_the_early_stop(id, other, self.records[stopped.pop()].steps)
         (steps, fitness), (_, others) = ours[max(shared)], theirs[max(shared)]
         return SharedAge(steps, fitness, others)
+
+    def _at_the_early_stop(self, id: int, other: int, steps: int) -> SharedAge | None:
+        """Compares the returns that were predicted there, if fitness is a return too."""
+        ours, theirs = self.records[id].promise, self.records[other].promise
+        if ours is None or theirs is None or self.written("Lifetime.fitness") != "episode_return":
+            return None
+        return SharedAge(steps, ours, theirs)
+
+    @functools.cached_property
+    def stopped_early(self) -> set[int]:
+        """The children that `Lifetime.early_stop` has stopped."""
+        lifetime = self.experiment.lifetime
+
+        def planned_steps(record: LifetimeRecord) -> int:
+            inherits = record.parent in self.fitness
+            return (lifetime.with_inheritance() if inherits else lifetime).steps_taken
+
+        succeeded = (self.records[id] for id in self.fitness) if lifetime.early_stop else ()
+        return {record.id for record in succeeded if record.steps < planned_steps(record)}
 
     @functools.cached_property
     def _by_stage(self) -> dict[int, dict[int, tuple[int, float]]]:
@@ -166,9 +190,40 @@ class History:
         return any(_PART.search(line) for line in self._config if line.startswith(_SELECTION))
 
     @functools.cached_property
-    def ranked(self) -> list[LifetimeRecord]:
-        """The lifetimes that succeeded, with the champion first."""
+    def fittest(self) -> list[LifetimeRecord]:
+        """The lifetimes that succeeded, from the best on record to the worst."""
         return [self.records[id] for id in standings(self.lines, self.experiment)]
+
+    @functools.cached_property
+    def ranked(self) -> list[LifetimeRecord]:
+        """The same, but the finalists come first, as they did in the play-off."""
+        return sorted(self.fittest, key=lambda record: -self.playoff.get(record.id, -math.inf))
+
+    @functools.cached_property
+    def finalists(self) -> list[int]:
+        return finalists(self.lines, self.experiment)
+
+    @functools.cached_property
+    def playoff(self) -> Mapping[int, float]:
+        """Each finalist's fitness in the play-off. It is empty until that has been held."""
+        if self.just_played:
+            return self.just_played
+        for path in (folder / PLAYOFF for folder in (self.out, self.run.path) if folder):
+            if not path.exists():
+                continue
+            with naming(path, "a play-off, so delete it"):
+                stored = files.read_json(path)
+                played = {
+                    int(id): -math.inf if fitness is None else float(fitness)
+                    for id, fitness in stored["fitness"].items()
+                }
+                if stored["progress"] == len(self.lines) and list(played) == self.finalists:
+                    return played
+        return {}
+
+    @property
+    def awaits_playoff(self) -> bool:
+        return bool(self.finalists) and not self.playoff
 
     @property
     def is_game(self) -> bool:

@@ -17,6 +17,7 @@ from darlei.analysis import (
     stills,
     trends,
 )
+from darlei.analysis.evaluation import score
 from darlei.analysis.figures import BLUE
 from darlei.analysis.history import History
 from darlei.analysis.learning_speed import baldwin_effect
@@ -24,11 +25,13 @@ from darlei.analysis.motion import Motion
 from darlei.records import LifetimeRecord
 from darlei.settings import Tournament
 from lerl.common import files
+from lerl.common.errors import InputError
 from lerl.common.reporting import report as page
 from lerl.common.reporting.figures import FigureSpec, save_figures
 from lerl.common.reporting.statistics import mean_with_interval
 from lerl.common.reporting.tables import shown_table
 from lerl.common.runs.outputs import output_folder, writing_report
+from lerl.common.terminal import say
 
 _BALDWIN_CAPTION = (
     "That would be the Baldwin effect. The dashed mark is the return that the best quarter of the "
@@ -39,6 +42,7 @@ _OPERATOR_COLUMNS = {
     "name": "Mutation",
     "count": "Children",
     "fitter": "Fitter than the parent",
+    "stopped": "Stopped early",
     "stillborn": "Stillborn",
     "failed": "Failed",
     "mean": "Mean change",
@@ -53,8 +57,20 @@ _OTHER_OPPONENTS = (
 def write_report(run: str | Path, *, out: str | Path | None = None) -> Path:
     """Writes `report.html` and `figures/` for a `run`, and returns the report's path.
 
-    They go into the run, or else to the folder `out`.
+    They go into the run, or else to the folder `out`. If the champion has yet to be chosen or
+    scored, as in a run that has not finished, that is done first.
     """
+    folder = History.read(run).run.path
+    elsewhere = output_folder(folder, out)
+    try:
+        score(folder, None if out is None else elsewhere)
+    except InputError as error:  # The rest of a report needs neither policies nor a user's code.
+        say(f"The report has no score. {error}")
+    return refresh_report(folder, out)
+
+
+def refresh_report(run: str | Path, out: str | Path | None = None) -> Path:
+    """Writes the report from what is stored, and plays no episode."""
     history = History.read(run)
     out = output_folder(history.run.path, out)
     with writing_report(history.run.path, out) as draft:
@@ -95,6 +111,8 @@ def _facts(history: History) -> dict[str, Any]:
         facts["Arena"] = f"{arena.copies} copies, radius {arena.radius:g} m"
     if best := history.champion:
         facts["Champion"] = f"Body {best.id}"
+        if history.awaits_playoff:
+            facts["Champion"] = f"Body {best.id}, until `darlei report` holds the play-off"
         if played := history.evaluation(best):
             facts[f"Its score, on {len(played.returns)} new episodes"] = str(played.estimate)
         measure = f"Fitness ({history.written('Lifetime.fitness')})"
@@ -111,8 +129,7 @@ def _facts(history: History) -> dict[str, Any]:
     if lifetime.inherited_steps:
         facts["Steps of a child that inherits"] = lifetime.with_inheritance().steps_taken
     if lifetime.early_stop:
-        whole = lifetime.steps_taken, lifetime.with_inheritance().steps_taken
-        facts["Stopped early"] = sum(record.steps not in whole for record in history.ranked)
+        facts["Stopped early"] = len(history.stopped_early)
     if "error" in description:
         facts["Why the run failed"] = description["error"]
     return facts
@@ -147,6 +164,7 @@ def _results(history: History, out: Path) -> list[page.Section]:
     opening = [
         _walk(history, history.champion, motion),
         _evaluations(history),
+        *_playoff(history),
         *_retrained(history),
         tree,
     ]
@@ -251,14 +269,14 @@ def _what_else_counts(history: History) -> str:
     lifetime = history.experiment.lifetime
     if lifetime.inherited_steps:
         return "A child goes on from its parent's policy, so a gain may be that of more learning."
-    if lifetime.early_stop:
-        return "A child that stopped early counts against its mutation, and so does a lucky parent."
     luck = (
         "A parent won its tournament partly by luck, so even a mutation that changed nothing would "
         "tend to fall below zero."
     )
     if history.has_stages:
         return f"Each is compared at the greatest age that it shares with its parent. {luck}"
+    if lifetime.early_stop:
+        return f"Where one of the two stopped early, both count as they were at that age. {luck}"
     return f"{luck} `darlei retrain` on some parents adds a column for that."
 
 
@@ -280,7 +298,7 @@ def _walk(history: History, champion: LifetimeRecord, motion: Motion | None) -> 
 def _evaluations(history: History) -> page.Section:
     def row(role: str, record: LifetimeRecord) -> list[Any]:
         if (evaluation := history.evaluation(record)) is None:
-            command = f"darlei evaluate RUN --individual {record.id}"
+            command = "darlei report RUN"
             return [role, str(record.id), record.fitness, command, None, None, None]
         measures = (evaluation.measures.get(name) for name in ("speed", "episode_length"))
         estimate, episodes = str(evaluation.estimate), len(evaluation.returns)
@@ -306,6 +324,18 @@ def _evaluations(history: History) -> page.Section:
         "shown with its 95% interval, had no part in that choice.",
         page.table(header, [row(role, record) for role, record in roles.items() if record]),
     )
+
+
+def _playoff(history: History) -> Iterator[page.Section]:
+    finalists = [record for record in history.ranked if record.id in history.playoff]
+    if rows := [(str(one.id), one.fitness, history.playoff[one.id]) for one in finalists]:
+        caption = (
+            "The fittest bodies and the fittest founder each played "
+            f"{history.experiment.tournament.episodes_of_a_finalist} new episodes, and the best of "
+            "them is the champion. Its score comes from yet other episodes."
+        )
+        table = page.table(("Body", "Fitness", "In the play-off"), rows)
+        yield page.Section("The play-off", caption, table)
 
 
 def _retrained(history: History) -> Iterator[page.Section]:
@@ -341,6 +371,8 @@ def _operators(history: History) -> page.Section:
     for name, children in trends.fitness_changes(history).items():
         rows.append(row(name, len(children), [pair.lead for pair in children.values() if pair]))
         rows[-1]["failed"] = len(children.keys() - history.fitness.keys() - history.stillborn)
+        if history.stopped_early:
+            rows[-1]["stopped"] = len(children.keys() & history.stopped_early)
         if history.stillborn:
             rows[-1]["stillborn"] = len(children.keys() & history.stillborn)
     if noise := [change for _, change in trends.noise(history)]:

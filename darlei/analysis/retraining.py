@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
 from darlei.run_files import retraining_file
 from darlei.settings import RETRAINING_LIFETIMES
@@ -30,8 +31,9 @@ def retrain(
     """
     times = checked_argument("times", times, Count)
     history = History.read(run)
-    job = history.job(history.chosen(individual).id)
     files.check_writable(history.run.path, "the lifetimes")
+    history, id = choose(history, individual)
+    job = history.job(id)
 
     # Only now, since JAX takes seconds to load.
     from darlei.learning.lifetime import train_lifetime

@@ -26,8 +26,10 @@ def run_row(history: History, condition: str) -> Row:
         "episode_length": evaluation and evaluation.measures.get("episode_length"),
         "founder_score": founder_evaluation and founder_evaluation.estimate.value,
         "champion": champion and champion.id,
-        "best_fitness": champion and champion.fitness,
-        "best_founder_fitness": founder and founder.fitness,
+        "best_fitness": next((one.fitness for one in history.fittest), None),
+        "best_founder_fitness": next(
+            (one.fitness for one in history.fittest if one.parent is None), None
+        ),
         "retrained_fitness": sum(again) / len(again) if again else None,
         **trends.diversity_at(history, len(records)),
         "lifetimes": len(records),

@@ -41,7 +41,8 @@ class Individual:
     """A finished lifetime, with its measures. `fitness` is None if it failed.
 
     `promise` is the return that was predicted a third of the way through it. `ground_time` has
-    the share of the steps that each foot spent on the ground.
+    the share of the steps that each foot spent on the ground. In a race, `stages` has the body as
+    it was after each of its stages of the search.
     """
 
     birth: Birth
@@ -52,6 +53,7 @@ class Individual:
     promise: float | None = None
     head_height: float = 0.0
     ground_time: tuple[float, ...] = ()
+    stages: tuple["Individual", ...] = ()
 
     @classmethod
     def of(cls, birth: Birth, measures: Mapping[str, Any]) -> "Individual":

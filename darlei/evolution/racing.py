@@ -106,9 +106,13 @@ def contenders(population: Population, results: Results, racing: Racing) -> list
     ]
     bodies = {one.id: one for one, _ in searched}
     if len(racing.ages) > 1:
+        stages = collections.defaultdict(list)
+        for one, _ in searched:
+            stages[one.id].append(one)
         order = standings([result for _, result in searched], racing)
         for place, id in enumerate(order):
-            bodies[id] = dataclasses.replace(bodies[id], fitness=1 - place / len(order))
+            rank = 1 - place / len(order)
+            bodies[id] = dataclasses.replace(bodies[id], fitness=rank, stages=tuple(stages[id]))
     return list(bodies.values())
 
 

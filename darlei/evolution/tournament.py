@@ -1,5 +1,7 @@
 """Asynchronous tournaments: the paper's section 2.3, under any strategy of selection."""
 
+import dataclasses
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +22,8 @@ from darlei.settings import Lifetime, Tournament
 from darlei.settings.user_parts import name_of
 
 MIN_PEERS_TO_STOP_EARLY = 4
+# Their merits come from distance and effort, which change as a body learns.
+_BY_MEASURES = ("pareto", "novelty", "coevolution")
 
 
 def found(
@@ -56,7 +60,10 @@ def breed(population: Population, id: int, settings: Tournament, rng: Generator)
     size = settings.size if settings.with_replacement else min(settings.size, len(ids))
     drawn = rng.choice(len(ids), size, replace=settings.with_replacement)
     contestants = tuple(int(ids[index]) for index in drawn)
-    winner = max(contestants, key=niche.__getitem__)
+    if settings.selection in _BY_MEASURES and any(one.stages for one in population):
+        winner = winner_at_shared_ages(contestants, population, settings)
+    else:
+        winner = max(contestants, key=niche.__getitem__)
     parent = next(one for one in population if one.id == winner)
 
     genotype, terrain = parent.genotype, parent.birth.terrain
@@ -74,6 +81,36 @@ def breed(population: Population, id: int, settings: Tournament, rng: Generator)
         pool_size=len(population),
         terrain=terrain,
     )
+
+
+def winner_at_shared_ages(
+    contestants: Sequence[int], population: Population, settings: Tournament
+) -> int:
+    """Holds a tournament of a race, in which the best so far meets each further contestant.
+
+    The two are compared at the greatest age that they share, by the merits that the strategy gives
+    them among all who have reached that age.
+    """
+    reached = {one.id: len(one.stages) - 1 for one in population}
+
+    @functools.cache
+    def merits_after(stage: int) -> Niche:
+        peers = [
+            one.stages[stage]
+            if reached[one.id] >= stage
+            else dataclasses.replace(one, fitness=None)
+            for one in population
+        ]
+        return {id: merit for niche in niches(peers, settings) for id, merit in niche.items()}
+
+    def better(best: int, other: int) -> int:
+        merits = merits_after(min(reached[best], reached[other]))
+        # One that has no merit had not yet crossed its terrain.
+        return max(
+            (id for id in (best, other) if id in merits), key=merits.__getitem__, default=best
+        )
+
+    return functools.reduce(better, contestants)
 
 
 def early_stop_threshold(population: Population, settings: Lifetime) -> float | None:

@@ -6,7 +6,7 @@ import math
 from typing import Annotated, Literal, get_args
 
 from darlei.settings import user_parts
-from darlei.settings.lifetime import LifetimeConfig, Part
+from darlei.settings.lifetime import EVALUATION_EPISODES, LifetimeConfig, Part
 from darlei.settings.racing import Racing, Stage
 from lerl.common.config.settings import Count, Natural, NonNegative, Range, SettingError, Settings
 from lerl.common.errors import suggestion
@@ -29,7 +29,7 @@ _LIFETIMES_OF_A_BUDGET = 28
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Tournament(Settings):
-    """The population and its selection (section 2.3). The defaults are the paper's.
+    """The population and its selection (section 2.3). The tournaments are the paper's.
 
     Attributes:
         population_size: P, the number of founders.
@@ -38,6 +38,9 @@ class Tournament(Settings):
         total_steps: If given, the run's whole budget, in place of `num_generations`. It counts
             the steps of learning and of fitness episodes. `'auto'` is those of 28 lifetimes.
             Raising it extends a finished run.
+        playoff_episodes: The new episodes that the four fittest bodies and the fittest founder
+            each play, to choose the champion. With 0 it is the fittest, as in the paper. `'auto'`
+            is 100, or what a stored run has. A race that ends with its own play-off needs no other.
         size: The contestants in a tournament.
         with_replacement: Whether one individual can be drawn twice for a tournament.
         mutations: The operators to choose from, by name or as functions `f(genotype, rng)`.
@@ -54,6 +57,7 @@ class Tournament(Settings):
     tournaments_per_generation: Count = 50
     num_generations: Natural = 10
     total_steps: Annotated[int, Range(at_least=1, at_most=10**15)] | Literal["auto"] | None = None
+    playoff_episodes: Annotated[Natural, Range(at_most=100_000)] | Literal["auto"] = "auto"
     size: Annotated[Count, Range(at_most=100_000)] = 4
     with_replacement: bool = False
     mutations: tuple[MutationName | Part, ...] = get_args(MutationName)
@@ -103,6 +107,11 @@ class Tournament(Settings):
         unused = [name for name, ours in readers.items() if is_ours and self.selection not in ours]
         of_breeding = ["size", "with_replacement", "mutations", "tournaments_per_generation"]
         return unused + of_breeding * (not self.breeds) + ["num_generations"] * self.has_budget
+
+    @property
+    def episodes_of_a_finalist(self) -> int:
+        """`playoff_episodes` as a number. With as many as a score has, both use one program."""
+        return EVALUATION_EPISODES if self.playoff_episodes == "auto" else self.playoff_episodes
 
     @property
     def has_budget(self) -> bool:

@@ -163,8 +163,8 @@ class _Coordinator:
         hardware = describe_hardware(self._run.describe(), device)
         self._progress.say(f"{self._agenda.introduction} Workers: {count}. {hardware} {estimate}")
         records, racing = self._agenda.records, self._experiment.racing
-        for path in restore_policies(self._run.path, records, racing):
-            self._progress.say(f"{path} was damaged, and is restored from the paused lifetime.")
+        for line in restore_policies(self._run.path, records, racing):
+            self._progress.say(line)
         if files.repair_json_lines(self._run.path / run_files.INDIVIDUALS):
             self._progress.say(
                 f"The last line of {run_files.INDIVIDUALS} was truncated, and is dropped."

@@ -12,12 +12,13 @@ from darlei.evolution.racing import next_stage
 from darlei.morphology.importing import body_files_in, is_genotype_text
 from darlei.records import read_records
 from darlei.settings import Experiment, Founders
-from darlei.standings import standings
+from darlei.training.extension import has_finished
 from darlei.training.hardware import Hardware, choose_hardware
 from darlei.training.recorder import interrupted_stages
-from darlei.training.repair import restorable_policies
+from darlei.training.repair import damaged_policies, describe_losses
 from darlei.training.resources import estimate_resources
 from darlei.training.validation import validate_user_parts
+from lerl.common.errors import InputError
 from lerl.common.reporting.progress import check_wandb
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan
@@ -30,7 +31,7 @@ _SIMULATORS = ("brax", "mujoco", "mujoco-mjx", "warp-lang")
 def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]:
     """The experiment as it will be run in `folder`, where `auto` stays what it first chose."""
     stored = RunDirectory.open(folder, run_files.SYSTEM).describe() if holds_run(folder) else {}
-    experiment, hardware = _resolve(_with_stored_physics(experiment, stored))
+    experiment, hardware = _resolve(_with_stored_choices(experiment, stored))
     device, reason = hardware.device, hardware.reason or stored.get("backend_reason", "")
     lifetimes = None if experiment.tournament.has_budget else experiment.tournament.num_lifetimes
     return experiment, RunPlan(
@@ -56,20 +57,18 @@ def length_setting(experiment: Experiment) -> str:
 
 
 def _is_complete(experiment: Experiment, folder: Path) -> bool:
-    """It refuses to call a run complete whose champion has lost its policy for good."""
+    """Says whether nothing is left to train or restore. It refuses a run that has lost a policy."""
     records = read_records(folder)
     if experiment.tournament.has_budget:
         results = [record.stage_result for record in records]
         if interrupted_stages(folder, records) or next_stage(results, (), experiment):
             return False
-        if restorable_policies(folder, records, experiment.racing):
-            return False
     elif len(records) != experiment.tournament.num_lifetimes:
         return False
-    for champion in standings(records, experiment)[:1]:
-        contents = "the champion's policy, of which the run has no other copy"
-        run_files.read_arrays(run_files.body_files(folder, champion).policy, contents)
-    return True
+    damaged = damaged_policies(folder, records, experiment.racing)
+    if damaged and has_finished(folder) and not any(damaged.values()):
+        raise InputError(describe_losses(folder, list(damaged)))
+    return not damaged
 
 
 def resolve_defaults(experiment: Experiment) -> tuple[Experiment, str]:
@@ -90,18 +89,26 @@ def _resolve(experiment: Experiment) -> tuple[Experiment, Hardware]:
     model = "explicit" if experiment.physics.model == "auto" else experiment.physics.model
     physics = dataclasses.replace(experiment.physics, backend=hardware.backend, model=model)
     files = tuple(file for given in experiment.founders.files for file in _bodies_in(given))
-    return dataclasses.replace(experiment, physics=physics, founders=Founders(files)), hardware
+    episodes = experiment.tournament.episodes_of_a_finalist
+    tournament = dataclasses.replace(experiment.tournament, playoff_episodes=episodes)
+    resolved = dataclasses.replace(
+        experiment, physics=physics, tournament=tournament, founders=Founders(files)
+    )
+    return resolved, hardware
 
 
-def _with_stored_physics(experiment: Experiment, stored: Mapping[str, Any]) -> Experiment:
-    """Replaces each `auto` in `Physics` by what a run's `stored` description has."""
-    chosen: dict[str, Any] = {}
-    if stored and experiment.physics.backend == "auto":
-        chosen["backend"] = stored.get("backend", "auto")
-    if stored and experiment.physics.model == "auto":
-        chosen["model"] = upgrade.recorded_value(stored, "Physics.model")
-    physics = dataclasses.replace(experiment.physics, **chosen)
-    return dataclasses.replace(experiment, physics=physics)
+def _with_stored_choices(experiment: Experiment, stored: Mapping[str, Any]) -> Experiment:
+    """Replaces each `auto` by what it became in the run whose `run.json` is `stored`."""
+    physics, tournament = experiment.physics, experiment.tournament
+    if stored and physics.backend == "auto":
+        physics = dataclasses.replace(physics, backend=stored.get("backend", "auto"))
+    if stored and physics.model == "auto":
+        model = upgrade.recorded_value(stored, "Physics.model")
+        physics = dataclasses.replace(physics, model=model)
+    if stored and tournament.playoff_episodes == "auto":
+        episodes = upgrade.recorded_value(stored, "Tournament.playoff_episodes")
+        tournament = dataclasses.replace(tournament, playoff_episodes=episodes)
+    return dataclasses.replace(experiment, physics=physics, tournament=tournament)
 
 
 def _bodies_in(given: str) -> list[str]:

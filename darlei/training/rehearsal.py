@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from darlei.learning.job import OK, Job, Result
 from darlei.settings import EVALUATION_EPISODES, Experiment, LifetimeConfig, Stage
+from darlei.standings import FINALISTS
 from darlei.training.pool import LifetimePool
 from darlei.training.schedule import Schedule
 from lerl.common import stopping
@@ -17,6 +18,7 @@ from lerl.common.errors import RunError
 _BODIES, _STEPS = 8, 16_000
 _LARGEST_BATCH_ON_A_CPU = 4096  # A larger one costs about as much for each step.
 _SECONDS_OF_A_REPORT = 10
+_COST_OF_A_PLAYED_STEP = 0.5  # Roughly, beside one that is learned from.
 
 
 class Pace(NamedTuple):
@@ -64,7 +66,11 @@ def measure_pace(
 def seconds_left(experiment: Experiment, steps: int, pace: Pace, count: int) -> float:
     """Returns the time of the run's last `steps`, with `count` workers that do not share a core."""
     spend = _seconds_of_a_race if experiment.tournament.has_budget else _seconds_of_generations
-    scoring = pace.start + EVALUATION_EPISODES * experiment.task.episode_steps * pace.step
+    episodes = 2 * EVALUATION_EPISODES  # Those of the champion, and of the best founder.
+    if not experiment.racing.final_share:
+        episodes += FINALISTS * experiment.tournament.episodes_of_a_finalist
+    playing = episodes * experiment.task.episode_steps * pace.step * _COST_OF_A_PLAYED_STEP
+    scoring = pace.start + playing
     return pace.start + spend(experiment, steps, pace, count) + scoring + _SECONDS_OF_A_REPORT
 
 

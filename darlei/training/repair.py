@@ -1,49 +1,75 @@
-"""Finds a run's damaged policies, and restores those that a paused lifetime also holds."""
+"""Finds a run's damaged policies, and restores those that another file also holds."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
+
 from darlei.evolution.racing import kept_stages
 from darlei.records import LifetimeRecord
-from darlei.run_files import body_files, paused_file, read_arrays, read_policy, write_arrays
+from darlei.run_files import body_files, paused_file, policy_copy, read_policy, write_arrays
 from darlei.settings import Racing
 from lerl.common.errors import InputError
+from lerl.common.runs.directory import RunDirectory
 
 _POLICY_IN_A_PAUSE = "state/learner/agent/"
+_MOST_NAMED = 5
+
+Policy = dict[str, np.ndarray]
 
 
-def restorable_policies(
+def keep_a_copy(run: Path, champion: LifetimeRecord) -> None:
+    """Writes the champion's policy a second time, since it is what the run was for."""
+    policy = read_policy(body_files(run, champion.id).policy)
+    write_arrays(policy_copy(run, champion.id, champion.steps), policy)
+
+
+def damaged_policies(
     run: Path, records: Sequence[LifetimeRecord], racing: Racing
-) -> dict[Path, Path]:
-    """Returns each policy that cannot be read, with the paused lifetime that has its weights."""
+) -> dict[int, Policy | None]:
+    """Returns each body whose policy cannot be read, with that policy if another file has it."""
     kept = kept_stages([record.stage_result for record in records], racing)
-    pairs = (
-        (body_files(run, id).policy, paused_file(run, id, one.age)) for id, one in kept.items()
-    )
     return {
-        policy: paused
-        for policy, paused in pairs
-        if paused.exists() and not _is_readable(policy) and _is_readable(paused)
+        id: _if_readable(policy_copy(run, id, stage.age)) or _paused_policy(run, id, stage.age)
+        for id, stage in kept.items()
+        if _if_readable(body_files(run, id).policy) is None
     }
 
 
-def restore_policies(
-    run: Path, records: Sequence[LifetimeRecord], racing: Racing
-) -> Iterator[Path]:
-    """Writes those policies again, and yields the path of each."""
-    for policy, paused in restorable_policies(run, records, racing).items():
-        weights = {
-            name.removeprefix(_POLICY_IN_A_PAUSE): array
-            for name, array in read_arrays(paused, "a paused lifetime").items()
-            if name.startswith(_POLICY_IN_A_PAUSE)
-        }
-        write_arrays(policy, weights)
-        yield policy
+def restore_policies(run: Path, records: Sequence[LifetimeRecord], racing: Racing) -> Iterator[str]:
+    """Writes the damaged policies again, and yields a line for each and one for those it cannot."""
+    damaged = damaged_policies(run, records, racing)
+    for id, policy in damaged.items():
+        if policy:
+            write_arrays(path := body_files(run, id).policy, policy)
+            yield f"{path} was damaged, and is restored from a copy."
+    if lost := [id for id, policy in damaged.items() if not policy]:
+        yield describe_losses(run, lost)
 
 
-def _is_readable(path: Path) -> bool:
+def describe_losses(run: Path, ids: Sequence[int]) -> str:
+    """Returns a sentence that names the policies that are lost, with the champion's first."""
+    champion = RunDirectory(run).describe().get("champion")
+    names = [
+        str(body_files(run, id).policy) + (" (the champion's)" if id == champion else "")
+        for id in sorted(ids, key=lambda id: id != champion)
+    ]
+    if len(names) > _MOST_NAMED:
+        names[_MOST_NAMED:] = [f"and {len(names) - _MOST_NAMED} more"]
+    return f"These policies are missing or damaged, and the run has no copy: {', '.join(names)}."
+
+
+def _paused_policy(run: Path, id: int, age: int) -> Policy | None:
+    paused = _if_readable(paused_file(run, id, age))
+    return paused and {
+        name.removeprefix(_POLICY_IN_A_PAUSE): array
+        for name, array in paused.items()
+        if name.startswith(_POLICY_IN_A_PAUSE)
+    }
+
+
+def _if_readable(path: Path) -> Policy | None:
     try:
-        read_policy(path)
+        return read_policy(path)
     except InputError:
-        return False
-    return True
+        return None

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
@@ -35,8 +36,7 @@ def _named(given: Given, with_founders: bool) -> Iterator[tuple[str, Genotype]]:
         check_body(given)
         yield "body", given
     elif holds_run(path := user_path(given)):
-        history = History.read(path)
-        champion = history.chosen(None).id
+        history, champion = choose(History.read(path))
         yield history.run.name, history.genotype(champion)
         if with_founders:
             yield f"{history.run.name} founder", history.genotype(history.origins[champion].founder)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
 from darlei.learning.job import Job
 from darlei.morphology.anatomy import express
@@ -60,7 +61,6 @@ def load_policy(run: str | Path, individual: int | None = None) -> Policy:
     observation, _ = env.reset(seed=0)
     observation, reward, terminated, truncated, _ = env.step(policy(observation))
     """
-    history = History.read(run)
-    id = history.chosen(individual).id
+    history, id = choose(History.read(run), individual)
     with history.gin_in_force():
         return Policy(history.job(id), body_files(history.run.path, id).policy)

@@ -89,9 +89,7 @@ def lived_run(tmp_path_factory, quadruped, pogo, small):
         path,
         Experiment(
             **vars(small),
-            tournament=Tournament(
-                population_size=3, tournaments_per_generation=1, num_generations=0
-            ),
+            tournament=Tournament(population_size=3, num_generations=0, playoff_episodes=0),
         ),
     )
     with Recorder(path) as recorder:

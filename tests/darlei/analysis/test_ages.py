@@ -7,7 +7,7 @@ import pytest
 from darlei import Experiment, Lifetime, Racing, Task, Tournament
 from darlei.analysis import paper_figures, run_figures, summaries, trends
 from darlei.analysis.history import History
-from darlei.analysis.report import write_report
+from darlei.analysis.report import refresh_report
 from darlei.evolution import Birth
 from darlei.learning.job import STILLBORN, Job, Measures, Result
 from darlei.training.recorder import Recorder
@@ -65,7 +65,7 @@ def test_each_figure_names_its_age(history):
 def test_a_stillborn_body_has_not_failed(history):
     row = summaries.run_row(history, "race")
     assert (row["failed"], row["stillborn"]) == (0, 1)
-    report = write_report(history.run.path)
+    report = refresh_report(history.run.path)
     page = report.read_text()
     assert "<dt>Failed</dt><dd>0</dd>" in page
     assert "<dt>Stillborn</dt><dd>1</dd>" in page
@@ -75,3 +75,23 @@ def test_a_stillborn_body_has_not_failed(history):
             "600.0",
             "4000",
         )
+
+
+@pytest.mark.parametrize("fitness", ["episode_return", "step_reward"])
+def test_a_child_that_stopped_early_meets_its_parent_at_that_age(tmp_path, pogo, fitness):
+    lifetime = Lifetime(num_steps=3000, num_envs=50, horizon=20, early_stop=0.5, fitness=fitness)
+    experiment = Experiment(tournament=Tournament(population_size=1, size=1), lifetime=lifetime)
+    create_run(tmp_path, experiment)
+    # Each is a parent, the steps, the fitness and the return that was predicted after 1,000.
+    lives = [(None, 3000, 900, 100), (0, 1000, 150, 120), (1, 3000, 800, 90), (1, 1000, 160, 70)]
+    with Recorder(tmp_path) as recorder:
+        for id, (parent, steps, value, promise) in enumerate(lives):
+            measures = Measures(value, value, 1.0, 1.0, 0.5, 9.0, 0.0, 0, promise=promise)
+            recorder.started(Job(id, id, pogo, experiment.lifetime_config))
+            birth = Birth(id, pogo, parent, min(id, 1), "gear" if id else None)
+            recorder.finished(birth, Result("ok", 1.0, steps, measures=measures), id)
+    history = History.read(tmp_path)
+    predicted = {1: (1000, 120, 100), 2: (1000, 90, 120)}
+    expected = predicted if fitness == "episode_return" else dict.fromkeys(predicted)
+    assert trends.fitness_changes(history) == {"gear": expected | {3: (1000, 160, 150)}}
+    assert history.stopped_early == {1, 3}

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import pytest
 
+import darlei
 from darlei.__main__ import main
 from darlei.analysis import video
 from darlei.analysis.evaluation import _on_course, evaluate
@@ -16,6 +17,8 @@ from darlei.learning import lifetime
 from darlei.learning.job import Job
 from darlei.physics.world import world_spec
 from darlei.settings import LifetimeConfig, Task
+from lerl.common import files
+from lerl.common.runs.directory import RunDirectory
 
 
 @pytest.fixture
@@ -48,6 +51,52 @@ def test_the_champion_is_played_stored_recorded_and_reported(run, tmp_path, caps
     assert np.abs(frames[0].astype(int) - frames[-1]).max() > 50
 
 
+def spoil(run, id):
+    policy = dict(np.load(run / f"bodies/{id}.policy.npz"))
+    policy["params/params/mean/bias"] += 50
+    np.savez(run / f"bodies/{id}.policy.npz", **policy)
+
+
+@pytest.fixture
+def lucky(run, monkeypatch):
+    """A stopped run, in which body 1 plays badly, but has the best fitness on record."""
+    monkeypatch.setattr("darlei.analysis.evaluation.EPISODES_AT_ONCE", 32)
+    monkeypatch.setattr("darlei.analysis.report._figures", lambda *_: [])
+    monkeypatch.setattr("darlei.analysis.run_figures.MAX_LABELLED_BODIES", 0)
+    config, lines = run / "config.gin", files.read_json_lines(run / "individuals.jsonl")
+    config.write_text(config.read_text().replace("playoff_episodes = 0", "playoff_episodes = 32"))
+    lines[1]["fitness"] = 1e6
+    spoil(run, 1)
+    (run / "individuals.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    RunDirectory(run).update(status="stopped", champion=1)
+    return run
+
+
+def test_the_report_of_a_stopped_run_has_the_score_of_a_champion_that_play_chose(lucky):
+    assert History.read(lucky).champion.id == 1
+    assert main(["report", str(lucky)]) == 0
+    history = History.read(lucky)
+    score, page = history.evaluation(history.champion), (lucky / "report.html").read_text()
+    assert (history.champion.id, history.fittest[0].id) == (0, 1)
+    assert history.playoff[0] > history.playoff[1]
+    assert f"Its score, on 100 new episodes</dt><dd>{score.estimate}<" in page
+    assert "In the play-off" in page
+    assert history.playoff[0] != pytest.approx(np.mean(score.returns[:32]), rel=1e-6)
+
+    with (lucky / "individuals.jsonl").open("a") as file:  # The run goes on.
+        line = files.read_json_lines(lucky / "individuals.jsonl")[-1]
+        file.write(json.dumps(line | {"id": 3}) + "\n")
+    assert History.read(lucky).awaits_playoff
+
+
+def test_whoever_asks_first_for_the_champion_holds_the_playoff(lucky, pogo, tmp_path):
+    assert evaluate(lucky, episodes=32, out=tmp_path / "out").individual == 0
+    assert not (lucky / "evaluations").exists()
+    RunDirectory(lucky).update(status="finished")
+    assert darlei.load_policy(lucky).genotype == pogo
+    assert RunDirectory(lucky).describe()["champion"] == 0
+
+
 def test_evaluation_episodes_repeat_by_seed_and_are_not_those_of_selection(run):
     first, again, other = (
         evaluate(run, individual=0, episodes=32, seed=seed) for seed in (0, 0, 1)
@@ -64,9 +113,7 @@ def test_evaluation_episodes_repeat_by_seed_and_are_not_those_of_selection(run):
 
 def test_it_is_the_saved_policy_that_plays(run):
     before = evaluate(run, individual=1, episodes=32)
-    policy = dict(np.load(run / "bodies/1.policy.npz"))
-    policy["params/params/mean/bias"] += 50
-    np.savez(run / "bodies/1.policy.npz", **policy)
+    spoil(run, 1)
     assert evaluate(run, individual=1, episodes=32).estimate.high < before.estimate.low
 
 

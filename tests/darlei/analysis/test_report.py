@@ -5,7 +5,7 @@ import pytest
 
 from darlei.__main__ import main
 from darlei.analysis import rendering
-from darlei.analysis.report import write_report
+from darlei.analysis.report import refresh_report
 from darlei.analysis.run_figures import binned, tree_layout
 from darlei.evolution.lineage import ancestry
 from darlei.morphology.homology import differences
@@ -26,7 +26,7 @@ def large(made_up_run, tmp_path_factory):
     walk = np.zeros((240, 27), np.float32)
     walk[:, 0], walk[:, 2:4] = 1.5 * np.arange(240) / 60, 1
     population = made_up_run(run, 600, Tournament(), dict.fromkeys((3, 250), FAILURE), walk)
-    return write_report(run), population
+    return refresh_report(run), population
 
 
 def fittest(population):

@@ -33,6 +33,7 @@ def test_the_report_sets_mutations_beside_the_noise_and_maps_the_archive(
         population_size=2,
         tournaments_per_generation=1,
         num_generations=2,
+        playoff_episodes=0,
         size=2,
         selection="archive",
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from darlei import Experiment, InputError, Lifetime, Racing, Task, Tournament
-from darlei.evolution import Birth, Individual
+from darlei.evolution import Birth, Individual, breed
 from darlei.evolution.racing import StageResult, contenders, kept_stages, next_stage, standings
 
 RACING = Racing(
@@ -171,6 +171,26 @@ def test_tournaments_see_ranks_in_which_outlasting_counts_before_fitness(pogo):
     population = [Individual(Birth(result.id, pogo), result.fitness) for result in results]
     seen = contenders(population, results, RACING)
     assert [one.fitness and round(3 * one.fitness) for one in seen] == [3, 1, None, 2]
+
+
+@pytest.mark.parametrize("selection", ["pareto", "novelty", "coevolution"])
+@pytest.mark.parametrize(
+    ("distances", "winner"),
+    [
+        ([(2, 8), (3,)], 1),  # Body 0 has come farther only because it has learned for longer.
+        ([(3, 1), (2,)], 0),
+        ([(2, 8), (3, 7)], 0),
+        ([(2, 8), (3, 7), (1,)], 0),  # A younger third does not hold the two to its own age.
+    ],
+)
+def test_contestants_meet_at_the_greatest_age_that_they_share(pogo, selection, distances, winner):
+    stages = [(id, *each) for id, own in enumerate(distances) for each in enumerate(own)]
+    results = [StageResult(id, stage, 100 * 4**stage, 1, 5.0) for id, stage, _ in stages]
+    lived = [Individual(Birth(id, pogo), 5.0, distance=metres) for id, _, metres in stages]
+    population, count = contenders(lived, results, RACING), len(distances)
+    settings = Tournament(population_size=count, size=count, selection=selection)
+    rng = np.random.default_rng(0)
+    assert {breed(population, count, settings, rng).parent for _ in range(12)} == {winner}
 
 
 @pytest.mark.parametrize(

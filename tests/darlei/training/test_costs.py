@@ -9,6 +9,7 @@ from tests.darlei.evolution.test_racing import experiment_of
 
 PACE = Pace(start=0, job=0, step=1)
 SCORE_AND_REPORT = 100 * 10 + 10
+PLAYOFF = 4 * 100 * 10 / 2
 
 
 def test_children_wait_for_the_founders_and_finished_lifetimes_cost_nothing():
@@ -20,8 +21,8 @@ def test_children_wait_for_the_founders_and_finished_lifetimes_cost_nothing():
         task=Task(episode_steps=10),
     )
     whole = seconds_left(experiment, experiment.total_steps, PACE._replace(job=7), 2)
-    assert whole == 3 * (410 + 7) + 2 * (100 + 7) + SCORE_AND_REPORT
-    assert seconds_left(experiment, 90, PACE, 2) == 100 + SCORE_AND_REPORT
+    assert whole == 3 * (410 + 7) + 2 * (100 + 7) + PLAYOFF + SCORE_AND_REPORT
+    assert seconds_left(experiment, 90, PACE, 2) == 100 + PLAYOFF + SCORE_AND_REPORT
 
 
 def test_the_winner_of_a_race_learns_alone():

@@ -2,6 +2,7 @@
 
 import shutil
 
+import pytest
 from numpy.testing import assert_equal
 
 from darlei.__main__ import main
@@ -20,9 +21,23 @@ def test_a_race_restores_a_policy_from_its_paused_lifetime(tmp_path, capsys, mon
     assert_equal({path: read_policy(path) for path in originals}, originals)
 
 
-def test_a_champion_that_cannot_be_restored_is_named(tmp_path, capsys):
+@pytest.mark.parametrize(("id", "named"), [(1, "1.policy.npz (the champion's)."), (0, "0.policy")])
+def test_a_policy_that_cannot_be_restored_is_named(tmp_path, capsys, id, named):
     run = shutil.copytree(FORMAT_1 / "darlei", tmp_path / "run")
     (run / "report.html").touch()
-    (run / "bodies/1.policy.npz").write_bytes(b"damaged")
+    (run / f"bodies/{id}.policy.npz").write_bytes(b"damaged")
     assert main(["train", f"--base_dir={run}"]) == 2
-    assert "1.policy.npz is missing, or does not hold the champion's" in capsys.readouterr().err
+    assert f"the run has no copy: {run}/bodies/{named}" in capsys.readouterr().err
+
+
+def test_any_run_that_finishes_keeps_a_copy_of_its_champion(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("darlei.analysis.report.refresh_report", lambda _: None)
+    monkeypatch.setattr("darlei.analysis.evaluation.unscored", lambda _: [])
+    run = shutil.copytree(FORMAT_1 / "darlei", tmp_path / "run")
+    assert main(["train", f"--base_dir={run}"]) == 0  # It has yet to write its report.
+    original = read_policy(run / "bodies/1.policy.npz")
+    for id in (0, 1):
+        (run / f"bodies/{id}.policy.npz").write_bytes(b"damaged")
+    assert main(["train", f"--base_dir={run}"]) == 0
+    assert_equal(read_policy(run / "bodies/1.policy.npz"), original)
+    assert f"no copy: {run}/bodies/0.policy.npz." in capsys.readouterr().err

@@ -97,7 +97,10 @@ def test_every_line_follows_from_the_papers_rules_and_the_lines_before_it(run):
         assert line["parent"] == max(line["contestants"], key=pool.get)
     # The two workers overlapped: some child was drawn while another was still learning.
     assert any(line["pool_size"] < place for place, line in enumerate(lines[P:], start=P))
-    assert description_of(run)["champion"] == max(lines, key=lambda line: line["fitness"])["id"]
+    played = json.loads((run / "evaluations/playoff.json").read_text())["fitness"]
+    fittest = sorted(lines, key=lambda line: -line["fitness"])
+    assert list(played)[:4] == [str(line["id"]) for line in fittest[:4]]
+    assert description_of(run)["champion"] == int(max(played, key=played.get))
 
 
 def test_each_body_is_kept_and_differs_from_its_parent_as_its_mutation_says(run):
