@@ -55,8 +55,9 @@ def take(tree: Any, index: Any) -> Any:
     return jax.tree.map(lambda leaf: leaf[index], tree)
 
 
+@jax.jit
 def has_finite_weights(online: Params) -> jax.Array:
-    """One flag for each member."""
+    """Tells for each member whether all of its weights are finite."""
     finite = [jnp.isfinite(leaf).reshape(len(leaf), -1).all(1) for leaf in jax.tree.leaves(online)]
     return jnp.stack(finite).all(0)
 
@@ -67,7 +68,7 @@ def with_trained(variables: Params, trained: Params) -> Params:
 
 
 def layer_of(path: jax.tree_util.KeyPath) -> str | None:
-    """The layer of a leaf, such as `Conv_0` or `encoder/Dense_1`, for its kernel and bias alike.
+    """Names the layer of a leaf, such as `Conv_0` or `encoder/Dense_1`, for kernel and bias alike.
 
     An optimiser keeps its moments under the parameters' own keys, so this names theirs too. It is
     None for a leaf that belongs to no layer, such as Adam's count.
@@ -79,7 +80,7 @@ def layer_of(path: jax.tree_util.KeyPath) -> str | None:
 
 
 def layer_names(params: Params) -> list[str]:
-    """The layers that evolve: those of Flax's `params` collection if there is one, or else all."""
+    """Names the layers that evolve: those of Flax's `params` if there is that, or else all."""
     paths = [path for path, _ in jax.tree.leaves_with_path(params)]
     trained = [path for path in paths if "params" in _keys(path)] or paths
     return sorted({layer for path in trained if (layer := layer_of(path)) is not None})
@@ -90,7 +91,7 @@ def _keys(path: jax.tree_util.KeyPath) -> list[str]:
 
 
 def perception_layers(init: Callable[[], Params], names: Sequence[str] | None) -> frozenset[str]:
-    """The layers that perceive, in the network that `init` builds. Empty if it has one layer.
+    """Names the layers that perceive in the network that `init` builds, or none if it has only one.
 
     They are those that `names` lists, each with all inside it. By default they are the
     convolutions, or else the first layer that the network calls. The order of the parameters' keys

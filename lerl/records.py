@@ -102,17 +102,17 @@ class Run:
 
     @property
     def averages(self) -> bool:
-        """Whether a crossover is the mean of the elite."""
+        """Tells whether a crossover is the mean of the elite."""
         return self.description.get("crossover") == "mean"
 
     @property
     def playoff(self) -> dict[str, Any] | None:
-        """The `episodes`, `steps` and each member's mean `returns` of the run's play-off."""
+        """Returns the `episodes`, `steps` and each member's mean `returns` of the play-off."""
         return self.description.get("playoff")
 
     @property
     def awaits_playoff(self) -> bool:
-        """Whether it has weights and an environment, but has not come to its end."""
+        """Tells whether it has weights and an environment, but has not come to its end."""
         description = self.description
         has_weights = description["champion"] is not None and self.num_iterations > 0
         is_open = description.get("status", "finished") != "finished" and not self.playoff
@@ -120,7 +120,7 @@ class Run:
 
     @functools.cached_property
     def standing(self) -> dict[str, Any] | None:
-        """The play-off that has been held among an unfinished run's present weights, if any."""
+        """Returns any play-off that has been held among an unfinished run's present weights."""
         if not (self.awaits_playoff and (path := self.directory.path / STANDING).exists()):
             return None
         held = files.read_json(path)
@@ -128,17 +128,17 @@ class Run:
 
     @property
     def champion(self) -> int | None:
-        """The member that play has chosen. Until it has, the one with the best training return."""
+        """Returns the member that play has chosen, or until then the best in training."""
         return (self.standing or self.description)["champion"]
 
     @property
     def total_steps(self) -> int:
-        """All members' steps in training and in the play-off."""
+        """Counts all members' steps in training and in the play-off."""
         return int(self.metrics["steps"].sum()) + (self.playoff or {}).get("steps", 0)
 
     @property
     def latest_returns(self) -> np.ndarray:
-        """`train_return`, where a running member keeps its last until another episode ends."""
+        """Returns `train_return`, where a running member keeps its last until an episode ends."""
         returns = self.metrics["train_return"].copy()
         is_waiting = (self.metrics["episodes"] == 0) & (self.metrics["steps"] > 0)
         for before, now, waits in zip(returns, returns[1:], is_waiting[1:], strict=False):
@@ -147,7 +147,7 @@ class Run:
 
     @property
     def cpu_seconds(self) -> np.ndarray:
-        """Of each iteration, on all cores. NaN where it was not recorded."""
+        """Returns each iteration's time on all cores, or NaN where it was not recorded."""
         known = {}
         with contextlib.suppress(InputError):  # No result depends on them.
             table = read_table(self.directory.path / CPU_TIME, ["iteration"], ["cpu_seconds"])
@@ -156,12 +156,12 @@ class Run:
 
     @property
     def is_search(self) -> bool:
-        """Whether its members are halved until one is left."""
+        """Tells whether its members are halved until one is left."""
         return bool(self.description.get("halvings"))
 
     @property
     def champions_ancestors(self) -> np.ndarray:
-        """At each iteration, the member from which the champion has its hyperparameters.
+        """Returns at each iteration the member from which the champion has its hyperparameters.
 
         That is a crossover's thinking parent, and for a mean the best of its parents.
         """
@@ -174,14 +174,14 @@ class Run:
 
     @property
     def evaluation(self) -> Evaluation | None:
-        """The champion's returns on evaluation episodes, if they were taken at this iteration."""
+        """Returns the champion's evaluation, if it was made at this iteration."""
         champion = self.champion
         found = self.out and Evaluation.stored(self.out, champion, self.num_iterations)
         return found or Evaluation.stored(self.directory.path, champion, self.num_iterations)
 
     @property
     def lack_of_updates(self) -> str | None:
-        """What to tell the user if no member has learned anything."""
+        """Returns a sentence for the user if no member has learned anything."""
         if not self.num_iterations or np.isfinite(self.metrics["loss"]).any():
             return None
         return (
@@ -192,7 +192,7 @@ class Run:
 
 
 def _read_metrics(path: Path, description: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Only a run that has not finished may lack the end of its last iteration."""
+    """Returns at each iteration the member that the champion has its hyperparameters from."""
     table = read_table(path, ("iteration", "member"), COLUMNS, with_others=True)
     members = description["members"]
     count = len(table["member"])
@@ -212,7 +212,7 @@ def _read_metrics(path: Path, description: Mapping[str, Any]) -> dict[str, np.nd
 
 
 def _read_evolutions(path: Path, cycle: int | None, iterations: int) -> list[dict[str, Any]]:
-    """An evolution is written before the iteration that it opens, which may still be running."""
+    """Reads the evolutions, but for one that opens an iteration which is still running."""
     lines = [line for line in files.read_json_lines(path) if line["iteration"] < iterations]
     counts = collections.Counter(line["iteration"] for line in lines)
     for iteration in range(cycle - 1, iterations - 1, cycle) if cycle else ():
@@ -225,7 +225,7 @@ def _read_evolutions(path: Path, cycle: int | None, iterations: int) -> list[dic
 
 
 def weights_by_name(weights: Mapping[str, Any]) -> dict[str, Any]:
-    """Under names such as `params/layer/kernel`, in the order of JAX's leaves."""
+    """Flattens weights to names such as `params/layer/kernel`, in the order of JAX's leaves."""
     found: dict[str, Any] = {}
     for key, value in sorted(weights.items()):
         branch = weights_by_name(value) if isinstance(value, Mapping) else {"": value}

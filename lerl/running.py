@@ -52,7 +52,7 @@ def run_gin(
     seed: int | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Path:
-    """As `run_experiment`, with the settings in Gin. This is the `train` command.
+    """Trains or resumes a run from settings in Gin, as `train` does. Returns the report's path.
 
     Args:
         base_dir: The run's folder. The stored settings of a run there lie beneath the given ones.
@@ -100,7 +100,7 @@ def dry_run(
 
 
 def validated_setup(experiment: Experiment, folder: Path | None = None) -> Setup:
-    """The experiment, set up, once all that it will read is known to fit."""
+    """Returns the experiment, set up, once all that it will read is known to fit."""
     setup, agent, runner = set_up(experiment), experiment.agent, experiment.runner
     check_wandb(runner.wandb_project, "Runner.wandb_project")
     if runner.init_from is not None and not (folder and holds_run(folder)):

@@ -19,6 +19,6 @@ class Stream(enum.IntEnum):
 
 
 def seeds_for(seed: int, stream: Stream, iteration: int, count: int) -> np.ndarray:
-    """`count` seeds, none of which depends on `count`."""
+    """Returns `count` seeds, none of which depends on `count`."""
     words = np.random.SeedSequence([seed, stream, iteration]).generate_state(count)
     return (words >> 1).astype(np.int32)

@@ -85,13 +85,13 @@ class Runner(Settings):
 
     @property
     def compiler_options(self) -> dict[str, Any]:
-        """For `jax.jit`. Autotuning goes by the clock, so two runs may get different kernels."""
+        """Returns options for `jax.jit`. Autotuning goes by the clock, and so varies."""
         options = {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
         return options if self.deterministic else {}
 
     @property
     def longest_episode(self) -> int:
-        """The steps after which the loop truncates an episode."""
+        """Returns the steps after which the loop truncates an episode."""
         return self.max_steps_per_episode or _DOPAMINES_LONGEST_EPISODE
 
     def with_defaults(self, spec: Spec) -> "Runner":
@@ -102,11 +102,11 @@ class Runner(Settings):
         return dataclasses.replace(self, clip_rewards=clips, max_steps_per_episode=longest)
 
     def clipped(self, rewards: Any) -> Any:
-        """The rewards that are learned from."""
+        """Returns the rewards that are learned from."""
         return jnp.clip(rewards, -1, 1) if self.clip_rewards else rewards
 
     def is_reached_by(self, train_returns: np.ndarray) -> bool:
-        """Whether any of the members' returns reaches `target_return`."""
+        """Tells whether any of the members' returns reaches `target_return`."""
         return self.target_return is not None and bool(np.any(train_returns >= self.target_return))
 
     def check(self) -> None:
@@ -149,20 +149,20 @@ class Experiment(Settings):
 
     @property
     def evaluates(self) -> bool:
-        """Whether each iteration ends with an evaluation phase."""
+        """Tells whether each iteration ends with an evaluation phase."""
         if self.dataset is not None:
             return self.create_environment is not None
         return self.runner.schedule == "continuous_train_and_eval" and self._has_evaluation_length
 
     @property
     def plays_whole_episodes(self) -> bool:
-        """Whether each iteration ends with an episode, as in Dopamine, rather than a rollout."""
+        """Tells whether each iteration ends with an episode, as in Dopamine, or with a rollout."""
         spans_iterations = self.runner.num_envs > 1 or self.runner.exact_steps
         return self.agent.has_replay and (self.dataset is not None or not spans_iterations)
 
     @property
     def holds_playoff(self) -> bool:
-        """Whether play chooses the champion at the end."""
+        """Tells whether play chooses the champion at the end."""
         evolution, asked = self.evolution, self.runner.playoff_episodes
         is_last_halving = evolution.halvings and evolution.halvings[-1] < self.runner.num_iterations
         has_choice = evolution.population_size > 1 and not (

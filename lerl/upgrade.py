@@ -73,7 +73,7 @@ class UpgradedCheckpoint:
         return name in self._made or name in self._stored
 
     def _add_last_frames(self, replay: str, count: int) -> None:
-        """Format 1 kept no last frames. Its truncated steps stay out of its sampler."""
+        """Adds the last frames that format 1 lacks. Its truncated steps stay out of its sampler."""
         stored = self._stored
         if f"{replay}/index/truncations" in stored:
             return

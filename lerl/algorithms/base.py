@@ -44,7 +44,7 @@ class Rollout(NamedTuple):
 
     @property
     def next_observations(self) -> jax.Array:
-        """What each step led to. At the end of an episode, that is its last observation."""
+        """Returns what each step led to. At the end of an episode, that is its last observation."""
         return push_frame(self.observations, self.next_frames)
 
 
@@ -93,7 +93,7 @@ class Algorithm(Settings, abc.ABC):
 
     @abc.abstractmethod
     def init(self, key: jax.Array) -> MemberState:
-        """An untrained member, whose `online` weights are nested dictionaries, as Flax's are."""
+        """Returns an untrained member, with nested dictionaries as its `online` weights."""
 
     @abc.abstractmethod
     def act(
@@ -118,11 +118,11 @@ class Algorithm(Settings, abc.ABC):
     @property
     @abc.abstractmethod
     def rollout_steps(self) -> int:
-        """The steps that each environment takes between two calls of `train`."""
+        """Returns the steps that each environment takes between two calls of `train`."""
 
     @staticmethod
     def inherit(replaced: MemberState, child: MemberState) -> MemberState:
-        """The state with which a child starts, in the place of the member that it replaces.
+        """Returns the state with which a child starts, in the place of the member that it replaces.
 
         Evolution has made `child` from its parents' states. By default the place keeps its own
         random stream and step count, so that all members follow one schedule.
@@ -130,34 +130,34 @@ class Algorithm(Settings, abc.ABC):
         return child._replace(key=replaced.key, steps=replaced.steps)
 
     def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
-        """A founder that starts from given weights, as with `Runner.init_from`."""
+        """Returns a founder that starts from given weights, as with `Runner.init_from`."""
         return self.inherit(untrained, untrained._replace(online=online))
 
     def value_of(self, name: str, state: MemberState) -> Any:
-        """One of the `hyperparameters`: the member's own if it evolves, and else the setting."""
+        """Returns the member's own value of a hyperparameter that evolves, or else the setting."""
         if state.hyperparameters and name in state.hyperparameters:
             return state.hyperparameters[name]
         return self.base_learning_rate if name == "learning_rate" else getattr(self, name)
 
     def init_replay(self) -> Any:
-        """A pytree for `state.replay`, if `train` needs one. It is saved, but never inherited."""
+        """Returns any pytree that `train` needs as `state.replay`. It is saved, never inherited."""
         return None
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
-        """Each action's value in one observation. Only the fitted crossover needs this."""
+        """Returns each action's value in one observation. Only the fitted crossover needs this."""
         raise NotImplementedError
 
     def epsilon(self, steps: jax.Array) -> jax.Array | float:
-        """The chance of a random action after `steps`, for the records. NaN if there is none."""
+        """Returns the chance of a random action after `steps`, for the records, or else NaN."""
         return jnp.nan
 
     def epsilon_of(self, state: MemberState) -> jax.Array | float:
-        """As `epsilon`, for an algorithm whose members may differ in it."""
+        """Returns a member's `epsilon`, for an algorithm whose members may differ in it."""
         return self.epsilon(state.steps)
 
     @property
     def label(self) -> str:
-        """The algorithm's name in logs and reports."""
+        """Returns the algorithm's name in logs and reports."""
         return type(self).__name__
 
     @property
@@ -173,7 +173,7 @@ class Algorithm(Settings, abc.ABC):
         return self.context.num_envs
 
     def blank_observation(self) -> jax.Array:
-        """Zeros in the shape of one observation: [*frame, stack]."""
+        """Returns zeros in the shape of one observation: [*frame, stack]."""
         return jnp.zeros((*self.frame_shape, self.stack_size), self.context.spec.frame_dtype)
 
     @property
@@ -196,12 +196,12 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def rollout_size(self) -> int:
-        """The steps between two calls of `train`, in all of a member's environments."""
+        """Returns the steps between two calls of `train`, in all of a member's environments."""
         return self.rollout_steps * self.num_envs
 
     @property
     def has_replay(self) -> bool:
-        """Whether it learns from LERL's replay, and so has a `buffer` and a `td_loss`."""
+        """Tells whether it learns from LERL's replay, and so has a `buffer` and a `td_loss`."""
         return "replay" in self.run_settings
 
     @property
@@ -214,17 +214,17 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def is_prioritised(self) -> bool:
-        """Whether it draws from its replay by priority."""
+        """Tells whether it draws from its replay by priority."""
         return False
 
     @property
     def steps_per_update(self) -> float:
-        """The steps for each count of the schedule in `create_optimizer`."""
+        """Returns the steps for each count of the schedule in `create_optimizer`."""
         return 1
 
     @property
     def steps_before_learning(self) -> int:
-        """The steps that a member takes before its first update."""
+        """Returns the steps that a member takes before its first update."""
         return 0
 
     def without_warm_up(self) -> Self:
@@ -240,14 +240,14 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def value_range(self) -> tuple[float, float] | None:
-        """The lowest and highest value that it can learn, if it has such limits."""
+        """Returns the lowest and highest value that it can learn, if it has such limits."""
         return None
 
     # How a run borrows from another. Only GAPLS does.
 
     @property
     def donor(self) -> str | None:
-        """The run from whose champion all founders borrow some weights."""
+        """Returns the run from whose champion all founders borrow some weights."""
         return None
 
     def with_donor(self, run: str) -> Self:
@@ -260,7 +260,7 @@ class Algorithm(Settings, abc.ABC):
     # The rest is how LERL fits an algorithm to a run.
 
     def with_defaults(self, spec: Spec) -> Self:
-        """A copy with the settings that were left to the environment."""
+        """Returns a copy with the settings that were left to the environment."""
         if not isinstance(spec.action_space, self.action_spaces):
             kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
             raise InputError(
@@ -271,7 +271,7 @@ class Algorithm(Settings, abc.ABC):
         return dataclasses.replace(self, stack_size=stack_size)
 
     def bind(self, context: Context) -> Self:
-        """A copy that knows its run. Raises `InputError` if the settings cannot work there."""
+        """Returns a copy that knows its run, or raises `InputError` if it cannot work there."""
         bound = self.with_defaults(context.spec)
         object.__setattr__(bound, "_context", context)
         return bound
@@ -282,7 +282,7 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def optimizer_name(self) -> str:
-        """For `run.json`, by which a comparison chooses the published baseline."""
+        """Names the optimiser in `run.json`, by which a comparison chooses its baseline."""
         return "its own optimiser"
 
     @property
@@ -293,19 +293,19 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def base_learning_rate(self) -> float:
-        """The setting that a member's own learning rate replaces."""
+        """Returns the setting that a member's own learning rate replaces."""
         return vars(self)["learning_rate"]
 
     def weight_shapes(self) -> Params:
         return jax.eval_shape(self.init, jax.random.PRNGKey(0)).online
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
-        """The layers that a crossover takes from its first parent."""
+        """Returns the layers that a crossover takes from its first parent."""
         return perception_layers(lambda: self.init(jax.random.PRNGKey(0)).online, names)
 
 
 def own_optimizer(create: Callable[..., Any], learning_rate: Any) -> optax.GradientTransformation:
-    """The run gives the rate, so that it can be annealed, evolved and recorded."""
+    """Makes a user's optimiser. The run gives the rate, so that it can be annealed and evolved."""
     if "learning_rate" in unbind(create)[1]:
         raise InputError(
             f"{optimizer_label(create)}.learning_rate cannot be bound. Bind "

@@ -72,7 +72,7 @@ class OffPolicy(Algorithm):
 
     @property
     def cumulative_gamma(self) -> float:
-        """The discount of the value that follows an n-step return."""
+        """Returns the discount of the value that follows an n-step return."""
         return self.gamma**self.update_horizon
 
     @property
@@ -151,7 +151,7 @@ class OffPolicy(Algorithm):
 
     @property
     def rollout_steps(self) -> int:
-        """The fewest steps that make a whole number of update periods."""
+        """Returns the fewest steps that make a whole number of update periods."""
         return self.update_period // math.gcd(self.update_period, self.num_envs)
 
     @property

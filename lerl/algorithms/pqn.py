@@ -72,7 +72,7 @@ class PQNMinatarNetwork(nn.Module):
 
 
 def _minatar_q_values(params: Params, observations: jax.Array) -> jax.Array:
-    """`PQNMinatarNetwork` on a batch, in the form that a CPU is quickest at."""
+    """Applies `PQNMinatarNetwork` to a batch, in the form that a CPU is quickest at."""
     first, second, output = (params["params"][name] for name in ("conv_0", "dense_0", "output"))
     images = observations.reshape(*observations.shape[:3], -1)
     x = dense_of_normalised_convolution(
@@ -166,7 +166,7 @@ class PQN(Algorithm):
     def act(
         self, state: MemberState, observations: jax.Array, eval_mode: bool
     ) -> tuple[MemberState, jax.Array, jax.Array]:
-        """ε-greedy. The extras are the observations' values, which the returns bootstrap from."""
+        """Acts ε-greedily. The extras are the values that the returns bootstrap from."""
         key, explore_key, action_key = jax.random.split(state.key, 3)
         q_values = self._fast_q_values(state.online, observations)
         epsilon = self.epsilon_eval if eval_mode else self.epsilon_of(state)
@@ -209,7 +209,7 @@ class PQN(Algorithm):
         return state, losses.mean()
 
     def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
-        """Some optimisers keep a copy of the weights that they began with."""
+        """Starts the optimiser afresh too, since some keep a copy of their first weights."""
         return untrained._replace(online=online, optimizer_state=self._optimizer.init(online))
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
@@ -232,7 +232,7 @@ class PQN(Algorithm):
         return dataclasses.replace(super().with_defaults(spec), network=network)
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
-        """In our own networks, a layer that perceives brings its LayerNorm along."""
+        """Names the layers that perceive. In our own networks, each brings its LayerNorm along."""
         layers, (network, _) = super().perception(names), unbind(cast(Any, self.network))
         if names is None and network in _DEFAULT_NETWORKS.values():
             return super().perception([layer.partition("/")[0] for layer in layers])
@@ -248,7 +248,7 @@ class PQN(Algorithm):
         return super().bind(context)
 
     def _next_values(self, params: Params, rollout: Rollout) -> jax.Array:
-        """`act` valued the next observations, except the rollout's last and episodes' last."""
+        """Values the next observations. `act` has, but for a rollout's or an episode's last."""
 
         def values(step: tuple[Rollout, jax.Array, jax.Array]) -> jax.Array:
             transitions, known, is_missing = step
@@ -299,7 +299,7 @@ class PQN(Algorithm):
 
     @property
     def _optimizer(self) -> optax.GradientTransformation:
-        """It gives the step up the loss, divided by the learning rate."""
+        """Returns an optimiser that gives the step up the loss, for a learning rate of 1."""
         scaling = optax.scale_by_radam()
         if self.optimizer is not None:
             own = own_optimizer(self.optimizer, self.learning_rate)
@@ -315,7 +315,7 @@ def lambda_returns(
     gamma: jax.Array | float,
     lambda_: jax.Array | float,
 ) -> jax.Array:
-    """Peng's Q(λ) returns, worked out backwards over a rollout. Arrays are [step, environment].
+    """Works out Peng's Q(λ) returns backwards over a rollout. Arrays are [step, environment].
 
     `next_values` are max Q of the observations that the steps led to. A truncated step, like the
     rollout's last, bootstraps from that value alone.

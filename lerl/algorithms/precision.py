@@ -14,7 +14,7 @@ ComputeDtype = Literal["float32", "bfloat16"]
 
 
 def for_computing(network: nn.Module, dtype: ComputeDtype) -> Any:
-    """What stands for the module in acting and learning. It has `init` and `apply`."""
+    """Returns what stands for the module in acting and learning. It has `init` and `apply`."""
     return cpu.fast_network(_InBfloat16(network) if dtype == "bfloat16" else network)
 
 
@@ -33,7 +33,7 @@ class _InBfloat16:
 
 
 def _narrow(method: Callable[..., Any], arguments: Any, options: Any, context: Any) -> Any:
-    """JAX's setting does not reach convolutions."""
+    """Runs a convolution in bfloat16, which JAX's setting for products does not reach."""
     layer = context.module
     is_plain = type(layer) is nn.Conv and layer.conv_general_dilated is None
     if context.method_name != "__call__" or not is_plain:

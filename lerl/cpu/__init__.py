@@ -24,7 +24,7 @@ def _is_switched_on() -> bool:
 
 
 def training_options(large_batch: bool) -> dict[str, Any]:
-    """Options for `jax.jit`, in a program that learns from small batches or from large ones."""
+    """Returns options for `jax.jit`, in a program that learns from small or from large batches."""
     # What XLA gives to its newer library. Convolutions are quicker in the older. A reduction takes
     # the products before it along, which slows those of a large batch.
     kinds = ["INDIVIDUAL_DOT"] if large_batch else ["INDIVIDUAL_DOT", "REDUCE"]
@@ -39,7 +39,7 @@ def training_options(large_batch: bool) -> dict[str, Any]:
 
 
 def quick_compilation_options() -> dict[str, Any]:
-    """Options for `jax.jit` that shorten the compilation of a program that seldom runs."""
+    """Returns options for `jax.jit` that shorten the compilation of a program that seldom runs."""
     options: dict[str, Any] = {"xla_backend_optimization_level": 0}
     if jax.__version_info__ < (0, 11):  # Later releases have no such choice.
         options["xla_cpu_use_fusion_emitters"] = False
@@ -47,7 +47,7 @@ def quick_compilation_options() -> dict[str, Any]:
 
 
 def fast_network(network: Any) -> Any:
-    """The Flax module, with its small convolutions as matrix products.
+    """Returns the Flax module, with its small convolutions as matrix products.
 
     This one applies on any device, since `vmap` over members would make them grouped convolutions.
     """
@@ -55,12 +55,12 @@ def fast_network(network: Any) -> Any:
 
 
 def fast_products(function: Callable[..., Any], large_batch: bool = False) -> Callable[..., Any]:
-    """The function, with its matrix products in their quickest forms."""
+    """Returns the function, with its matrix products in their quickest forms."""
     return with_fast_products(function, large_batch) if is_enabled() else function
 
 
 def while_loop(continues: Callable[[Any], Any], step: Callable[[Any], Any], carry: Any) -> Any:
-    """`lax.while_loop`, compiled as one kernel where that is possible."""
+    """Runs `lax.while_loop`, compiled as one kernel where that is possible."""
     return (while_in_one_kernel if is_enabled() else jax.lax.while_loop)(continues, step, carry)
 
 

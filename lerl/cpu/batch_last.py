@@ -16,7 +16,7 @@ def dense_of_normalised_convolution(
     norm: dict[str, jax.Array],
     dense: dict[str, jax.Array],
 ) -> jax.Array:
-    """Flax's `Conv` with no padding, `LayerNorm`, ReLU and `Dense`, given their weights.
+    """Applies Flax's `Conv` with no padding, `LayerNorm`, ReLU and `Dense`, given their weights.
 
     The images are [batch, height, width, channel], and the result is [batch, unit].
     """

@@ -57,7 +57,7 @@ def _is_plain(layer: nn.Module) -> bool:
 
 
 def _convolve(images: jax.Array, kernel: jax.Array, bias: jax.Array, padding: str) -> jax.Array:
-    """Images are [..., height, width, channel], and the kernel [row, column, channel, feature]."""
+    """Convolves images [..., row, column, channel] by a kernel [row, column, in, out]."""
     *batch, height, width, _ = images.shape
     rows, columns, _, features = kernel.shape
     above, beside = jax.lax.padtype_to_pads((height, width), (rows, columns), (1, 1), padding)
@@ -81,7 +81,7 @@ def _convolve(images: jax.Array, kernel: jax.Array, bias: jax.Array, padding: st
 def _neighbours(
     images: jax.Array, size: int, padding: tuple[int, int], axis: int
 ) -> list[jax.Array]:
-    """`size` views of the padded images, each one place further along `axis`."""
+    """Returns `size` views of the padded images, each one place further along `axis`."""
     paddings = [(0, 0)] * images.ndim
     paddings[axis] = padding
     padded = jnp.pad(images, paddings)

@@ -32,7 +32,7 @@ _LARGEST_REDUCTION = 1024
 def while_in_one_kernel(
     continues: Callable[[Any], jax.Array], step: Callable[[Any], Any], carry: Any
 ) -> Any:
-    """`lax.while_loop`, for functions that close over no traced value, and a count that varies.
+    """Runs `lax.while_loop`. Its functions must close over no traced value, and its count vary.
 
     XLA aborts on a marked call with an unused argument. Such a loop has none: it may run no step,
     and the barrier keeps JAX from leaving out the parts that no step changes.

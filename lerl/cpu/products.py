@@ -25,7 +25,7 @@ _as_it_is = jax.lax.optimization_barrier
 def with_fast_products(
     function: Callable[..., Any], large_batch: bool = False
 ) -> Callable[..., Any]:
-    """`function` takes and returns trees of arrays.
+    """Returns the restated `function`, which takes and returns trees of arrays.
 
     With a `large_batch` no array is much the largest. Then what counts is that each product gives
     its result the right way round, or XLA transposes it again for each use.
@@ -66,7 +66,7 @@ def _run(program: ClosedJaxpr, arguments: Sequence[Any], large_batch: bool) -> l
 
 
 def _convolve(images: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:
-    """With its axes in the order that XLA's quick library needs.
+    """Convolves with the axes in the order that XLA's quick library needs.
 
     XLA puts a gradient's convolutions in that order by itself, but not inside a loop, where they
     then run ten times slower.
@@ -88,7 +88,7 @@ def _contract_plainly(
     right_axes: Sequence[int],
     will_turn: bool,
 ) -> jax.Array:
-    """`jnp.tensordot`, as a plain product. A large result that `will_turn` is made turned."""
+    """Does `jnp.tensordot` as a plain product. A large result that `will_turn` is made turned."""
     (a, _, rows), (b, _, columns) = _as_matrix(left, left_axes), _as_matrix(right, right_axes)
     if will_turn and math.prod(rows + columns) >= a.size:
         return _as_it_is(_as_it_is(b.T) @ a).T.reshape(rows + columns)
@@ -109,7 +109,7 @@ def _contract(
     right_axes: Sequence[int],
     will_turn: bool,
 ) -> jax.Array:
-    """`jnp.tensordot`, in which the largest of the three arrays is never transposed."""
+    """Does `jnp.tensordot` so that the largest of the three arrays is never transposed."""
     (a, a_is_turned, rows), (b, b_is_turned, columns) = (
         _as_matrix(left, left_axes),
         _as_matrix(right, right_axes),
@@ -127,7 +127,7 @@ def _contract(
 
 
 def _as_matrix(array: jax.Array, axes: Sequence[int]) -> tuple[jax.Array, bool, tuple[int, ...]]:
-    """As [summed, kept]; whether memory holds it the other way round; and the kept axes' sizes."""
+    """Returns the array as [summed, kept], whether memory has it transposed, and the kept sizes."""
     kept = [axis for axis in range(array.ndim) if axis not in axes]
     shape = tuple(array.shape[axis] for axis in kept)
     is_turned = array.ndim - 1 in axes
@@ -137,7 +137,7 @@ def _as_matrix(array: jax.Array, axes: Sequence[int]) -> tuple[jax.Array, bool, 
 
 
 def _times(small: jax.Array, large: jax.Array, is_turned: bool) -> jax.Array:
-    """`small.T @ large`."""
+    """Returns `small.T @ large`."""
     width = small.shape[1]
     if width == 1:
         return _vector_times(small[:, 0], large, is_turned)[None]

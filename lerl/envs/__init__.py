@@ -1,6 +1,6 @@
 """Environments: gymnax's, which are compiled, and those on the host, which Python steps.
 
-A loop sees either kind as a `EnvBatch`. This file loads no JAX, so that a process which only steps
+A loop sees either kind as an `EnvBatch`. This file loads no JAX, so that a process which only steps
 environments starts quickly.
 """
 

@@ -30,7 +30,7 @@ def create_atari_environment(
     max_noops: int = 0,
     last_frame: int | None = None,
 ) -> HostEnvironment:
-    """An Atari game with Dopamine's preprocessing, whose frames are square and grey.
+    """Returns an Atari game with Dopamine's preprocessing, whose frames are square and grey.
 
     Args:
         game_name: Such as `'Pong'`.
@@ -54,14 +54,14 @@ def create_atari_environment(
 
 
 def atari_game(name: str, setting: str) -> str:
-    """Dopamine's spelling, `ChopperCommand`, of `chopper_command` or `ALE/ChopperCommand-v5`."""
+    """Returns Dopamine's spelling of a game, such as `ChopperCommand` for `chopper_command`."""
     if isinstance(name, str):
         name = re.sub(r"^ALE/|(NoFrameskip)?-v\d$", "", name.strip(), flags=re.IGNORECASE)
     return match_name(name, _roms(), setting)
 
 
 def frame_of_screen(screen: np.ndarray, side: int) -> np.ndarray:
-    """An emulator's screen, in colour or in grey, as the `side` × `side` means of its areas."""
+    """Shrinks an emulator's screen, coloured or grey, to the `side` × `side` means of its areas."""
 
     def shrinking(size: int) -> np.ndarray:
         edges, pixels = np.linspace(0, size, side + 1)[:, None], np.arange(size)
@@ -155,7 +155,7 @@ class Atari(HostEnvironment):
         )
 
     def in_colour(self) -> "Atari":
-        """The same game at full size. The same seed and actions keep the two in step."""
+        """Returns the same game at full size. The same seed and actions keep the two in step."""
         return Atari(*self.settings, grayscale=False, img_height=210, img_width=SCREEN_WIDTH)
 
     def reset(self, seed: int | None = None) -> np.ndarray:

@@ -18,6 +18,8 @@ from lerl.common.errors import InputError, in_one_line, suggestion
 from lerl.envs.spec import EnvBatch, Spec, TimeStep, match_name
 from lerl.population import take
 
+_WRAPPER_ADVICE = "A wrapper's `step` must return six values, with `final_observation` in the last."
+
 
 class EnvState(NamedTuple):
     """One member's environment, with its own random stream."""
@@ -83,10 +85,8 @@ class CompiledEnvironment:
             frame = jax.eval_shape(first_frame, jax.random.PRNGKey(0))
         except Exception as error:  # An environment is anyone's code.
             cause = in_one_line(error).rstrip(".")
-            advice = (
-                " A wrapper's `step` must return six values, with `final_observation` in the last."
-            )
-            raise InputError(f"{name} failed to start: {cause}.{advice * (not is_bare)}") from error
+            advice = "" if is_bare else f" {_WRAPPER_ADVICE}"
+            raise InputError(f"{name} failed to start: {cause}.{advice}") from error
         is_flattened = not isinstance(frame, jax.ShapeDtypeStruct)
         frame = jax.eval_shape(flattened, frame)
         is_minatar = name.endswith("-MinAtar") and frame.ndim == 3
@@ -102,7 +102,7 @@ class CompiledEnvironment:
 
     @property
     def earliest_truncation(self) -> int | None:
-        """The first step that it may truncate, or None if it never does."""
+        """Returns the first step that it may truncate, or None if it never does."""
         if self.time_limit != "truncates":
             return None
         counts_steps = type(self.environment).__module__.startswith("gymnax.")
@@ -183,7 +183,7 @@ class CompiledBatch(EnvBatch):
 def create_gymnax_environment(
     environment_name: str, params: Mapping[str, Any] | None = None
 ) -> CompiledEnvironment:
-    """A registered gymnax environment, with its time limit.
+    """Returns a registered gymnax environment, with its time limit.
 
     Args:
         environment_name: Such as `'Catch-bsuite'`.
@@ -202,7 +202,7 @@ def create_gymnax_environment(
 
 
 def flattened(observation: Any) -> jax.Array:
-    """An array as it is, and a dictionary or tuple of arrays as one vector, with keys in order."""
+    """Joins a dictionary or tuple of arrays into one vector, with keys in order. An array stays."""
     leaves, structure = jax.tree.flatten(observation)
     if jax.tree_util.treedef_is_leaf(structure):
         return jnp.asarray(observation)

@@ -266,7 +266,7 @@ def _name_of(environment: gymnasium.Env | VectorEnv) -> str:
 def create_gym_environment(
     environment_name: str, version: str = "v0", *, time_limit: bool | None = None
 ) -> Any:
-    """A registered Gymnasium environment.
+    """Returns a registered Gymnasium environment.
 
     Args:
         environment_name: Such as `'CartPole'`, or `'my_module:Maze'` if a module registers it.

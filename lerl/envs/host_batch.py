@@ -1,4 +1,4 @@
-"""Environments on the host as a `EnvBatch`, which a compiled loop reaches through a callback.
+"""Environments on the host as an `EnvBatch`, which a compiled loop reaches through a callback.
 
 They can be saved although an emulator cannot. Each episode follows from a seed and the actions
 since. A checkpoint holds those, and a resumed run plays them again.

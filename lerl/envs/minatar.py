@@ -25,7 +25,7 @@ _FREEWAY_STEPS = 2501
 def create_minatar_env(
     game_name: str, sticky_actions: bool = False, action_repeat_probability: float = 0.25
 ) -> CompiledEnvironment:
-    """A MinAtar game with all six actions, which repeats the last one with probability 0.1.
+    """Returns a MinAtar game with all six actions, which repeats the last one with probability 0.1.
 
     Args:
         game_name: `'asterix'`, `'breakout'`, `'freeway'`, `'seaquest'` or `'space_invaders'`.

@@ -21,7 +21,7 @@ _TRIMMINGS = re.compile(
 
 
 def canonical_arguments(create: Callable[..., Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """The arguments of one of our `create` functions, with the game in its one spelling."""
+    """Returns the arguments of one of our `create` functions, with the game in its one spelling."""
     key = "environment_name" if "environment_name" in arguments else "game_name"
     if key not in arguments or not hasattr(create, "__name__"):
         return dict(arguments)
@@ -47,7 +47,7 @@ def without_version(name: Any) -> Any:
 
 
 def game_among(given: str, played: Collection[str], setting: str) -> str:
-    """The one of the `played` environments that `given` spells, or else the Atari game."""
+    """Returns the one of the `played` environments that `given` spells, or else the Atari game."""
     for spelling in (_letters, lambda name: _letters(_bare(name))):
         found = sorted({name for name in played if spelling(name) == spelling(given)})
         if len(found) > 1:
@@ -65,7 +65,7 @@ def game_among(given: str, played: Collection[str], setting: str) -> str:
 
 
 def _gym_arguments(name: Any, version: Any, setting: str) -> dict[str, str]:
-    """A version in the name wins over `version`, which may lack its `v`."""
+    """Returns the registry's name and version. A version in the name wins over `version`."""
     module = f"{name.partition(':')[0].strip()}:" if isinstance(name, str) and ":" in name else ""
     name = without_module(name, setting)
     if isinstance(name, str) and not _VERSION.search(name):
@@ -80,7 +80,7 @@ def _minatar_games() -> list[str]:
 
 
 def _bare(name: Any) -> Any:
-    """`MsPac-Man` for `Ms.Pac-Man`, and `Asterix` for `ALE/Asterix-v5` or `Asterix-MinAtar`."""
+    """Strips a name to its game, such as `Asterix` for `ALE/Asterix-v5` or `Asterix-MinAtar`."""
     return _TRIMMINGS.sub("", name.strip()) if isinstance(name, str) else name
 
 

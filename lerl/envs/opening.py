@@ -50,5 +50,5 @@ def open_environment(create: Callable[[], Any]) -> CompiledEnvironment | HostEnv
 
 
 def _is_gymnax(environment: Any) -> bool:
-    """gymnax's wrappers share no base class with its environments, but forward their names."""
+    """Knows gymnax's environments by their attributes, since its wrappers share no base class."""
     return hasattr(environment, "default_params") and hasattr(environment, "step_env")

@@ -115,7 +115,7 @@ class Seaquest(Environment):
 
 
 def _entrance(goes_right: jax.Array, key: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A newcomer's x, y and heading."""
+    """Returns a newcomer's x, y and heading."""
     row = jax.random.randint(key, (), 1, _SIZE - 1)
     return jnp.where(goes_right, 0, _SIZE - 1), row, jnp.where(goes_right, 1, -1)
 
@@ -166,7 +166,7 @@ def _rescue(state: _State) -> _State:
 
 
 def _fight(state: _State) -> tuple[_State, jax.Array, jax.Array]:
-    """With the enemies that were hit, and whether the player was. Both can be before a move."""
+    """Settles collisions. Returns the state, the enemies hit, and whether the player was."""
     is_submarine, player = state.is_submarine, (state.x, state.y)
     shots, before = _strike(state.shots, state.enemies, ~is_submarine)
     shots, before = _strike(shots, before, is_submarine)
@@ -185,7 +185,7 @@ def _fight(state: _State) -> tuple[_State, jax.Array, jax.Array]:
 
 
 def _strike(shots: _Things, enemies: _Things, is_target: jax.Array) -> tuple[_Things, _Things]:
-    """Each shot takes one target with it. No two shots are ever in one cell."""
+    """Lets each shot take one target with it. No two shots are ever in one cell."""
     meets = enemies.at(shots.x[:, None], shots.y[:, None]) & is_target & shots.is_there[:, None]
     oldest = jnp.where(meets, -enemies.birth, -jnp.iinfo(jnp.int32).max).max(axis=1, keepdims=True)
     is_hit = meets & (-enemies.birth == oldest)
@@ -193,7 +193,7 @@ def _strike(shots: _Things, enemies: _Things, is_target: jax.Array) -> tuple[_Th
 
 
 def _breathe(state: _State, surfaces: jax.Array) -> tuple[_State, jax.Array, jax.Array]:
-    """With the reward for a full load, and whether the air ran out or it came up with no diver."""
+    """Uses or refills air. Returns the state, any bonus, and whether the player has failed."""
     is_full = state.load == _FULL_LOAD
     bonus = jnp.where(surfaces & is_full, _oxygen_gauge(state), 0)
     has_failed = (state.oxygen <= 0) | (surfaces & (state.load == 0))
@@ -210,7 +210,7 @@ def _oxygen_gauge(state: _State) -> jax.Array:
 
 
 def _frame(state: _State) -> jax.Array:
-    """[row, column, channel]. Each row of a channel is drawn as a word, with a bit a cell."""
+    """Draws [row, column, channel]. Each row of a channel is drawn as a word, with a bit a cell."""
     cells = jnp.arange(_SIZE)
 
     def marks(x: Any, y: Any, is_there: Any = True) -> jax.Array:

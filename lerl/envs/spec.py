@@ -25,7 +25,7 @@ class AtariPreprocessing(Settings):
 
     @property
     def changes(self) -> dict[str, Any]:
-        """The settings that differ from Dopamine's defaults."""
+        """Returns the settings that differ from Dopamine's defaults."""
         usual = vars(AtariPreprocessing())
         return {name: value for name, value in vars(self).items() if value != usual[name]}
 
@@ -69,17 +69,17 @@ class Spec:
 
     @property
     def has_dopamines_protocol(self) -> bool:
-        """Whether Dopamine's clipped rewards and support are the defaults."""
+        """Tells whether Dopamine's clipped rewards and support are the defaults."""
         return self.kind != "vector" or self.is_classic
 
     @property
     def network_kind(self) -> str:
-        """The key of its default network."""
+        """Returns the key of its default network."""
         return "image" if self.has_plain_images else self.kind
 
     @property
     def has_plain_images(self) -> bool:
-        """Whether its frames look like images, though it is neither Atari nor MinAtar."""
+        """Tells whether its frames look like images, though it is neither Atari nor MinAtar."""
         return self.kind == "vector" and sum(side >= 8 for side in self.frame_shape) >= 2
 
     def random_actions(self, count: int) -> list[Any]:
@@ -102,17 +102,17 @@ class TimeStep(NamedTuple):
 
     @property
     def earned(self) -> Any:
-        """The reward that counts toward a return."""
+        """Returns the reward that counts toward a return."""
         return self.reward if self.unscaled_reward is None else self.unscaled_reward
 
     @property
     def is_last(self) -> Any:
-        """Whether the episode ends with this step."""
+        """Tells whether the episode ends with this step."""
         return self.terminated | self.truncated
 
     @property
     def is_terminal(self) -> Any:
-        """Whether learning counts no reward after this step."""
+        """Tells whether learning counts no reward after this step."""
         return self.terminated | self.life_lost
 
 
@@ -160,7 +160,7 @@ class EnvBatch:
 
 
 def match_name(given: Any, known: Iterable[str], setting: str) -> str:
-    """The known name that `given` spells, whatever its case and separators."""
+    """Returns the known name that `given` spells, whatever its case and separators."""
 
     def letters(name: str) -> str:
         return re.sub(r"[\s_-]", "", name).lower()

@@ -159,7 +159,7 @@ def _renderer(spec: Spec) -> Callable[[np.ndarray], np.ndarray]:
 
 
 def _shades(frame: np.ndarray) -> np.ndarray:
-    """The observation itself, for an environment that cannot draw."""
+    """Returns the observation itself, for an environment that cannot draw."""
     values = frame.reshape(len(frame) if frame.ndim > 1 else 1, -1)
     grey = values if values.dtype == np.uint8 else 127.5 * (1 + np.tanh(values))
     return _enlarged(np.repeat(grey.astype(np.uint8)[..., None], 3, axis=-1))

@@ -109,7 +109,7 @@ def evolve(
 
 
 def _averaged(members: MemberState, counts: jax.Array, inherit: Inherit) -> MemberState:
-    """All become the mean of those that `counts` marks, but keep their own hyperparameters."""
+    """Makes all members the mean of those that `counts` marks. They keep their hyperparameters."""
     mean = mean_of(members, counts)._replace(hyperparameters=members.hyperparameters)
     return _replace(members, jnp.arange(len(counts)), mean, inherit)
 
@@ -122,7 +122,7 @@ def _crossovers(
     perception: frozenset[str],
     probe: Probe | None,
 ) -> tuple[MemberState, jax.Array]:
-    """The children, or one that stands for them all, and the parents of each."""
+    """Returns the children, or one that stands for them all, and the parents of each."""
     count, (key, fit_key) = settings.num_crossovers, keys
     if settings.crossover == "mean":
         parents, counts = take(members, elite), elite != NO_PARENT
@@ -148,7 +148,7 @@ def _count(elite: jax.Array) -> jax.Array:
 
 
 def _updated_lineage(scores: jax.Array, lineage: jax.Array, settings: Evolution) -> jax.Array:
-    """Equation 4, with the user's potential if there is one. A diverged member gets 0."""
+    """Applies Equation 4, with the user's potential if there is one. A diverged member gets 0."""
     if settings.potential is None:
         potential = selection.lineage_potential(scores, lineage, settings.zeta_o)
     else:

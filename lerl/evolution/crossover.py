@@ -18,7 +18,7 @@ STEPS, BATCH_SIZE, LEARNING_RATE = 400, 32, 5e-3
 
 
 def cross(perceiver: Tree, thinker: Tree, perception: Collection[str]) -> Tree:
-    """Equation 9: the layers named in `perception` from one parent, and the rest from the other.
+    """Takes the layers in `perception` from one parent, and the rest from the other (Equation 9).
 
     It joins optimiser states in the same way, so each layer's moments follow the layer.
     """
@@ -30,7 +30,7 @@ def cross(perceiver: Tree, thinker: Tree, perception: Collection[str]) -> Tree:
 
 
 def mean_of(parents: Tree, counts: jax.Array) -> Tree:
-    """The mean of the `parents` that `counts` marks. An integer, like Adam's count, is the first's.
+    """Averages the `parents` that `counts` marks. An integer, like Adam's count, is the first's.
 
     Kin have their hidden units in one order. Each has followed noisy gradients from the same start,
     so their mean keeps what all have learned and cancels much of the noise.
@@ -55,14 +55,14 @@ class Probe:
     )
 
     def q_values(self, params: Params, chosen: jax.Array | slice = slice(None)) -> jax.Array:
-        """[state, action], for the `chosen` states."""
+        """Returns the values of the `chosen` states, as [state, action]."""
         return jax.vmap(self.q_function, in_axes=(None, 0))(params, self.states[chosen])
 
 
 def fit_thinking(
     key: jax.Array, perceiver: Params, thinker: Params, perception: Collection[str], probe: Probe
 ) -> Params:
-    """The paper's child, with its thinking fitted to the mean of its parents' Q-values.
+    """Returns the paper's child, with its thinking fitted to the mean of its parents' Q-values.
 
     It descends the squared error, which asks nothing of the network's structure. A fit that ends
     further from the parents than it began, as with close kin, is dropped.

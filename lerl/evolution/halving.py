@@ -13,7 +13,7 @@ from lerl.evolution.settings import Evolution
 
 
 def num_running(settings: Evolution, iteration: int) -> int:
-    """How many members share this iteration's steps. Each halving divides them by one factor."""
+    """Returns how many members share an iteration's steps. Each halving divides them alike."""
     if settings.single_agent:
         return 1
     done = sum(start <= iteration for start in settings.halvings)
@@ -21,13 +21,13 @@ def num_running(settings: Evolution, iteration: int) -> int:
 
 
 def halve(is_running: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:
-    """Which go on: the `count` best of those that are running. A score of NaN comes last."""
+    """Marks the `count` best of those that are running. A score of NaN comes last."""
     order = np.lexsort((-scores, ~is_running))
     return np.isin(np.arange(len(scores)), order[:count])
 
 
 def winners_steps(settings: Evolution, steps: float, steps_per_iteration: int) -> float:
-    """The last agent's steps, by the time that each member of a population would have `steps`."""
+    """Returns the last agent's steps by the time that each member of a population has `steps`."""
     starts = [start * steps_per_iteration for start in (0, *settings.halvings)]
     spans = itertools.pairwise(np.minimum([*starts, math.inf], steps))
     counts = (num_running(settings, start) for start in (0, *settings.halvings))

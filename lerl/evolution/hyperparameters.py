@@ -23,7 +23,7 @@ def is_logarithmic(low: float, high: float) -> bool:
 
 
 def first_values(key: jax.Array, ranges: Mapping[str, tuple[float, float]], count: int) -> Values:
-    """For `count` founders, one from each equal part of a range, so that a few cover it."""
+    """Draws founders' values, one from each equal part of a range, so that a few cover it."""
 
     def draw(key: jax.Array, low: float, high: float) -> jax.Array:
         order_key, place_key = jax.random.split(key)
@@ -37,7 +37,7 @@ def first_values(key: jax.Array, ranges: Mapping[str, tuple[float, float]], coun
 def mutate_values(
     key: jax.Array, values: Values, ranges: Mapping[str, tuple[float, float]], step: float
 ) -> Values:
-    """Each moves up or down by at most `step` of its range, and stops at the ends."""
+    """Moves each value up or down by at most `step` of its range, and stops at the ends."""
 
     def moved(key: jax.Array, name: str) -> jax.Array:
         change = jax.random.uniform(key, values[name].shape, minval=-step, maxval=step)
@@ -50,7 +50,7 @@ def mutate_values(
 def mean_values(
     values: Values, ranges: Mapping[str, tuple[float, float]], counts: jax.Array
 ) -> Values:
-    """Of the members that `counts` marks. On a log scale, a plain mean would drift upward."""
+    """Averages the values that `counts` marks along their ranges, or they would drift upward."""
 
     def mean(name: str) -> jax.Array:
         return _value_at(_place_of(values[name], *ranges[name]).mean(where=counts), *ranges[name])

@@ -7,12 +7,12 @@ from lerl.population import Params, layer_names, layer_of
 
 
 def amplitude(evolutions: jax.Array, start: float, decay: float, floor: float) -> jax.Array:
-    """v_range (Equation 7). The paper prints `min`, but its text describes a floor."""
+    """Returns v_range (Equation 7). The paper prints `min`, but its text describes a floor."""
     return jnp.maximum(start - evolutions * decay, floor)
 
 
 def mutate(key: jax.Array, params: Params, v_part: float, v_range: jax.Array) -> Params:
-    """Equations 5 and 6, for one network.
+    """Mutates one network (Equations 5 and 6).
 
     Each layer, with probability `v_part`, is multiplied element by element with
     U(1 − v_range, 1 + v_range).
@@ -33,10 +33,10 @@ def mutate(key: jax.Array, params: Params, v_part: float, v_range: jax.Array) ->
 
 
 def first_rate_factors(key: jax.Array, count: int, spread: float) -> jax.Array:
-    """Log-uniform, from 1 / `spread` to `spread`."""
+    """Draws factors log-uniformly, from 1 / `spread` to `spread`."""
     return spread ** jax.random.uniform(key, (count,), minval=-1, maxval=1)
 
 
 def perturb(key: jax.Array, values: jax.Array, change: float) -> jax.Array:
-    """Each times 1 − `change` or 1 + `change`, with equal chance."""
+    """Multiplies each value by 1 − `change` or 1 + `change`, with equal chance."""
     return values * (1 + change * jax.random.rademacher(key, values.shape, jnp.float32))

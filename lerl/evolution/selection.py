@@ -23,20 +23,20 @@ def normalise(values: jax.Array) -> jax.Array:
 def comprehensive_value(
     scores: jax.Array, lineage: jax.Array, performance_weight: float, lineage_weight: float
 ) -> jax.Array:
-    """Γ (Algorithm 2, lines 2 and 3). `lineage` is the old φ, or the score would count twice."""
+    """Returns Γ (Algorithm 2, lines 2 and 3). `lineage` is the old φ, or the score counts twice."""
     chex.assert_equal_shape([scores, lineage])
     return performance_weight * normalise(scores) + lineage_weight * lineage
 
 
 def ranks(scores: jax.Array) -> jax.Array:
-    """1 for the best. Equal scores share the mean of their ranks."""
+    """Ranks the scores from 1 for the best. Equal scores share the mean of their ranks."""
     better = jnp.sum(scores[None, :] > scores[:, None], axis=1)
     equal = jnp.sum(scores[None, :] == scores[:, None], axis=1)
     return jnp.where(jnp.isnan(scores), jnp.nan, better + (equal + 1) / 2)
 
 
 def lineage_potential(scores: jax.Array, lineage: jax.Array, zeta_o: float) -> jax.Array:
-    """Δφ + ζ_o·φ (Equation 3, and Equation 4 before it normalises)."""
+    """Returns Δφ + ζ_o·φ (Equation 3, and Equation 4 before it normalises)."""
     chex.assert_equal_shape([scores, lineage])
     size = len(scores)
     return (size - ranks(scores) + 1) / size + zeta_o * lineage
@@ -50,24 +50,24 @@ class Role(enum.IntEnum):
 
 
 def order_by_value(value: jax.Array) -> jax.Array:
-    """Member indices, highest Γ first. Ties go to the lower index, and NaN comes last."""
+    """Returns the members, highest Γ first. Ties go to the lower index, and NaN comes last."""
     return jnp.argsort(jnp.where(jnp.isnan(value), jnp.inf, -value), stable=True)
 
 
 def roles_in_order(settings: Evolution) -> jax.Array:
-    """The role that goes with each place in `order_by_value`."""
+    """Returns the role that goes with each place in `order_by_value`."""
     counts = settings.num_elite, settings.num_general, settings.num_mutants, settings.num_crossovers
     roles = [role for role, count in zip(Role, counts, strict=True) for _ in range(count)]
     return jnp.array(roles, jnp.int32)
 
 
 def draw_mutant_parents(key: jax.Array, num_eligible: jax.Array, count: int) -> jax.Array:
-    """For each mutant, a place among the first `num_eligible`."""
+    """Draws each mutant's parent, as a place among the first `num_eligible`."""
     return jax.random.randint(key, (count,), 0, num_eligible)
 
 
 def draw_crossover_parents(key: jax.Array, num_eligible: jax.Array, count: int) -> jax.Array:
-    """For each crossover, the places of its [perception, thinking] parents.
+    """Draws each crossover's [perception, thinking] parents, as places among the first.
 
     They come in complementary pairs. The two parents differ, unless only one is eligible.
     """

@@ -109,7 +109,7 @@ class Evolution(Settings):
 
     @property
     def unused_fields(self) -> list[str]:
-        """Those whose values cannot change what any member learns."""
+        """Returns the fields whose values cannot change what any member learns."""
         if self.single_agent:
             names = (field.name for field in dataclasses.fields(self))
             return [name for name in names if not name.startswith(("num_", "single_agent"))]
@@ -141,7 +141,7 @@ class Evolution(Settings):
         return ["zeta_c"] * (self.num_crossovers == 0) + ["zeta_o"] * (self.potential is not None)
 
     def opens(self, iteration: int) -> bool:
-        """Whether an evolution comes before this iteration's training."""
+        """Tells whether an evolution comes before this iteration's training."""
         return self.cycle is not None and iteration > 0 and iteration % self.cycle == 0
 
     def check(self) -> None:

@@ -54,13 +54,13 @@ class BufferState(NamedTuple):
     sampler: UniformSampler | PrioritisedSampler
 
     def newest_rows(self, count: int, num_envs: int) -> np.ndarray:
-        """The slots of the last `count` steps, as [row, environment]."""
+        """Returns the slots of the last `count` steps, as [row, environment]."""
         stored, capacity = int(self.stored), len(self.ages)
         slots = np.arange(max(0, stored - min(count, capacity)), stored) % capacity
         return slots.reshape(-1, num_envs)
 
     def newest_slots(self, count: int) -> np.ndarray:
-        """The slots of the last `count` steps in order, from the first whole episode among them."""
+        """Returns the slots of the last `count` steps, from the first whole episode among them."""
         slots = self.newest_rows(count, 1)[:, 0]
         return slots[np.cumsum(np.asarray(self.ages)[slots] == 0) > 0]
 
@@ -130,7 +130,7 @@ class ReplayBuffer:
 
     @property
     def num_frames(self) -> int:
-        """The size of the frame store, which drops a frame whose slot is this."""
+        """Returns the size of the frame store, which drops a frame whose slot is this."""
         return self.capacity + min(self.max_truncations or self.capacity, self.capacity)
 
     def empty(self) -> BufferState:
@@ -147,11 +147,11 @@ class ReplayBuffer:
         )
 
     def next_slot(self, state: BufferState, enabled: jax.Array) -> jax.Array:
-        """Where `add` puts the next step. If not `enabled`, a slot past the end, which drops it."""
+        """Returns the next step's slot. If not `enabled`, that is past the end, which drops it."""
         return jnp.where(enabled, state.stored % self.capacity, self.num_frames)
 
     def last_frame_slot(self, earlier: jax.Array, is_truncated: Any) -> jax.Array:
-        """Where a step's next frame goes if it `is_truncated`, after `earlier` truncations."""
+        """Returns the slot of a step's next frame if it `is_truncated`, after `earlier` such."""
         slot = self.capacity + earlier % (self.num_frames - self.capacity)
         return jnp.where(is_truncated, slot, self.num_frames)
 
@@ -199,7 +199,7 @@ class ReplayBuffer:
     def add_segment(
         self, state: BufferState, segment: Segment, count: jax.Array
     ) -> tuple[BufferState, jax.Array]:
-        """As `add` for each of the first `count` steps, which belong to whole episodes.
+        """Stores the first `count` steps at once. They must belong to whole episodes.
 
         It also gives the slots of their frames and of their last frames, as [2, step].
         """
@@ -251,7 +251,7 @@ class ReplayBuffer:
         return state, jnp.stack([slots, last])
 
     def _is_whole(self, state: BufferState, slots: jax.Array) -> jax.Array:
-        """Whether all the steps of each slot's transition lie in the rows around it."""
+        """Tells whether all the steps of each slot's transition lie in the rows around it."""
         offsets = jnp.arange(1 - self.stack_size, self.horizon + 1)
         around = self._wrapped(slots[:, None] + self.num_envs * offsets)
         ages = state.ages[slots][:, None] + offsets
@@ -307,18 +307,18 @@ class ReplayBuffer:
         )
 
     def _shortening(self, lengths: jax.Array) -> jax.Array:
-        """γ^length / γ^horizon, since Dopamine's updates discount every return by the latter."""
+        """Returns γ^length / γ^horizon, since Dopamine discounts every return by the latter."""
         with np.errstate(divide="ignore", over="ignore"):
             factors = np.float64(self.gamma) ** np.arange(-self.horizon, 1)
         return jnp.asarray(np.minimum(factors, _LARGEST_FACTOR), jnp.float32)[lengths]
 
     def _wrapped(self, slots: jax.Array) -> jax.Array:
-        """`slots % capacity`, within one lap. XLA would divide again for each value it gathers."""
+        """Returns `slots % capacity` within one lap. XLA would divide for each value it gathers."""
         return slots + self.capacity * ((slots < 0).astype(int) - (slots >= self.capacity))
 
 
 def _written(state: BufferState, slots: jax.Array, *values: jax.Array) -> BufferState:
-    """With `values` in the five columns that hold a step. A slot past the end is dropped."""
+    """Writes `values` to the five columns that hold a step. A slot past the end is dropped."""
     columns = zip(state[:5], values, strict=True)
     written = [column.at[slots].set(value, mode="drop") for column, value in columns]
     return BufferState._make([*written, *state[5:]])

@@ -82,7 +82,7 @@ class Steps(NamedTuple):
     def of_replay(
         cls, buffer: BufferState, frames_at: Callable[[np.ndarray], np.ndarray], num_envs: int = 1
     ) -> "Steps":
-        """What a replay holds, environment by environment, from each one's oldest whole episode.
+        """Returns a replay's steps by environment, from each one's oldest whole episode.
 
         Where shared rows interrupt an episode, it is cut, and its rest counts as another.
         """
@@ -102,12 +102,12 @@ class Steps(NamedTuple):
             np.savez_compressed(file, **self._asdict())
 
     def episodes(self) -> np.ndarray:
-        """The number of each step's episode."""
+        """Returns the number of each step's episode."""
         ends = self.terminals | self.cuts
         return np.cumsum(ends) - ends
 
     def split(self, held_out: float) -> tuple["Steps", "Steps"]:
-        """Whole episodes to learn from, and others to hold out. Every run gets the same split."""
+        """Divides the episodes into those to learn from and to hold out, alike in every run."""
         episodes = self.episodes()
         count = int(episodes[-1]) + 1
         if count < 2:
@@ -119,7 +119,7 @@ class Steps(NamedTuple):
         return Steps(*(column[~is_held] for column in self)), Steps(*(c[is_held] for c in self))
 
     def as_buffer(self, like: ReplayBuffer, clip_rewards: bool) -> tuple[ReplayBuffer, BufferState]:
-        """A replay buffer in which step t has slot t. No frame follows a cut to learn from."""
+        """Makes a replay in which step t has slot t. No frame follows a cut to learn from."""
         buffer = dataclasses.replace(
             like, capacity=len(self.actions) + like.stack_size + like.horizon
         )

@@ -44,7 +44,7 @@ class DeviceFrames(NamedTuple):
         return self.frames[members, slots]
 
     def copy_out(self, member: int, slots: np.ndarray) -> np.ndarray:
-        """On the host, from where it can go to any device."""
+        """Copies frames to the host, from where they can go to any device."""
         return jax.device_get(_copy_out(self.frames, member, slots))
 
     def copy_in(self, slots: jax.Array, copied: np.ndarray) -> "DeviceFrames":
@@ -192,7 +192,7 @@ class CompressedFrames(host.OnHost):
         return frames.take(position.reshape(places.shape), axis=0, out=out, mode="clip")
 
     def copy_out(self, member: int, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Where the frames lie. No byte is copied, since a block never changes what it holds."""
+        """Returns where the frames lie. No byte is copied, since a block never changes."""
         return self._blocks[member, slots], self._spans[member, slots]
 
     def copy_in(
@@ -206,11 +206,11 @@ class CompressedFrames(host.OnHost):
         return self
 
     def sizes(self, member: int) -> np.ndarray:
-        """The bytes that each slot's frame takes."""
+        """Returns the bytes that each slot's frame takes."""
         return np.diff(self._spans[member])[:, 0]
 
     def to_arrays(self, member: int) -> Iterator[tuple[str, np.ndarray]]:
-        """A member's `sizes`, then pages of its frames as they are, in the order of the slots."""
+        """Yields a member's `sizes`, then pages of its frames as they are, in the slots' order."""
         sizes = self.sizes(member)
         yield "sizes", sizes
         for name, slots in pages(sizes):
@@ -242,7 +242,7 @@ class CompressedFrames(host.OnHost):
 
 
 def pages(sizes: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
-    """The name of each page, and the slots whose frames it holds."""
+    """Returns the name of each page, and the slots whose frames it holds."""
     written = np.flatnonzero(sizes)
     numbers = np.cumsum(sizes[written], dtype=np.int64) // _PAGE_BYTES
     for page in np.unique(numbers):

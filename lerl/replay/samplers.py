@@ -50,7 +50,7 @@ class UniformSampler(NamedTuple):
         return UniformSampler(queue, self.head, self.size + is_inserted.sum())
 
     def sample(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-        """Slots, and the weights of their losses."""
+        """Draws slots, and returns them with the weights of their losses."""
         # Half the work of `randint`, and as even as it is in a large replay.
         offsets = jax.random.bits(key, (count,)) % self.size.astype(jnp.uint32)
         places = (self.head + offsets.astype(jnp.int32)) % len(self.queue)
@@ -62,7 +62,7 @@ class UniformSampler(NamedTuple):
         return self
 
     def _places_for(self, is_inserted: jax.Array) -> jax.Array:
-        """At the end of the queue. One that is not admitted gets a place past the array's end."""
+        """Returns places at the end of the queue, or past the array's for a slot that stays out."""
         capacity = len(self.queue)
         places = (self.head + self.size + jnp.cumsum(is_inserted) - 1) % capacity
         return jnp.where(is_inserted, places, capacity)
@@ -111,7 +111,7 @@ class PrioritisedSampler(NamedTuple):
         return self._set(slots, jnp.full(len(slots), self.highest), is_inserted)
 
     def sample(self, key: jax.Array, count: int) -> tuple[jax.Array, jax.Array]:
-        """One slot from each of `count` equal strata, and the weights of their losses."""
+        """Returns one slot from each of `count` equal strata, and the weights of their losses."""
         mass = (jnp.arange(count) + jax.random.uniform(key, (count,))) / count * self.total()
         nodes = jnp.zeros(count, jnp.int32)
         earlier = jnp.triu(jnp.ones((BRANCHES, BRANCHES)), k=1)

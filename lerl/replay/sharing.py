@@ -28,13 +28,13 @@ class _SharedSteps(NamedTuple):
 
 
 def place_of(member: int, replays: Replays) -> tuple[int, int]:
-    """The first member of its group, and its own row there."""
+    """Returns the first member of its group, and its own row there."""
     first = max(first for first in replays if first <= member)
     return first, member - first
 
 
 def share(buffer: ReplayBuffer, replays: Replays, steps: np.ndarray) -> dict[int, ReplayState]:
-    """`steps` counts each member's newest. It uses up `replays`."""
+    """Gives each member the others' newest `steps`. It uses up `replays`."""
     # All are read first, since sharing may overwrite steps that have yet to be shared.
     outgoing = [
         shared_steps

@@ -72,7 +72,7 @@ class Stored(NamedTuple):
 
 
 def read_newest(setup: Setup, trainer: Trainer, folder: Path) -> Stored:
-    """It writes nothing. Only damage that is proven sends the run back."""
+    """Reads the newest valid checkpoint, and writes nothing. Only proven damage skips one."""
     checkpoints, damage = Checkpoints(folder / records.CHECKPOINTS), dict[int, str]()
     for number in checkpoints.newest_first():
         try:
@@ -119,7 +119,7 @@ class Checkpointer:
     def save_if_due(
         self, state: TrainingState, logs: list[Entry], best: Best | None, is_last: bool
     ) -> None:
-        """The last iteration is always saved, so that the run can be extended."""
+        """Saves when enough work has built up, and always at the end, for an extension."""
         started = time.monotonic()
         if started < self._due and not is_last:
             return
@@ -138,7 +138,7 @@ class Checkpointer:
         self._say(f"Saved the run up to iteration {self.saved - 1} in {seconds:.2f} s.")
 
     def resume(self, stored: Stored) -> tuple[TrainingState, list[Entry], Best | None]:
-        """The state to go on from, with the phases and the records put back to it."""
+        """Puts the replays and the records back to a checkpoint, and returns its state."""
         phases = self._trainer.phases
         state, phases.replays, phases.envs, recorded, weights = stored.snapshot
         best = Best(recorded.best, weights) if recorded.best and weights else None
@@ -295,7 +295,7 @@ def _is_store(node: Any) -> bool:
 
 
 def _groups(groups: dict[int, Any], setup: Setup) -> Iterator[tuple[int, range]]:
-    """Each group's members. Its arrays may have more rows, which belong to nobody."""
+    """Returns each group's members. Its arrays may have more rows, which belong to nobody."""
     firsts = sorted(groups)
     for first, end in itertools.pairwise([*firsts, setup.evolution.population_size]):
         yield first, range(first, end)

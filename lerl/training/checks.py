@@ -112,7 +112,7 @@ def _one_rollout(algorithm: Algorithm, evolution: Evolution, key: jax.Array) -> 
 
 
 def _is_dictionary_of_arrays(weights: Any) -> bool:
-    """Evolution finds its layers by their names, and `weights.npz` its arrays."""
+    """Tells whether all weights have names, by which evolution and `weights.npz` find them."""
     paths = [path for path, _ in jax.tree.leaves_with_path(weights)]
     keys = [getattr(entry, "key", None) for path in paths for entry in path]
     return bool(keys) and all(isinstance(key, str) for key in keys)

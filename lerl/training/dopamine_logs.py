@@ -39,7 +39,7 @@ class DopamineLogs:
             self._write_pickle(number)
 
     def write(self, iteration: Iteration, steps_so_far: int) -> None:
-        """`steps_so_far` is the mean of the members' training steps."""
+        """Logs an iteration. `steps_so_far` is the mean of the members' training steps."""
         entry = self._entry(iteration, steps_so_far)
         self.entries.append(entry)
         self._events.add(entry["scalars"])

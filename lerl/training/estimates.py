@@ -132,7 +132,7 @@ def _bytes(tree: Any) -> int:
 
 
 def _smallest_frame(environment: HostEnvironment) -> int:
-    """In bytes once compressed, over the start of an episode. No member plays in this one."""
+    """Returns the fewest bytes to which a frame compresses, over the start of an episode."""
     spec = environment.spec
     store = CompressedFrames(1, _SAMPLE_FRAMES, spec.frame_shape, spec.frame_dtype)
     environment.reset(0)

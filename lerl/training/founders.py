@@ -14,7 +14,7 @@ from lerl.records import Run, read_weights, split_weights, weights_by_name
 def founders_from(
     source: str, algorithm: Algorithm, untrained: MemberState
 ) -> tuple[MemberState, str]:
-    """The members with the `source` run's weights, and a sentence on which layers those reached.
+    """Gives the members the `source` run's weights. Also returns a sentence on what those reached.
 
     The first gets its champion's, the next those of its other members in the order of their
     returns, and so on round. A layer that does not fit whole keeps its untrained weights.
@@ -64,7 +64,7 @@ def misfit_layers(source: str, algorithm: Algorithm) -> dict[Any, str]:
 
 
 def _best_first(source: str, most: int) -> list[dict[str, np.ndarray]]:
-    """Without any member that has diverged, or that a search has dropped."""
+    """Returns the weights of a run's members, but for those that diverged or were dropped."""
     try:
         run, weights = Run.read(source), read_weights(source)
     except InputError as error:

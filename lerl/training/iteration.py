@@ -79,7 +79,7 @@ class Iteration:
         return int(np.argmax(np.where(self.is_finite & np.isfinite(merit), merit, -np.inf)))
 
     def improve(self, best: Best | None, members: MemberState) -> Best | None:
-        """`best`, or a member that has just done better: in evaluation if the run has any."""
+        """Returns `best`, or a member that has just done better, in evaluation if there is any."""
         returns = _mean(*self.score_terms(from_evaluation=True))
         returns = np.where(self.is_finite & np.isfinite(returns), returns, -np.inf)
         member = int(returns.argmax())
@@ -89,7 +89,7 @@ class Iteration:
         return Best(record, take(weights_of(members), [member]))
 
     def score_terms(self, from_evaluation: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Sums and counts whose ratio is ρ. A run on a data set has no training episodes."""
+        """Returns the sums and counts whose ratio is ρ. A data set has no training episodes."""
         if self.held_out_loss is not None:
             return -self.held_out_loss, np.ones_like(self.held_out_loss)
         metrics = self.training
@@ -100,7 +100,7 @@ class Iteration:
 
 
 class Trainer:
-    """The steps from one `TrainingState` to the next. Its runner holds the replays."""
+    """Takes a run from one `TrainingState` to the next. Its `phases` hold the replays."""
 
     def __init__(self, setup: Setup) -> None:
         self.phases = Phases(setup)
@@ -151,7 +151,9 @@ class Trainer:
 
     def halve(self, state: TrainingState) -> TrainingState:
         assert state.is_running is not None
-        scores = np.where(_finite(state.population.members.online), self._scores(state), np.nan)
+        scores = np.where(
+            has_finite_weights(state.population.members.online), self._scores(state), np.nan
+        )
         count = halving.num_running(self._setup.evolution, state.iteration)
         is_running, nothing = halving.halve(state.is_running, scores, count), np.zeros(self._size)
         return TrainingState(state.population, state.iteration, nothing, nothing, is_running)
@@ -166,12 +168,14 @@ class Trainer:
         ):
             counts = np.maximum(counts, self._fewest_episodes)
         scores = _mean(state.score_sums, counts, ongoing).astype(np.float32)
-        if not np.any(np.isfinite(scores) & np.asarray(_finite(state.population.members.online))):
+        if not np.any(
+            np.isfinite(scores) & np.asarray(has_finite_weights(state.population.members.online))
+        ):
             raise RunError(f"No member has a finite score after iteration {state.iteration - 1}.")
         return scores
 
     def probe(self, state: TrainingState, member: int, key: jax.Array) -> Probe:
-        """With observations that the member has met."""
+        """Returns a probe for the fitted crossover, with observations that the member has met."""
         met = PROBED_STATES
         if not self._experiment.plays_whole_episodes:
             met = min(met, int(state.population.members.steps[member]))
@@ -198,7 +202,7 @@ class Trainer:
         if self._setup.evolution.shared_replay:
             self.phases.share_replays(training.steps)
         training_seconds = time.monotonic() - started
-        is_finite = np.asarray(_finite(members.online)) & np.isfinite(training.returns)
+        is_finite = np.asarray(has_finite_weights(members.online)) & np.isfinite(training.returns)
         if not is_finite[training.steps > 0].any():
             raise RunError(
                 f"In iteration {state.iteration} every member diverged: none has finite weights "
@@ -247,7 +251,7 @@ class Trainer:
 
     @property
     def learning_rate(self) -> float | None:
-        """The setting, if members have rates of their own."""
+        """Returns the setting of the learning rate, if members have rates of their own."""
         evolution = self._setup.evolution
         is_own = evolution.varies_learning_rate or "learning_rate" in evolution.hyperparameters
         return self._setup.algorithm.base_learning_rate if is_own else None
@@ -271,7 +275,7 @@ class Trainer:
 
     @property
     def _fewest_episodes(self) -> float:
-        """The least by which a member's own rewards are divided. Fewer ends are mostly chance."""
+        """Returns the least count by which rewards are divided. Fewer ends are mostly chance."""
         return max(self._experiment.runner.num_envs / 4, 1)
 
     def _has_children_at_play(self, iteration: int) -> bool:
@@ -295,7 +299,7 @@ class Trainer:
         return TrainingState(population, 0, nothing, nothing, is_running)
 
     def _key(self, iteration: int) -> jax.Array:
-        """For the evolution that opens `iteration`, where founding counts as that of 0."""
+        """Returns the key of the evolution that opens `iteration`. Founding counts as that of 0."""
         return jax.random.PRNGKey(self._seeds(Stream.EVOLUTION, iteration)[0])
 
     def _seeds(self, stream: Stream, iteration: int) -> np.ndarray:
@@ -308,7 +312,7 @@ def weights_of(members: MemberState) -> dict[str, np.ndarray]:
 
 
 def bad_observation(members: MemberState, training: Metrics) -> str | None:
-    """A sentence on an observation that was not finite, in the phase that led to `members`."""
+    """Returns a sentence if an observation was not finite in the phase that led to `members`."""
     if not training.bad_frame_step.any():
         return None
     member = int(np.flatnonzero(training.bad_frame_step)[0])
@@ -319,18 +323,17 @@ def bad_observation(members: MemberState, training: Metrics) -> str | None:
     )
 
 
-_finite = jax.jit(has_finite_weights)
 _found = jax.jit(found, static_argnums=2)
 
 
 @functools.cache
 def _compiled_evolve(**options: Any) -> Callable[..., Any]:
-    """An evolution is rare and short, so most of its cost is compilation."""
+    """Compiles `evolve` quickly. It is rare and short, so most of its cost is compilation."""
     options |= cpu.quick_compilation_options()
     return jax.jit(evolve, static_argnums=(3, 4, 5), compiler_options=options)
 
 
 def _mean(sums: np.ndarray, counts: np.ndarray, default: np.ndarray | None = None) -> np.ndarray:
-    """Where a count is 0, the `default`, or else NaN."""
+    """Returns the ratios. Where a count is 0, that is the `default`, or else NaN."""
     means = np.full(len(sums), np.nan) if default is None else default.copy()
     return np.divide(sums, counts, out=means, where=counts > 0, dtype=float)

@@ -130,7 +130,7 @@ class Loop:
 
     @property
     def shared(self) -> dict[str, Any]:
-        """The arrays that all members read, as keyword arguments of `run_slice`."""
+        """Returns the arrays that all members read, as keyword arguments of `run_slice`."""
         return {}
 
     def schedule(self, members: MemberState, num_steps: int) -> tuple[Any, ...]:

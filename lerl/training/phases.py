@@ -67,7 +67,7 @@ class Phases:
     def train(
         self, members: MemberState, seeds: np.ndarray, num_steps: int, watch: Watcher | None = None
     ) -> tuple[MemberState, Metrics]:
-        """At least `num_steps` for each member. Environments that start do so from `seeds`."""
+        """Trains each member for at least `num_steps`. New environments start from `seeds`."""
         replays = self.replays or self.empty_replays(len(seeds))
         ends = self._run(self._training, members, replays, self.envs, seeds, num_steps, watch)
         results = {first: cast(Group, end.result) for first, end in ends.items()}
@@ -90,13 +90,13 @@ class Phases:
     def play_episodes(
         self, members: MemberState, seeds: np.ndarray, watch: Watcher
     ) -> list[Metrics]:
-        """One episode for each seed. All members meet it, so less of their difference is luck."""
+        """Plays an episode for each seed. All members meet it, so that luck counts for less."""
         # One step is enough, since evaluation plays its last episode to the end.
         size = len(members.steps)
         return [self.evaluate(members, np.full(size, seed), 1, watch) for seed in seeds]
 
     def ongoing_scores(self, members: int) -> np.ndarray | None:
-        """What stands in for a member's mean return if none of its episodes has just ended."""
+        """Returns what stands in for a member's mean return if no episode of its has just ended."""
         if self._setup.data or not any(self.envs.values()):
             return None
         groups = self._groups(members)
@@ -104,7 +104,7 @@ class Phases:
         return self.of_running(np.concatenate(scores))
 
     def of_running(self, values: np.ndarray) -> np.ndarray:
-        """With NaN for each member that has been dropped."""
+        """Returns the values, with NaN for each member that a halving has dropped."""
         return values if self.running is None else np.where(self.running, values, np.nan)
 
     def share_replays(self, steps: np.ndarray) -> None:
@@ -116,7 +116,7 @@ class Phases:
         return Steps.of_replay(buffer_state, frames_at, self._setup.algorithm.num_envs)
 
     def recent_observations(self, member: int, key: jax.Array, count: int) -> jax.Array:
-        """The member's latest, or else as it would draw them from its replay."""
+        """Returns a member's latest observations, or else a sample of its replay's."""
         first, row = place_of(member, self.replays)
         if (envs := self.envs.get(first)) and envs.episodes:
             return jax.device_put(np.asarray(envs.episodes.recent_observations)[row, -count:])
@@ -127,7 +127,7 @@ class Phases:
     def _replay_on_host(
         self, member: int, shape: tuple[int, ...]
     ) -> tuple[BufferState, Callable[[np.ndarray], Any]]:
-        """A member's buffer, and a function from slots to its frames in that `shape`."""
+        """Returns a member's buffer, and a function from slots to its frames in that `shape`."""
         first, row = place_of(member, self.replays)
         (buffer_state, store), data = self.replays[first], self._setup.data
 
@@ -151,7 +151,7 @@ class Phases:
         num_steps: int,
         watch: Watcher | None,
     ) -> dict[int, Pause]:
-        """Each group's last pause, by its first member."""
+        """Runs a phase, and returns each group's last pause, by its first member."""
         # On the host, so that a loop uses up only its own copy of them.
         groups, members = self._groups(len(seeds)), jax.device_get(members)
         groups = [rows for rows in groups if self.running is None or self.running[rows.start]]
@@ -253,10 +253,11 @@ def round_robin(
     cancelled: threading.Event,
     per_core: int = 1,
 ) -> list[Item]:
-    """The last item of each task. Each item is one time slice, and is passed to `note`.
+    """Shares the cores between tasks, so that all finish together. Returns each one's last item.
 
-    An error, in a task or in `note`, sets `cancelled`, and ends all tasks once the slices under
-    way are over. `per_core` tasks run at once on each core.
+    Each item is one time slice, and is passed to `note`. An error, in a task or in `note`, sets
+    `cancelled`, and ends all tasks once the slices under way are over. `per_core` tasks run at once
+    on each core.
     """
     latest: dict[int, Item] = {}
 

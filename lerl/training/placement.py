@@ -33,10 +33,10 @@ class Placement(abc.ABC):
 
     @abc.abstractmethod
     def fetch(self, tree: Tree, members: int) -> Tree:
-        """Placed arrays on the host, with a row for each of the `members`."""
+        """Brings placed arrays to the host, with a row for each of the `members`."""
 
     def release(self, tree: Tree) -> Tree:
-        """Placed arrays with a member axis, still on the devices, and perhaps with added rows."""
+        """Gives placed arrays a member axis. They stay on the devices, perhaps with added rows."""
         return tree
 
     @abc.abstractmethod
@@ -172,7 +172,7 @@ def on_accelerator() -> bool:
 
 
 def maps_members_separately(setup: Setup) -> bool:
-    """Whether each member runs alone, rather than all under `vmap`.
+    """Tells whether each member runs alone, rather than all under `vmap`.
 
     One member's kernels are too small to fill a device, so there the members share theirs. The
     exception is an algorithm that learns from large rollouts of emulators. Then one member's can
@@ -188,7 +188,7 @@ def maps_members_separately(setup: Setup) -> bool:
 
 
 def choose_placements(setup: Setup) -> list[Placement]:
-    """One for all members, or one for each device, which the members then take in turn."""
+    """Returns one placement for all members, or one for each device, which they take in turn."""
     options = setup.experiment.runner.compiler_options
     if not maps_members_separately(setup):
         return [Sharded(options)]
@@ -226,7 +226,7 @@ def compresses_frames(setup: Setup) -> bool:
 
 
 def describe_devices(setup: Setup) -> list[str]:
-    """Sentences for the log, where an accelerator left something to choose."""
+    """Returns sentences for the log, where an accelerator left something to choose."""
     if not on_accelerator():
         return []
     mapping = "separately" if maps_members_separately(setup) else "together, under vmap"

@@ -67,7 +67,7 @@ def saved_iterations(folder: Path) -> int:
 
 
 def iterations_at_target(setup: Setup, folder: Path) -> int | None:
-    """The number recorded in `folder`, if the last of them has reached `Runner.target_return`."""
+    """Returns the iterations in `folder`, if the last has reached `Runner.target_return`."""
     runner = setup.experiment.runner
     if runner.target_return is not None:
         with contextlib.suppress(InputError):  # Damaged records are made again.

@@ -49,7 +49,7 @@ class Setup:
 
     @property
     def evolution(self) -> Evolution:
-        """The settings in force. Without a perception to swap, crossovers become mutants."""
+        """Returns the settings in force. With no perception to swap, crossovers become mutants."""
         settings = self.experiment.evolution
         if settings.single_agent:
             return _ONE_AGENT
@@ -60,11 +60,11 @@ class Setup:
 
     @property
     def training_steps(self) -> int:
-        """Of one member in the first iteration, without the end of a last episode."""
+        """Returns one member's steps in the first iteration, without the end of a last episode."""
         return self.training_steps_in(0)
 
     def training_steps_in(self, iteration: int) -> int:
-        """As `training_steps`. Where fewer members run than were asked for, they share the rest."""
+        """Returns one member's steps. Where fewer run than were asked for, they share the rest."""
         asked, evolution = self.experiment.runner.training_steps, self.experiment.evolution
         unit = 1 if self.experiment.plays_whole_episodes else self.algorithm.rollout_size
         in_all = -(-asked // unit) * evolution.population_size
@@ -74,14 +74,14 @@ class Setup:
 
     @property
     def evaluation_steps(self) -> int:
-        """The same for evaluation. Those of a fixed number of episodes are not known, and so 0."""
+        """Returns one member's steps of evaluation. Those of a number of episodes count as 0."""
         runner = self.experiment.runner
         is_counted = self.experiment.evaluates and not runner.evaluation_episodes
-        return runner.evaluation_steps * is_counted
+        return runner.evaluation_steps if is_counted else 0
 
     @property
     def steps_per_iteration(self) -> int:
-        """Of all members, in training and evaluation."""
+        """Returns the steps of all members, in training and evaluation."""
         return self.evolution.population_size * (self.training_steps + self.evaluation_steps)
 
     def first_statistics(self, members: int) -> dict[str, np.ndarray] | None:
@@ -101,7 +101,7 @@ class Setup:
 
 
 def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
-    """Without `for_training`, it leaves alone what only training reads, such as a data set."""
+    """Fits an experiment to its environment. A data set is read only `for_training`."""
     environment, steps, spec = open_sources(experiment, for_training)
     source, warnings = None, list[str]()
     if isinstance(environment, HostEnvironment):
@@ -210,7 +210,7 @@ def _is_dense(algorithm: Algorithm) -> bool:
 def _max_truncations(
     experiment: Experiment, environment: CompiledEnvironment | HostEnvironment | None
 ) -> int:
-    """The most that a replay holds. Each environment that feeds it may have one in its old part."""
+    """Returns the most truncations that a replay holds, and one for each feeding environment."""
     shortest = experiment.runner.longest_episode
     if environment is not None and environment.earliest_truncation is not None:
         shortest = min(shortest, environment.earliest_truncation)
@@ -219,7 +219,7 @@ def _max_truncations(
 
 
 def _with_data(setup: Setup, steps: Steps) -> Setup:
-    """Where no environment can score the members, some episodes are held out to do that."""
+    """Adds a data set. Where no environment can score the members, some episodes are held out."""
     experiment = setup.experiment
     assert experiment.dataset is not None
 

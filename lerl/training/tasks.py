@@ -41,8 +41,9 @@ class TaskPlan:
     def prepare(self, callbacks: Sequence[Callback] = ()) -> Iterator[Train]:
         folder = self.plan.folder
         resumes = _has_same_founders(RunDirectory(folder), self.founded_after)
-        again = ["An earlier task has a new result, so this one starts again from it."]
-        notes = [*self.notes, *again * (not resumes)]
+        notes = list(self.notes)
+        if not resumes:
+            notes.append("An earlier task has a new result, so this one starts again from it.")
         with prepare(self.setup, folder, notes, resumes, callbacks) as train:
 
             def train_task(run: RunDirectory, estimate: str) -> None:
@@ -56,7 +57,7 @@ class TaskPlan:
 
 
 def tasks_for(folder: Path, gin_files: GinFiles, gin_bindings: Sequence[str]) -> Tasks:
-    """The tasks asked for, over those of the run in `folder`."""
+    """Returns the tasks asked for, over those of the run in `folder`."""
     if not _holds_tasks(folder):
         return load_tasks([PARSED, *gin_files], gin_bindings)
     stored = load_tasks([folder / _TASKS], ())
@@ -118,7 +119,7 @@ def _following(earlier: TaskPlan, loaded: Loaded, folder: Path) -> TaskPlan:
 
 
 def _end_settings(runner: Runner) -> int | list[Any]:
-    """The settings that may change in a finished task, and so change its champion."""
+    """Returns the settings that may change in a finished task, and so change its champion."""
     if runner.target_return is not None:
         return [runner.num_iterations, runner.playoff_episodes, runner.target_return]
     if runner.playoff_episodes != 0:
@@ -135,7 +136,7 @@ def _holds_tasks(folder: Path) -> bool:
 
 
 def _outline(tasks: Tasks) -> dict[str, str]:
-    """Each task's own settings are compared in its folder."""
+    """Returns what `tasks.gin` must keep. Each task's own settings are compared in its folder."""
     return {
         "The list of Tasks.bindings": repr(list(tasks.bindings)),
         "Tasks.reuse_perceptions": repr(tasks.reuse_perceptions),

@@ -50,7 +50,7 @@ class Optimizer(Settings):
     anneal_steps: Count = 1_000_000
 
     def create(self, kind: str | Callable[..., Any]) -> optax.GradientTransformation:
-        """A user's function is given the learning rate alone."""
+        """Makes an optimiser of that `kind`. A user's function is given the learning rate alone."""
         if isinstance(kind, str):
             return dqn_agent.create_optimizer(kind, **dataclasses.asdict(self))
         annealed = optax.linear_schedule(self.learning_rate, 0, self.anneal_steps)
@@ -141,7 +141,7 @@ class Agent(OffPolicy):
         return state._replace(online=online, optimizer_state=optimizer_state), loss
 
     def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
-        """Some optimisers keep a copy of the weights that they began with."""
+        """Starts the optimiser afresh too, since some keep a copy of their first weights."""
         member = super().with_weights(untrained, online)
         return member._replace(optimizer_state=self.init_optimizer(online))
 
@@ -159,7 +159,7 @@ class Agent(OffPolicy):
         return low + self.value_of("epsilon_train", state) * (high - low)
 
     def _explore(self, member: MemberState, state: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """As `select_action`, where Dopamine's own cannot serve."""
+        """Selects an action by a user's rule or the member's own ε, which Dopamine cannot."""
         key, network_key, choice_key = jax.random.split(member.key, 3)
         q_values = self.sampled_q_values(member.online, state, network_key)
         choose = self.exploration_fn or _epsilon_greedy
@@ -204,7 +204,7 @@ class Agent(OffPolicy):
 
     @property
     def exploration(self) -> Callable[..., Any]:
-        """The schedule of ε that is in force."""
+        """Returns the schedule of ε that is in force."""
         return self.epsilon_fn
 
     def build_network(self) -> Network:
@@ -227,23 +227,23 @@ class Agent(OffPolicy):
         """Calls Dopamine's `train` function for this agent."""
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
-        """The value of each action. A network's own randomness is the same in every call."""
+        """Returns each action's value. A network's own randomness is the same in every call."""
         return self.model.network.apply(params, observation).q_values
 
     def sampled_q_values(self, params: Params, observation: jax.Array, key: jax.Array) -> jax.Array:
-        """As `q_values`, with the randomness that the network has when it acts in training."""
+        """Returns the values with the randomness that the network has when it acts in training."""
         return self.q_values(params, observation)
 
     def select_action(
         self, member: MemberState, state: jax.Array, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:
-        """The member's next key, and its ε-greedy action."""
+        """Returns the member's next key, and its ε-greedy action."""
         return dqn_agent.select_action(
             self.model.network, member.online, state, member.key, *self._choice(member, eval_mode)
         )
 
     def _choice(self, member: MemberState, eval_mode: bool) -> tuple[Any, ...]:
-        """The run of arguments that each of Dopamine's `select_action` functions takes."""
+        """Returns the run of arguments that each of Dopamine's `select_action` functions takes."""
         return (
             self.num_actions,
             eval_mode,
@@ -263,7 +263,7 @@ def _epsilon_greedy(key: jax.Array, q_values: jax.Array, epsilon: jax.Array) -> 
 
 
 def train_arguments(model: Model, member: MemberState, batch: Batch) -> tuple[Any, ...]:
-    """The arguments that each of Dopamine's `train` functions starts with."""
+    """Returns the arguments that each of Dopamine's `train` functions starts with."""
     return (
         model.network,
         member.online,

@@ -45,7 +45,7 @@ class DQN(Agent):
         return type(self).__name__ if self._has_own_targets else "DQN"
 
     def targets(self, q: QFunction, member: MemberState, batch: Batch) -> jax.Array:
-        """What the values of the actions taken should be. No gradient passes through them.
+        """Returns what the values of the actions taken should be. No gradient passes through them.
 
         Args:
             q: From weights and a batch of states to each action's value, as [batch, action].
@@ -73,7 +73,7 @@ class DQN(Agent):
         return type(self).targets is not DQN.targets
 
     def _own_update(self, model: Model, member: MemberState, batch: Batch) -> Update:
-        """Dopamine's update, with the two parts that it does not let anyone replace."""
+        """Makes Dopamine's update with a user's targets or loss, which its code does not take."""
 
         def q(params: Params, states: jax.Array) -> jax.Array:
             return jax.vmap(lambda state: model.network.apply(params, state).q_values)(states)

@@ -172,7 +172,7 @@ class Gapls(DQN):
         return GaplsNetwork(perceptions, super().build_network())
 
     def init_optimizer(self, params: Params) -> Any:
-        """One state for each part, so that no momentum moves a part while it is frozen."""
+        """Returns one state for each part, so that no momentum moves a part while it is frozen."""
         return {name: self.model.optimizer.init(_part(params, name)) for name in params["params"]}
 
     def gradient_step(
@@ -197,7 +197,7 @@ class Gapls(DQN):
         return self._think(self.model, state, batch, key).loss
 
     def _think(self, model: Model, member: MemberState, batch: Batch, key: jax.Array) -> Update:
-        """Dopamine's DQN update on features, which no gradient passes through."""
+        """Makes Dopamine's DQN update on the features. No gradient passes through those."""
         perceive = jax.vmap(model.network.perceive, in_axes=(None, 0))
         features = batch._replace(
             states=perceive(member.online, batch.states),

@@ -29,7 +29,7 @@ _NEEDED = ("ale_py", "flax.linen", "gin", "gymnasium", "optax")
 
 
 def _stand_in(name: str) -> type:
-    """A class, since Dopamine derives from some of these names at import."""
+    """Returns a class, since Dopamine derives from some of these names at import."""
     if name.startswith("_"):
         raise AttributeError(name)
     return _HasEveryAttribute(name, (), {})

@@ -95,7 +95,7 @@ class _BlockEncoder(nn.Module):
 
 
 def _preprocessing(stack: int) -> np.ndarray:
-    """The matrix from a patch's pixels, with its rows already pooled, to the kernel's inputs."""
+    """Returns the matrix from a patch's pixels, with its rows pooled, to the kernel's inputs."""
     pixels = np.eye(_PATCH * _PATCH * _POOL * stack, dtype=np.float32)
     cells = pixels.reshape(-1, _PATCH * _PATCH, _POOL, stack).sum(axis=2) / (255 * _POOL**2)
     motion = _MOTION_GAIN * np.diff(cells, axis=-1)
@@ -159,7 +159,7 @@ class _ImageNetwork(nn.Module):
     channels_first: bool | None = None
 
     def features(self, state: jax.Array) -> jax.Array:
-        """Convolutions of 3 × 3 that halve the image until it is small, then a dense layer."""
+        """Halves the image by convolutions of 3 × 3 until it is small, then adds a dense layer."""
         if state.ndim < 3:
             raise ValueError(f"it needs an image, and an observation is {state.shape[:-1]}.")
         x = state / 255 if state.dtype == jnp.uint8 else state.astype(jnp.float32)
@@ -250,7 +250,7 @@ def _quantile_values(
     num_quantiles: int,
     rng: jax.Array,
 ) -> Any:
-    """Equation 4 of the IQN paper, and the layers after it."""
+    """Applies Equation 4 of the IQN paper, and the layers after it."""
     quantiles = jax.random.uniform(rng, (num_quantiles, 1))
     cosines = jnp.cos(jnp.pi * jnp.arange(1, network.quantile_embedding_dim + 1) * quantiles)
     embedding = nn.Dense(len(features), kernel_init=_XAVIER, name="quantile_embedding")(cosines)

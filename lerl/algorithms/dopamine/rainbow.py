@@ -211,7 +211,7 @@ class FullRainbow(Rainbow):
 
     @property
     def hyperparameters(self) -> tuple[str, ...]:  # type: ignore[override]
-        """Noisy layers leave no ε to evolve."""
+        """Lists the settings that can evolve. Noisy layers leave no ε among them."""
         return tuple(
             n for n in Rainbow.hyperparameters if not (self.noisy and n == "epsilon_train")
         )
@@ -289,7 +289,7 @@ class Atari100kRainbow(FullRainbow):
 
 
 def _augmented(key: jax.Array, states: jax.Array) -> jax.Array:
-    """Dopamine divides by 255 first. Here the network does so afterwards, to the same effect."""
+    """Applies DrQ's augmentation. Dopamine divides by 255 before it, and our network after it."""
     if states.ndim < 4:
         raise ValueError("data_augmentation needs observations that are images.")
     images = states.reshape(*states.shape[:3], -1).astype(jnp.float32)
