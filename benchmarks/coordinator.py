@@ -24,7 +24,7 @@ import numpy as np
 
 from darlei.config import from_gin
 from darlei.learning.job import OK, Measures, Result
-from darlei.training import coordinator, planning, pool
+from darlei.training import checks, coordinator, driver
 from lerl.common import files
 from lerl.common.workers.processes import Success, WorkerLost
 
@@ -82,9 +82,9 @@ def measure(count: int, seconds: float) -> dict[str, float]:
     stand_ins = contextlib.nullcontext(lambda _: StandIn(answers, seconds, begun))
     with (
         tempfile.TemporaryDirectory() as run,
-        mock.patch.object(pool, "launcher", return_value=stand_ins),
+        mock.patch.object(driver, "launcher", return_value=stand_ins),
         mock.patch.object(
-            planning, "estimate_resources", return_value=[]
+            checks, "estimate_resources", return_value=[]
         ),  # Stand-ins need no memory.
         contextlib.redirect_stderr(io.StringIO()),
     ):

@@ -19,9 +19,9 @@ import numpy as np
 from darlei.config import from_gin
 from darlei.evolution import Individual
 from darlei.learning.job import OK, Measures, Result
-from darlei.training.planning import plan_run
+from darlei.training.agenda import Breeder
+from darlei.training.checks import plan_run
 from darlei.training.recorder import Recorder
-from darlei.training.schedule import Schedule
 from lerl.common import files
 
 FOUNDERS, PER_GENERATION, UPDATES, OTHER_COLUMNS = 20, 20, 229, 16
@@ -34,7 +34,7 @@ def made_up_run(folder: Path, lifetimes: int) -> None:
         f"Tournament.num_generations = {(lifetimes - FOUNDERS) // PER_GENERATION}",
     ]
     experiment, plan = plan_run(from_gin(["gin_configs/darlei/paper.gin"], bindings), folder)
-    schedule, rng, population = Schedule(experiment), np.random.default_rng(0), list[Individual]()
+    breeder, rng, population = Breeder(experiment), np.random.default_rng(0), list[Individual]()
     columns = ["step_reward", "episode_length", *(f"other_{n}" for n in range(OTHER_COLUMNS))]
     curve = [
         {"steps": 1000 * (n + 1), "episodes": 3} | dict(zip(columns, row.tolist(), strict=True))
@@ -42,10 +42,10 @@ def made_up_run(folder: Path, lifetimes: int) -> None:
     ]
     with plan.open().recording_status(), Recorder(folder) as recorder:
         for id in range(experiment.tournament.num_lifetimes):
-            birth = schedule.birth(id, population)
+            birth = breeder.birth(id, population)
             inherited = 0 if birth.parent is None else population[birth.parent].fitness
             measures = Measures(inherited + rng.normal(1), *rng.random(6).tolist(), 0, 1.0, 1.0)
-            recorder.started(schedule.job(birth, population, dict), birth.pool_size)
+            recorder.started(breeder.job(birth, population, dict), birth.pool_size)
             result = Result(OK, 1, curve[-1]["steps"], 0, measures, {"progress": 1.0}, curve)
             recorder.finished(birth, result, id)
             population.append(Individual.of(birth, vars(measures)))

@@ -55,7 +55,7 @@ def _evaluate(flags: argparse.Namespace) -> None:
 
 
 def _retrain(flags: argparse.Namespace) -> None:
-    from darlei.analysis.retraining import describe, retrain
+    from darlei.trials.retrain import describe, retrain
 
     show(describe(retrain(flags.run, individual=flags.individual, times=flags.times)))
     _refresh_report(flags.run)

@@ -4,9 +4,8 @@
 from darlei.analysis.comparison import compare
 from darlei.analysis.evaluation import evaluate
 from darlei.analysis.phylogeny import export_phylogeny
-from darlei.analysis.rendering import draw_body
+from darlei.analysis.render.portraits import draw_body
 from darlei.analysis.report import write_report
-from darlei.analysis.retraining import retrain
 from darlei.config import from_gin
 from darlei.evolution.search import Search
 from darlei.morphology import Direction, Genotype, Joint, Limb
@@ -29,6 +28,7 @@ from darlei.settings import (
 )
 from darlei.tasks.rules import Rules
 from darlei.trials.contest import contest
+from darlei.trials.retrain import retrain
 from darlei.trials.transfer import transfer
 from darlei.wrappers import brax_env, gymnasium_env
 from darlei.wrappers.policy import load_policy

@@ -80,7 +80,7 @@ def _load(
 
 def _refuse_the_papers_run_on_a_cpu(experiment: Experiment) -> None:
     """The defaults are the paper's, so a forgotten file would start weeks of work."""
-    from darlei.training.planning import resolve_defaults
+    from darlei.training.checks import resolve_defaults
 
     if experiment.lifetime.num_steps == Lifetime.num_steps:
         with in_force(experiment):

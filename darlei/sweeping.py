@@ -10,8 +10,8 @@ from darlei.analysis.report import write_report
 from darlei.config import from_gin, in_force, to_gin
 from darlei.morphology.importing import read_founder
 from darlei.running import run_gin
-from darlei.training.planning import length_setting, resolve_defaults
-from darlei.training.resources import estimate_resources
+from darlei.training.checks import length_setting, resolve_defaults
+from darlei.training.costs import estimate_resources
 from lerl.common.config.gin_files import PARSED
 from lerl.common.errors import InputError
 from lerl.common.runs.resources import check_resources

@@ -60,11 +60,11 @@ def compilations() -> Figures:
     from darlei.morphology.anatomy import express
     from darlei.physics.mjx_backend import MjxBackend
     from darlei.physics.world import world_spec
-    from darlei.training.schedule import Schedule
+    from darlei.training.agenda import Breeder
 
-    schedule, random, population = Schedule(darlei.Experiment()), np.random.default_rng(0), []
+    breeder, random, population = Breeder(darlei.Experiment()), np.random.default_rng(0), []
     for id in range(600):
-        birth = schedule.birth(id, population)
+        birth = breeder.birth(id, population)
         inherited = 0 if birth.parent is None else population[birth.parent].fitness / 2
         population.append(Individual(birth, inherited + random.normal()))
     bodies, traces = {one.birth.genotype for one in population}, []

@@ -17,10 +17,10 @@ def body():
     """Of the demo's eight founders, the one with the median number of joints."""
     from darlei.config import from_gin
     from darlei.morphology.mjcf import body_spec
-    from darlei.training.schedule import Schedule
+    from darlei.training.agenda import Breeder
 
-    schedule = Schedule(from_gin(["gin_configs/darlei/demo.gin"]))
-    founders = [schedule.birth(id, []).genotype for id in range(8)]
+    breeder = Breeder(from_gin(["gin_configs/darlei/demo.gin"]))
+    founders = [breeder.birth(id, []).genotype for id in range(8)]
     return sorted(founders, key=lambda genotype: len(body_spec(genotype).actuators))[4]
 
 

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from darlei.analysis import comparison_figures, paper_figures, summaries
+from darlei.analysis import comparison_figures, summaries
+from darlei.analysis.figures import paper
+from darlei.analysis.figures.paper import Conditions
 from darlei.analysis.history import History
-from darlei.analysis.paper_figures import Conditions
 from darlei.analysis.trends import Row
 from darlei.config import reread
 from lerl.common import files
@@ -185,7 +186,7 @@ def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Itera
             "Figure 2: the number of environments",
             "A dot for each founder. A worker's first lifetime includes compilation, and workers "
             "that share a device slow each other.",
-            partial(paper_figures.figure_2, conditions),
+            partial(paper.figure_2, conditions),
         )
     if len({runs[0].experiment.arena.radius for runs in conditions.values()}) > 1:
         yield FigureSpec(
@@ -193,15 +194,15 @@ def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Itera
             "Figure 3: the arena's radius",
             "A dot for each founder. Collisions are the steps of a fitness episode that were spent "
             "in contact with another creature.",
-            partial(paper_figures.figure_3, conditions),
+            partial(paper.figure_3, conditions),
         )
     bred = {name: runs for name, runs in conditions.items() if any(r.has_bred for r in runs)}
     if bred:
-        caption = f"{paper_figures.FIGURE_7_CAPTION} A condition's seeds are pooled."
+        caption = f"{paper.FIGURE_7_CAPTION} A condition's seeds are pooled."
         yield FigureSpec(
             "figure7",
             "Figure 7: mutations",
             caption,
-            partial(paper_figures.figure_7, bred, colours),
+            partial(paper.figure_7, bred, colours),
         )
         yield from comparison_figures.diversity_figures(bred, colours)

@@ -9,8 +9,8 @@ from matplotlib.ticker import EngFormatter
 
 from darlei.analysis import trends
 from darlei.analysis.figures import WIDTH, legend_above, spread, whole_ticks
+from darlei.analysis.figures.paper import Colours, Conditions
 from darlei.analysis.history import History
-from darlei.analysis.paper_figures import Colours, Conditions
 from darlei.analysis.summaries import over_seeds
 from darlei.analysis.trends import Row
 from lerl.common.reporting.figures import FigureSpec, Plot

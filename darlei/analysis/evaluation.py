@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from darlei.analysis.history import History
-from darlei.analysis.motion import motion_of
-from darlei.analysis.video import write_video
+from darlei.analysis.render.motion import motion_of
+from darlei.analysis.render.video import write_video
 from darlei.learning.job import Job
 from darlei.run_files import PLAYOFF, body_files, naming, read_policy, write_recording
 from darlei.settings import EVALUATION_EPISODES

@@ -15,10 +15,10 @@ import mujoco
 import numpy as np
 
 from darlei import upgrade
-from darlei.analysis.motion import Motion
+from darlei.analysis.render.motion import Motion
 from darlei.config import VOCABULARY, from_gin, to_gin
 from darlei.evolution import Individual, hall_of_fame, racing
-from darlei.evolution.lineage import Origin, origins
+from darlei.evolution.population import Origin, origins
 from darlei.learning.job import STILLBORN, Job, Opponent
 from darlei.morphology import Genotype
 from darlei.records import LifetimeRecord, read_records, stored_genotype

@@ -9,9 +9,10 @@ import numpy as np
 from markupsafe import Markup
 from matplotlib.colors import Normalize, to_hex, to_rgb
 
-from darlei.analysis import rendering, run_figures
+from darlei.analysis.figures import overview
 from darlei.analysis.history import History
-from darlei.analysis.motion import FRAMES_PER_SECOND, Motion
+from darlei.analysis.render import portraits
+from darlei.analysis.render.motion import FRAMES_PER_SECOND, Motion
 from darlei.morphology.homology import differences
 from darlei.records import LifetimeRecord
 from darlei.run_files import body_files
@@ -49,9 +50,9 @@ def viewer(motion: Motion) -> Markup:
 
 
 def family_tree(history: History) -> Markup:
-    layout = run_figures.tree_layout(history.parents)
+    layout = overview.tree_layout(history.parents)
     columns, depths = np.max(list(layout.values()), axis=0)
-    is_small = len(layout) <= run_figures.MAX_LABELLED_BODIES
+    is_small = len(layout) <= overview.MAX_LABELLED_BODIES
     across = np.clip(_TREE_WIDTH / (columns + 1), _NARROWEST_COLUMN, _WIDEST_COLUMN)
     down = 56 if is_small else 34
     place = {id: (round(_MARGIN + x * across), _MARGIN + y * down) for id, (x, y) in layout.items()}
@@ -102,9 +103,9 @@ def gallery(history: History) -> Markup:
         _source("gallery.html"),
         generations=[(generation, list(group)) for generation, group in generations],
         champion=history.champion,
-        unfolded=len(records) <= run_figures.MAX_LABELLED_BODIES,
+        unfolded=len(records) <= overview.MAX_LABELLED_BODIES,
         genotype=history.genotype,
-        portrait=rendering.svg,
+        portrait=portraits.svg,
         readable=readable,
         after=history.after,
     )
@@ -133,11 +134,11 @@ def _details(history: History, id: int, with_curves: bool) -> dict[str, Any]:
     # A lifetime that failed may have learned for a while first.
     has_learned = record.fitness is not None or body_files(history.run.path, id).curve.exists()
     if with_curves and has_learned:
-        points = run_figures.learning_curve(history, id, _CURVE_POINTS)
+        points = overview.learning_curve(history, id, _CURVE_POINTS)
         details["steps"] = [point["steps"] for point in points]
         details["curves"] = [
             (label, np.round([point[name] for point in points], 3))
-            for name, label in run_figures.CURVE_LABELS.items()
+            for name, label in overview.CURVE_LABELS.items()
         ]
     return details
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from darlei.analysis.history import History
-from darlei.evolution.lineage import children_of
+from darlei.evolution.population import children_of
 from lerl.common import files
 from lerl.common.errors import InputError
 from lerl.common.files import user_path

@@ -8,20 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from darlei.analysis import (
-    archive_figures,
-    comparison_figures,
-    interactive,
-    paper_figures,
-    run_figures,
-    stills,
-    trends,
-)
+from darlei.analysis import comparison_figures, interactive, trends
 from darlei.analysis.evaluation import score
-from darlei.analysis.figures import BLUE
+from darlei.analysis.figures import BLUE, archive, overview, paper, stills
+from darlei.analysis.figures.learning import baldwin_effect
 from darlei.analysis.history import History
-from darlei.analysis.learning_speed import baldwin_effect
-from darlei.analysis.motion import Motion
+from darlei.analysis.render.motion import Motion
 from darlei.records import LifetimeRecord
 from darlei.settings import Tournament
 from lerl.common import files
@@ -122,7 +114,7 @@ def _facts(history: History) -> dict[str, Any]:
     if best and best.terrain:
         facts["Champion's terrain"] = f"Roughness {best.terrain[1]:g}"
     if best and (settings := _archive_settings(history)):
-        now = archive_figures.archive_growth(history, settings)[-1]
+        now = archive.archive_growth(history, settings)[-1]
         facts["Coverage"] = f"{now['cells']:,} cells, or {now['coverage']:.1%}"
         facts["QD-score"] = now["qd_score"]
     lifetime = history.experiment.lifetime
@@ -170,7 +162,7 @@ def _results(history: History, out: Path) -> list[page.Section]:
     ]
     # Last, so that a damaged file is found before anything is written.
     figures = save_figures(_figures(history, motion), out)
-    if len(history.records) <= run_figures.MAX_LABELLED_BODIES:
+    if len(history.records) <= overview.MAX_LABELLED_BODIES:
         del figures["family_tree"]  # The one that can be clicked shows as much.
     operators = [_operators(history)] if history.has_bred else []
     return [*opening, *figures.values(), *operators, *closing]
@@ -186,32 +178,32 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
         "The whole tree",
         "The tree above scrolls sideways, and this is all of it. Red marks the champion's line, "
         "and a cross a body that is stillborn or failed.",
-        partial(run_figures.family_tree, history),
+        partial(overview.family_tree, history),
     )
     yield FigureSpec(
         "best_bodies",
         "The fittest bodies",
         "At rest and to one scale, facing right.",
-        partial(run_figures.best_bodies, history),
+        partial(overview.best_bodies, history),
     )
     if history.has_stages:
         caption = (
             "The best at each age go on to the next. Fitness grows with age, so the other figures "
             "compare bodies at the greatest age that they share, and name it."
         )
-        yield FigureSpec("race", "The race", caption, partial(run_figures.race, history))
+        yield FigureSpec("race", "The race", caption, partial(overview.race, history))
     yield FigureSpec(
         "learning_curves",
         "How the fittest learned",
         "During learning, when actions are noisy. Fitness episodes use the policy's mean action.",
-        partial(run_figures.learning_curves, history),
+        partial(overview.learning_curves, history),
     )
     yield FigureSpec(
         "fitness_by_generation",
         "Fitness by generation",
         "Generation 0 holds the founders. Each body learns once, so its fitness includes the luck "
         "of that one lifetime." + _OTHER_OPPONENTS * history.is_game,
-        partial(run_figures.fitness_by_generation, history),
+        partial(overview.fitness_by_generation, history),
     )
     if settings := _archive_settings(history):
         yield FigureSpec(
@@ -219,14 +211,14 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
             "The map of bodies",
             "The archive: the fittest body in each cell of the first two descriptors, with its id "
             "and its fitness.",
-            partial(archive_figures.body_map, history, settings),
+            partial(archive.body_map, history, settings),
         )
         yield FigureSpec(
             "quality_diversity",
             "Coverage and QD-score",
             "The QD-score is the sum over the cells of the best fitness in each, or of 0 where "
             "that is negative. With racing it takes each body's first stage, an age that all have.",
-            partial(archive_figures.quality_diversity, history, settings),
+            partial(archive.quality_diversity, history, settings),
         )
     if not history.has_bred:
         return
@@ -241,25 +233,25 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
         "figure5",
         "Figure 5: lineages",
         "A line joins each parent to its child. The largest lineages have colours.",
-        partial(paper_figures.figure_5, history),
+        partial(paper.figure_5, history),
     )
     yield FigureSpec(
         "figure6",
         "Figure 6: the champion's ancestors",
-        f"Its body at each mutation since its founder, or at {paper_figures.MOST_ANCESTORS} "
+        f"Its body at each mutation since its founder, or at {paper.MOST_ANCESTORS} "
         "of them if there are more. Densities, gears and joints do not show.",
-        partial(paper_figures.figure_6, history),
+        partial(paper.figure_6, history),
     )
-    caption = paper_figures.FIGURE_7_CAPTION
+    caption = paper.FIGURE_7_CAPTION
     yield FigureSpec(
-        "figure7", "Figure 7: mutations", caption, partial(paper_figures.figure_7, alone, colours)
+        "figure7", "Figure 7: mutations", caption, partial(paper.figure_7, alone, colours)
     )
     yield from comparison_figures.diversity_figures(alone, colours)
     yield FigureSpec(
         "operators",
         "What each mutation did",
         f"A dot for each child, and a line at the mean. {_what_else_counts(history)}",
-        partial(run_figures.operators, history),
+        partial(overview.operators, history),
     )
 
 

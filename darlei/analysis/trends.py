@@ -9,7 +9,7 @@ import numpy as np
 
 from darlei.analysis.history import History, SharedAge
 from darlei.evolution import niches
-from darlei.evolution.diversity import mean_distance
+from darlei.evolution.descriptors import mean_distance
 from darlei.morphology.mutations import OPERATORS
 from lerl.common.reporting.statistics import FEWEST_FOR_AN_INTERVAL
 

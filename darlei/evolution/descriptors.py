@@ -1,12 +1,16 @@
-"""Numbers that describe a body or its behaviour, and the cell of the archive that they give."""
+"""Describes bodies by numbers: their cells in the archive, and how unlike each other they are."""
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
 
 from darlei.evolution.population import Individual
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import START_CLEARANCE, express, start_height
+from darlei.morphology.homology import traits
 from darlei.settings.experiment import FOOT_DESCRIPTORS, Descriptor, Tournament
 
 Cell = tuple[int, ...]
@@ -48,3 +52,20 @@ def _place(one: Individual, descriptor: Descriptor) -> int:
     value = float((DESCRIPTORS[choice] if isinstance(choice, str) else choice)(one))
     # Rounded first, since 0.6 / 0.2 is a little below 3.
     return math.floor(min(max(0, round(cells * (value - low) / (high - low), 9)), cells - 1))
+
+
+def distances(ours: Sequence[Genotype], theirs: Sequence[Genotype]) -> np.ndarray:
+    """Jaccard's distance between traits, for each pair: 0 for clones, 1 with nothing in common."""
+    rows, columns = list(map(_traits, ours)), list(map(_traits, theirs))
+    apart = [len(a ^ b) / len(a | b) for a in rows for b in columns]
+    return np.reshape(apart, (len(rows), len(columns)))
+
+
+def mean_distance(bodies: Sequence[Genotype]) -> float:
+    pairs = len(bodies) * (len(bodies) - 1)
+    return float(distances(bodies, bodies).sum() / pairs) if pairs else 0.0
+
+
+@functools.lru_cache(maxsize=4096)
+def _traits(body: Genotype) -> frozenset[Any]:
+    return frozenset(traits(body).items())

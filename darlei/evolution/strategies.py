@@ -10,8 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.random import Generator
 
-from darlei.evolution.descriptors import Cell, cell_of
-from darlei.evolution.diversity import distances
+from darlei.evolution.descriptors import Cell, cell_of, distances
 from darlei.evolution.population import Individual, Niche, Population, Strategy, Terrain, fittest
 from darlei.settings import Tournament
 

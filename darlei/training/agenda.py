@@ -1,21 +1,77 @@
-"""What a run has done, what is under way and what comes next, with or without a budget."""
+"""Decides what a run does next: which body is born, or which paused one goes on."""
 
 import abc
 import collections
 import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from darlei import run_files
-from darlei.evolution import Birth, racing
-from darlei.learning.job import Job
+from darlei.evolution import Birth, Individual, hall_of_fame, racing
+from darlei.evolution.search import Search, Stream, generator
+from darlei.evolution.tournament import early_stop_threshold
+from darlei.learning.inheritance import inherit
+from darlei.learning.job import Job, Opponent
+from darlei.morphology import Genotype
 from darlei.records import LifetimeRecord, individuals_of, read_records
 from darlei.settings import Experiment, Stage
 from darlei.standings import standings
 from darlei.training.recorder import interrupted_stages, stored_pool_size
-from darlei.training.schedule import Schedule
+
+
+class Breeder:
+    def __init__(self, experiment: Experiment, imported: Sequence[Genotype] = ()) -> None:
+        self._experiment = experiment
+        settings, task = experiment.tournament, experiment.task
+        terrain = (task.seed, task.roughness) if settings.selection == "coevolution" else None
+        self._search = Search(settings, experiment.run.seed, founders=imported, terrain=terrain)
+
+    def birth(self, id: int, population: Sequence[Individual]) -> Birth | None:
+        """Individual `id`, or None if the run is full, or if it must wait for others to finish."""
+        experiment, settings = self._experiment, self._experiment.tournament
+        if not settings.has_budget and id >= settings.num_lifetimes:
+            return None
+        if not experiment.task.is_game or id < settings.population_size:
+            return self._search.draw(id, population)
+        # A generation waits for the last, so that all of its children meet the same opponents.
+        elder_siblings = (id - settings.population_size) % settings.tournaments_per_generation
+        if len(population) < id - elder_siblings:
+            return None
+        birth = self._search.draw(id, hall_of_fame.with_ranks(population))
+        opponents = hall_of_fame.opponents(population, settings, experiment.contest.opponents)
+        return birth and dataclasses.replace(birth, opponents=opponents)
+
+    def job(
+        self,
+        birth: Birth,
+        population: Sequence[Individual],
+        policy_of: Callable[[int], Mapping[str, np.ndarray]],
+        stage: Stage | None = None,
+    ) -> Job:
+        """It depends only on those who had finished when `birth` was drawn."""
+        seed = int(generator(self._experiment.run.seed, Stream.LIFETIME, birth.id).integers(2**31))
+        settings, earlier = self._experiment.lifetime_config, population[: birth.pool_size or 0]
+        if birth.terrain:
+            task = dataclasses.replace(settings.task, **birth.terrain._asdict())
+            settings = dataclasses.replace(settings, task=task)
+        parent = next((one for one in earlier if one.id == birth.parent), None)
+        start, is_new = None, stage is None or stage.number == 0
+        if settings.lifetime.inherited_steps and is_new and parent and parent.fitness is not None:
+            start = inherit(policy_of(parent.id), parent.genotype, birth.genotype, settings.ppo)
+        bodies = {one.id: one.genotype for one in earlier}
+        return Job(
+            birth.id,
+            seed,
+            birth.genotype,
+            settings,
+            start,
+            early_stop_threshold(earlier, settings.lifetime),
+            stage,
+            opponents=tuple(Opponent(id, bodies[id], policy_of(id)) for id in birth.opponents),
+        )
 
 
 class _Work(NamedTuple):
@@ -27,9 +83,9 @@ class Agenda(abc.ABC):
     unit: str  # What a line of `individuals.jsonl` stands for.
 
     def __init__(
-        self, experiment: Experiment, schedule: Schedule, run: Path, records: list[LifetimeRecord]
+        self, experiment: Experiment, breeder: Breeder, run: Path, records: list[LifetimeRecord]
     ) -> None:
-        self._experiment, self._schedule, self._run = experiment, schedule, run
+        self._experiment, self._breeder, self._run = experiment, breeder, run
         self._population = individuals_of(run, records)
         self.records = list(records)
         self.results = [record.stage_result for record in records]
@@ -80,10 +136,10 @@ class Agenda(abc.ABC):
         seen = len(self.results) if seen is None else seen
         settings = self._experiment.racing
         population = racing.contenders(self._population[:seen], self.results[:seen], settings)
-        if (birth := self._schedule.birth(id, population)) is None:
+        if (birth := self._breeder.birth(id, population)) is None:
             return None
         self.under_way[id] = _Work(birth, stage)
-        job = self._schedule.job(birth, population, self._policy_of, stage)
+        job = self._breeder.job(birth, population, self._policy_of, stage)
         start = run_files.body_files(self._run, id).start
         if stage and job.start is not None and start.exists():  # Its parent may have learned since.
             job = dataclasses.replace(job, start=run_files.read_policy(start))
@@ -99,9 +155,9 @@ class _Generations(Agenda):
     unit = "lifetimes"
 
     def __init__(
-        self, experiment: Experiment, schedule: Schedule, run: Path, records: list[LifetimeRecord]
+        self, experiment: Experiment, breeder: Breeder, run: Path, records: list[LifetimeRecord]
     ) -> None:
-        super().__init__(experiment, schedule, run, records)
+        super().__init__(experiment, breeder, run, records)
         self._total, finished = experiment.tournament.num_lifetimes, {one.id for one in records}
         self._waiting = collections.deque(id for id in range(self._total) if id not in finished)
 
@@ -138,9 +194,9 @@ class _Race(Agenda):
     unit = "stages"
 
     def __init__(
-        self, experiment: Experiment, schedule: Schedule, run: Path, records: list[LifetimeRecord]
+        self, experiment: Experiment, breeder: Breeder, run: Path, records: list[LifetimeRecord]
     ) -> None:
-        super().__init__(experiment, schedule, run, records)
+        super().__init__(experiment, breeder, run, records)
         self._interrupted = interrupted_stages(run, records)
 
     def start_next(self) -> tuple[Job, int | None] | None:
@@ -151,7 +207,7 @@ class _Race(Agenda):
         path = run_files.paused_file(self._run, stage.id, stage.start)
         paused = run_files.read_arrays(path, "a paused lifetime")
         self.under_way[stage.id] = _Work(birth, stage)
-        job = self._schedule.job(birth, (), self._policy_of, stage)
+        job = self._breeder.job(birth, (), self._policy_of, stage)
         return dataclasses.replace(job, paused=paused), stored_pool_size(self._run, stage.id)
 
     @property
@@ -181,7 +237,7 @@ class _Race(Agenda):
         return racing.next_stage(self.results, under_way, self._experiment)
 
 
-def open_agenda(experiment: Experiment, schedule: Schedule, run: Path) -> Agenda:
+def open_agenda(experiment: Experiment, breeder: Breeder, run: Path) -> Agenda:
     """It reads the run, and writes nothing."""
     kind = _Race if experiment.tournament.has_budget else _Generations
-    return kind(experiment, schedule, run, read_records(run))
+    return kind(experiment, breeder, run, read_records(run))

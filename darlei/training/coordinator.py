@@ -14,15 +14,19 @@ from darlei.morphology import Genotype
 from darlei.morphology.importing import is_genotype_text, read_founder
 from darlei.records import LifetimeRecord, stored_genotype
 from darlei.settings import Experiment, Stage
-from darlei.training import extension, rehearsal
-from darlei.training.agenda import Agenda, open_agenda
-from darlei.training.hardware import describe_hardware
-from darlei.training.main_parts import pickled_main_parts
-from darlei.training.planning import plan_run
-from darlei.training.pool import LifetimePool, Shared, count_workers, open_workers
+from darlei.training import costs, repair
+from darlei.training.agenda import Agenda, Breeder, open_agenda
+from darlei.training.checks import plan_run
+from darlei.training.costs import describe_hardware
+from darlei.training.driver import (
+    LifetimePool,
+    Shared,
+    count_workers,
+    open_workers,
+    pickled_main_parts,
+)
 from darlei.training.recorder import Recorder, stored_events
 from darlei.training.repair import restore_policies
-from darlei.training.schedule import Schedule
 from lerl.common import files, stopping
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
@@ -49,14 +53,14 @@ def train(
 
     Workers are spawned, so a script must call this under `if __name__ == "__main__":`.
     """
-    experiment, plan, shared, schedule = _checked(experiment, Path(base_dir).expanduser())
+    experiment, plan, shared, breeder = _checked(experiment, Path(base_dir).expanduser())
 
     @contextlib.contextmanager
     def prepare() -> Iterator[Train]:
-        agenda, events = _open_agenda(experiment, schedule, plan.folder), stored_events(plan.folder)
+        agenda, events = _open_agenda(experiment, breeder, plan.folder), stored_events(plan.folder)
         left = agenda.most_at_once
         count = min(count_workers(experiment.workers, plan.device), left) if left else 0
-        if extension.has_finished(plan.folder):
+        if repair.has_finished(plan.folder):
             remember()
 
         def evolve(run: RunDirectory, estimate: str) -> None:
@@ -79,14 +83,14 @@ def train(
         with opening if left else contextlib.nullcontext() as workers:
             yield evolve
 
-    with extension.undone_if_fruitless(plan.folder, write_report) as remember:
+    with repair.undone_if_fruitless(plan.folder, write_report) as remember:
         return train_or_resume(plan, prepare, write_report)
 
 
 def dry_run(experiment: Experiment, folder: Path) -> list[str]:
     """Checks a run as `train` does, and returns the lines that give its cost."""
-    experiment, plan, shared, schedule = _checked(experiment, folder)
-    agenda = _open_agenda(experiment, schedule, folder)
+    experiment, plan, shared, breeder = _checked(experiment, folder)
+    agenda = _open_agenda(experiment, breeder, folder)
     if not agenda.most_at_once:
         return [f"The run in {folder} has no steps left."]
     steps, seconds = experiment.total_steps - agenda.finished_steps, None
@@ -95,12 +99,12 @@ def dry_run(experiment: Experiment, folder: Path) -> list[str]:
         count = _at_once(experiment, plan.device, count)
         say("The workers train some founders for a moment, to time them.")
         with open_workers(experiment.workers, count, shared) as workers:
-            pace = rehearsal.measure_pace(experiment, schedule, workers, count, plan.device)
-        seconds = rehearsal.seconds_left(experiment, steps, pace, count)
+            pace = costs.measure_pace(experiment, breeder, workers, count, plan.device)
+        seconds = costs.seconds_left(experiment, steps, pace, count)
     return cost_lines(steps, seconds, plan.needs)
 
 
-def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan, Shared, Schedule]:
+def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan, Shared, Breeder]:
     """Refuses what cannot be run in `folder`, and returns what running it takes."""
     experiment, plan = plan_run(experiment, folder)
     parts = pickled_main_parts(experiment)
@@ -113,14 +117,14 @@ def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan,
         experiment,
         plan,
         shared,
-        Schedule(experiment, _imported(experiment.founders.files, folder)),
+        Breeder(experiment, _imported(experiment.founders.files, folder)),
     )
 
 
-def _open_agenda(experiment: Experiment, schedule: Schedule, folder: Path) -> Agenda:
-    agenda = open_agenda(experiment, schedule, folder)
-    if experiment.tournament.has_budget and agenda.most_at_once and extension.has_finished(folder):
-        extension.check_paused(folder, agenda.records)
+def _open_agenda(experiment: Experiment, breeder: Breeder, folder: Path) -> Agenda:
+    agenda = open_agenda(experiment, breeder, folder)
+    if experiment.tournament.has_budget and agenda.most_at_once and repair.has_finished(folder):
+        repair.check_paused(folder, agenda.records)
     return agenda
 
 

@@ -19,8 +19,7 @@ import jax
 from darlei.config import VOCABULARY
 from darlei.learning import lifetime
 from darlei.learning.job import Result
-from darlei.training.main_parts import install_main_parts
-from darlei.training.pool import Shared
+from darlei.training.driver import Shared, install_main_parts
 from lerl.common.config.gin_runs import config_in_force
 from lerl.common.errors import in_one_line
 from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerContext

@@ -19,10 +19,16 @@ from darlei.config import to_gin
 from darlei.learning.job import OK, Job, Measures, Result
 from darlei.run_files import LOG, naming, read_arrays, write_arrays
 from darlei.settings import Experiment, Task
-from darlei.training.main_parts import pickled_main_parts, pickled_part
-from darlei.training.planning import resolve_defaults
-from darlei.training.pool import LifetimePool, Shared, count_workers, open_workers
-from darlei.training.resources import estimate_resources
+from darlei.training.checks import resolve_defaults
+from darlei.training.costs import estimate_resources
+from darlei.training.driver import (
+    LifetimePool,
+    Shared,
+    count_workers,
+    open_workers,
+    pickled_main_parts,
+    pickled_part,
+)
 from lerl.common import files, stopping
 from lerl.common.config.gin_registry import unscoped
 from lerl.common.config.gin_runs import parts_of

@@ -4,18 +4,25 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.optimize
+import scipy.special
+from matplotlib.figure import Figure
 
+from darlei.analysis import interactive
 from darlei.analysis.history import History
+from darlei.analysis.render.motion import motion_of
+from darlei.analysis.render.video import write_video
 from darlei.config import from_gin, in_force, to_gin
 from darlei.evolution.hall_of_fame import hall_of_fame as champions_of
 from darlei.learning.job import Job, Opponent, Result
 from darlei.morphology import Genotype
 from darlei.settings import TRIAL_SEEDS, Experiment, GameName, LifetimeConfig, Stage
-from darlei.training.planning import resolve_defaults
+from darlei.training.checks import resolve_defaults
 from darlei.trials.batch import (
     Batch,
     check_succeeded,
@@ -24,11 +31,15 @@ from darlei.trials.batch import (
     open_batch,
     with_task,
 )
-from darlei.trials.contest_report import Match, write_contest
-from darlei.trials.entrants import Given, read_entrants
+from darlei.trials.entrants import Given, gallery, read_entrants
+from lerl.common import files
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.files import user_path
+from lerl.common.reporting import report as page
+from lerl.common.reporting.figures import FigureSpec, Plot, save_figures
+from lerl.common.reporting.statistics import mean_with_interval
+from lerl.common.reporting.tables import flat_rows
 from lerl.common.runs.directory import CONFIG
 from lerl.common.runs.outputs import Outputs
 from lerl.common.workers.processes import exit_if_unguarded
@@ -39,6 +50,20 @@ _OUTPUTS = Outputs(
 )
 
 Players = Mapping[str, Opponent]
+_OUTCOMES = {"wins": "win", "draws": "draw", "losses": "loss"}
+_MOST_LABELLED = 14
+MEAN_RATING = 1000.0
+_POINTS_PER_LOGIT = 400 / np.log(10)
+
+
+class Match(NamedTuple):
+    """The bouts of one seed that `body` played from its side."""
+
+    body: str
+    opponent: str
+    seed: int
+    job: Job
+    result: Result
 
 
 def contest(
@@ -175,3 +200,106 @@ def _run(batch: Batch, jobs: Sequence[tuple[str, Job]]) -> list[Result]:
 
 def _seed(*numbers: int) -> int:
     return int(np.random.default_rng(numbers).integers(2**31))
+
+
+def tally(matches: Sequence[Match], names: Sequence[str]) -> np.ndarray:
+    """Wins, draws and losses from both sides, shaped (body, opponent, outcome)."""
+    counts = np.zeros((len(names), len(names), len(_OUTCOMES)), int)
+    for match in matches:
+        outcomes = [np.count_nonzero(match.result.episodes[term]) for term in _OUTCOMES.values()]
+        counts[names.index(match.body), names.index(match.opponent)] += outcomes
+    return counts + counts.swapaxes(0, 1)[..., ::-1]
+
+
+def write_contest(matches: Sequence[Match], config: str, out: Path, is_trained: bool) -> Path:
+    bodies = {match.body: match.job.genotype for match in matches}
+    names, seeds = list(bodies), sorted({match.seed for match in matches})
+    by_seed = [tally([one for one in matches if one.seed == seed], names) for seed in seeds]
+    counts, ratings = np.sum(by_seed, axis=0), [elo_ratings(_points(each)) for each in by_seed]
+    pairs = [
+        {"body": names[i], "opponent": names[j], **dict(zip(_OUTCOMES, counts[i, j], strict=True))}
+        for i, j in itertools.permutations(range(len(names)), 2)
+    ]
+    order = np.argsort(-np.mean(ratings, axis=0), kind="stable")
+    standings = [
+        {"body": names[i], "rating": mean_with_interval(np.transpose(ratings)[i])}
+        | dict(zip(_OUTCOMES, counts[i].sum(axis=0), strict=True))
+        for i in order
+    ]
+    files.write_csv(out / "contest.csv", pairs)
+    files.write_csv(out / "ratings.csv", flat_rows(standings))
+
+    best = names[order[0]], names[order[1]]
+    final = next(match for match in matches if (match.body, match.opponent) == best)
+    assert final.result.walk is not None
+    motion = motion_of(final.job, final.result.walk, final.result.scene)
+    caption = "The share of the points that each row took from each column. A draw counts half."
+    spec = FigureSpec("pairs", "Each pair", caption, partial(_pairs, names, counts, pairs))
+    rows = [[body, str(rating), *rest] for body, rating, *rest in map(dict.values, standings)]
+    varying = "policies and bouts" if is_trained else "bouts"
+    sections = [
+        page.Section(
+            "Ratings",
+            "Elo's, fitted to each seed's bouts, with a mean of 1,000. A lead of 200 takes 76% of "
+            "the points. "
+            f"Student's 95% intervals are over the seeds, which differ in their {varying}.",
+            page.table(("Body", "Rating", "Wins", "Draws", "Losses"), rows),
+        ),
+        page.Section(
+            "A bout",
+            f"A typical one of {best[0]}, in blue, against {best[1]}. It is also in bout.mp4.",
+            interactive.viewer(motion),
+        ),
+        *save_figures([spec], out).values(),
+        gallery(bodies),
+        page.Section("Settings", "Those of lifetimes and workers.", page.listing("Gin", config)),
+    ]
+    facts = {
+        "Game": final.job.settings.task.name,
+        "Bodies": len(names),
+        "Seeds": len(seeds),
+        "Bouts of each pair": counts[0, 1].sum(),
+    }
+    subtitle = "DARLEI: every pair of bodies meets, from both sides."
+    report = page.write_report(out, "Contest", subtitle, facts, sections)
+    write_video(motion, out / "bout.mp4")  # Last, so that a machine without ffmpeg has the rest.
+    return report
+
+
+def _points(counts: np.ndarray) -> np.ndarray:
+    return counts @ np.array([1, 0.5, 0])
+
+
+def _pairs(names: Sequence[str], counts: np.ndarray, numbers: list[dict]) -> Plot:
+    bouts = counts.sum(axis=-1)
+    shares = 100 * _points(counts) / np.where(bouts, bouts, np.nan)
+    side = min(3.2 + 0.5 * len(names), 9)
+    figure = Figure(figsize=(side + 1.5, side))
+    axes = figure.subplots()
+    figure.colorbar(axes.imshow(shares, cmap="RdBu", vmin=0, vmax=100), label="Points, %")
+    axes.set_xticks(range(len(names)), names, rotation=35, ha="right")
+    axes.set_yticks(range(len(names)), names)
+    axes.set(xlabel="Opponent", ylabel="Body")
+    axes.grid(False)
+    for (row, column), share in np.ndenumerate(shares):
+        if row != column and len(names) <= _MOST_LABELLED:
+            ink = "white" if abs(share - 50) > 30 else "black"
+            axes.text(column, row, f"{share:.0f}", ha="center", va="center", color=ink)
+    return Plot(figure, numbers)
+
+
+def elo_ratings(points: np.ndarray) -> np.ndarray:
+    """`points[i, j]` is i's wins against j, and half of their draws.
+
+    Each pair gets one more draw, without which an unbeaten body's rating would be infinite.
+    """
+    points = points + (1 - np.eye(len(points))) / 2
+
+    def loss(strengths: np.ndarray) -> tuple[float, np.ndarray]:
+        leads = strengths[:, None] - strengths
+        surprises = points * scipy.special.expit(-leads)
+        gradient = surprises.sum(axis=0) - surprises.sum(axis=1)
+        return -np.sum(points * scipy.special.log_expit(leads)), gradient
+
+    strengths = scipy.optimize.minimize(loss, np.zeros(len(points)), jac=True).x
+    return MEAN_RATING + _POINTS_PER_LOGIT * (strengths - strengths.mean())

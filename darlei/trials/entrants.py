@@ -1,20 +1,25 @@
 """The bodies that a user has named, each with a name for tables."""
 
 import collections
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
+from darlei.analysis.render import portraits
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.morphology.importing import body_files_in, read_body
 from darlei.run_files import BODIES
 from lerl.common.config.settings import as_list
 from lerl.common.files import user_path
+from lerl.common.reporting import report as page
 from lerl.common.runs.directory import holds_run
 
 Given = Genotype | str | Path
+_ROW = """<div style="display: flex; flex-wrap: wrap; gap: 1rem">{% for name in bodies %}
+<div style="width: 9rem; text-align: center; font-size: .85rem; overflow-wrap: anywhere">
+{{ portrait(bodies[name]) }}{{ name }}</div>{% endfor %}</div>"""
 
 
 def read_entrants(bodies: Given | Sequence[Given], with_founders: bool) -> dict[str, Genotype]:
@@ -45,3 +50,8 @@ def _named(given: Given, with_founders: bool) -> Iterator[tuple[str, Genotype]]:
             folder = file.absolute().parent
             is_of_a_run = folder.name == BODIES and holds_run(folder.parent)
             yield f"{folder.parent.name} " * is_of_a_run + file.stem, read_body(file)
+
+
+def gallery(bodies: Mapping[str, Genotype]) -> page.Section:
+    row = page.render(_ROW, bodies=bodies, portrait=portraits.svg)
+    return page.Section("The bodies", "At rest, facing right.", row)

@@ -8,8 +8,8 @@ import jax
 import mujoco
 import numpy as np
 
-from darlei.analysis.motion import Motion
-from darlei.analysis.video import Camera
+from darlei.analysis.render.motion import Motion
+from darlei.analysis.render.video import Camera
 from darlei.morphology import Genotype
 from darlei.physics.mujoco_backend import MujocoBackend
 from darlei.physics.world import CONTROL_STEP

@@ -20,7 +20,7 @@ from darlei.learning.job import Job
 from darlei.learning.lifetime import train_lifetime
 from darlei.morphology import mutate
 from darlei.morphology.homology import differences
-from darlei.training.planning import resolve_defaults
+from darlei.training.checks import resolve_defaults
 from tests.darlei.tasks.written_down import creature, step
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "darlei"

@@ -17,10 +17,9 @@ from darlei.learning.agent import Agent
 from darlei.learning.games import MeanPolicy
 from darlei.learning.job import Result
 from darlei.run_files import read_policy
-from darlei.trials.contest_report import Match, tally
+from darlei.trials.contest import Match, elo_ratings, tally
 from darlei.trials.entrants import read_entrants
-from darlei.trials.ratings import elo_ratings
-from darlei.trials.transfer_report import _upright_table, success_rate
+from darlei.trials.transfer import _upright_table, success_rate
 from lerl.common import files
 
 TINY = [

@@ -8,7 +8,7 @@ import pytest
 
 import darlei
 from darlei.analysis.history import History
-from darlei.training.planning import plan_run
+from darlei.training.checks import plan_run
 from lerl.common.errors import InputError
 from tests.fixtures.make import FORMAT_1
 

@@ -7,8 +7,8 @@ from darlei.config import to_gin
 from darlei.evolution import Birth, Individual
 from darlei.learning.job import Job, Measures, Result
 from darlei.settings import Experiment, Run, Tournament
+from darlei.training.agenda import Breeder
 from darlei.training.recorder import Recorder
-from darlei.training.schedule import Schedule
 from lerl.common.runs.directory import RunDirectory
 
 
@@ -39,13 +39,13 @@ def made_up_run():
         """Real breeding and real records, around results that are drawn at random."""
         experiment, failures = Experiment(tournament=tournament), failures or {}
         create_run(path, experiment)
-        schedule, rng, population = Schedule(experiment), np.random.default_rng(0), []
+        breeder, rng, population = Breeder(experiment), np.random.default_rng(0), []
         with Recorder(path) as recorder:
             for id in range(lifetimes):
-                birth = schedule.birth(id, population)
+                birth = breeder.birth(id, population)
                 fitness = None if id in failures else rng.uniform(0, 1000) + 100 * birth.generation
                 result = dataclasses.replace(result_with(fitness, failures.get(id)), walk=walk)
-                recorder.started(schedule.job(birth, population, None))
+                recorder.started(breeder.job(birth, population, None))
                 recorder.finished(birth, result, id)
                 population.append(Individual(birth, fitness))
         return population

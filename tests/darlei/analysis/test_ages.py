@@ -5,7 +5,8 @@ import csv
 import pytest
 
 from darlei import Experiment, Lifetime, Racing, Task, Tournament
-from darlei.analysis import paper_figures, run_figures, summaries, trends
+from darlei.analysis import summaries, trends
+from darlei.analysis.figures import overview, paper
 from darlei.analysis.history import History
 from darlei.analysis.report import refresh_report
 from darlei.evolution import Birth
@@ -55,10 +56,10 @@ def test_each_figure_names_its_age(history):
         return [axes.get_ylabel() for axes in plot.figure.axes]
 
     first, second = "Fitness after 1k steps", "Fitness after 4k steps"
-    assert labels(run_figures.fitness_by_generation(history)) == [first, second]
-    assert labels(paper_figures.figure_5(history)) == [first]
-    assert labels(paper_figures.figure_7({"run": [history]}, {"run": "red"}))[0] == first
-    title = paper_figures.figure_6(history).figure.axes[-1].get_title()
+    assert labels(overview.fitness_by_generation(history)) == [first, second]
+    assert labels(paper.figure_5(history)) == [first]
+    assert labels(paper.figure_7({"run": [history]}, {"run": "red"}))[0] == first
+    title = paper.figure_6(history).figure.axes[-1].get_title()
     assert title == "1. gear\nbody 2, fitness 800\nafter 4k steps\n+600 on its parent at 4k"
 
 

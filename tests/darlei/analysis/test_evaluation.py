@@ -9,10 +9,10 @@ import pytest
 
 import darlei
 from darlei.__main__ import main
-from darlei.analysis import video
 from darlei.analysis.evaluation import _on_course, evaluate
 from darlei.analysis.history import History
-from darlei.analysis.motion import Motion
+from darlei.analysis.render import video
+from darlei.analysis.render.motion import Motion
 from darlei.learning import lifetime
 from darlei.learning.job import Job
 from darlei.physics.world import world_spec
@@ -62,7 +62,7 @@ def lucky(run, monkeypatch):
     """A stopped run, in which body 1 plays badly, but has the best fitness on record."""
     monkeypatch.setattr("darlei.analysis.evaluation.EPISODES_AT_ONCE", 32)
     monkeypatch.setattr("darlei.analysis.report._figures", lambda *_: [])
-    monkeypatch.setattr("darlei.analysis.run_figures.MAX_LABELLED_BODIES", 0)
+    monkeypatch.setattr("darlei.analysis.figures.overview.MAX_LABELLED_BODIES", 0)
     config, lines = run / "config.gin", files.read_json_lines(run / "individuals.jsonl")
     config.write_text(config.read_text().replace("playoff_episodes = 0", "playoff_episodes = 32"))
     lines[1]["fitness"] = 1e6

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from darlei import upgrade
-from darlei.analysis import archive_figures, stills
+from darlei.analysis.figures import archive, stills
+from darlei.analysis.figures.learning import ReturnCurve, baldwin_effect
 from darlei.analysis.history import History
-from darlei.analysis.learning_speed import ReturnCurve, baldwin_effect
-from darlei.analysis.motion import Motion
+from darlei.analysis.render.motion import Motion
 from darlei.physics.world import world_spec
 from darlei.settings import Tournament
 from lerl.common import files
@@ -44,9 +44,9 @@ def test_coverage_and_qd_score_follow_the_best_of_each_cell(dictated_run, quadru
     ]
     history = History.read(dictated_run(tmp_path, records))
     settings = Tournament(descriptors=[("limbs", 1, 5, 4)])
-    rows = [tuple(row.values()) for row in archive_figures.archive_growth(history, settings)]
+    rows = [tuple(row.values()) for row in archive.archive_growth(history, settings)]
     assert rows == [(1, 1, 0.25, 3), (2, 2, 0.5, 3), (3, 2, 0.5, 3), (5, 2, 0.5, 7), (6, 2, 0.5, 9)]
-    tiles = archive_figures.body_map(history, settings).numbers
+    tiles = archive.body_map(history, settings).numbers
     assert [(tile["limbs"], tile["id"], tile["fitness"]) for tile in tiles] == [
         (2, 5, 5),
         (4, 4, 4),

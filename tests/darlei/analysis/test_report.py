@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from darlei.__main__ import main
-from darlei.analysis import rendering
+from darlei.analysis.figures.overview import binned, tree_layout
+from darlei.analysis.render import portraits
 from darlei.analysis.report import refresh_report
-from darlei.analysis.run_figures import binned, tree_layout
-from darlei.evolution.lineage import ancestry
+from darlei.evolution.population import ancestry
 from darlei.morphology.homology import differences
 from darlei.settings import Tournament
 
@@ -184,8 +184,8 @@ def test_a_binned_curve_weighs_lengths_by_episodes():
 
 
 def test_a_portrait_keeps_proportions_and_draws_near_limbs_last(pogo, quadruped):
-    solids = rendering.strokes(pogo)[3:][1::2]
+    solids = portraits.strokes(pogo)[3:][1::2]
     heights = [abs(stroke.end[1] - stroke.start[1]) for stroke in solids]
     assert sorted(heights) == pytest.approx([0, *[0.25 * np.cos(np.radians(20))] * 2])
-    colours = [stroke.colour for stroke in rendering.strokes(quadruped)[5:][1::2]]
-    assert (colours[0], colours[-1]) == rendering._BLUES[1:]
+    colours = [stroke.colour for stroke in portraits.strokes(quadruped)[5:][1::2]]
+    assert (colours[0], colours[-1]) == portraits._BLUES[1:]

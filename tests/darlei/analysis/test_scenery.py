@@ -1,8 +1,9 @@
 import mujoco
 import numpy as np
 
-from darlei.analysis import interactive, video
-from darlei.analysis.motion import Motion
+from darlei.analysis import interactive
+from darlei.analysis.render import video
+from darlei.analysis.render.motion import Motion
 from darlei.physics.world import world_spec
 from darlei.settings import LifetimeConfig, Task
 from darlei.tasks.building import model_xml

@@ -9,17 +9,17 @@ from darlei.evolution import Birth, Individual, hall_of_fame
 from darlei.evolution.descriptors import DESCRIPTORS, cell_of
 from darlei.settings import Experiment, Run, Task, Tournament
 from darlei.settings.experiment import DESCRIPTOR_NAMES, FOOT_DESCRIPTORS
-from darlei.training.schedule import Schedule
+from darlei.training.agenda import Breeder
 
 SMALL = Tournament(population_size=4, tournaments_per_generation=2, num_generations=3, size=3)
 
 
 def test_ask_and_tell_evolve_as_a_run_does_and_go_on_after_pickling():
-    search, schedule = darlei.Search(SMALL, 7), Schedule(Experiment(tournament=SMALL, run=Run(7)))
+    search, breeder = darlei.Search(SMALL, 7), Breeder(Experiment(tournament=SMALL, run=Run(7)))
     assert search.champion is None
     for id in range(40):
         birth = search.ask()
-        assert schedule.birth(id, search.population) == (birth if id < 10 else None)
+        assert breeder.birth(id, search.population) == (birth if id < 10 else None)
         search = pickle.loads(pickle.dumps(search))
         search.tell(birth, birth.genotype.head_density + birth.genotype.limb_density)
     assert search.champion.fitness > max(one.fitness for one in search.population[:4])
@@ -137,18 +137,18 @@ def test_only_those_that_met_the_same_opponents_are_compared(wrestlers):
 def test_a_child_meets_the_newest_champion_the_first_and_some_between(wrestlers):
     met = [hall_of_fame.opponents(wrestlers, SMALL, count) for count in (1, 2, 3, 9)]
     assert met == [(9,), (9, 1), (9, 6, 1), (9, 6, 5, 1)]
-    schedule = Schedule(Experiment(tournament=SMALL, task=Task("sumo")))
-    assert schedule.birth(0, []).opponents == ()
-    birth = schedule.birth(6, wrestlers[:6])
-    job = schedule.job(birth, wrestlers[:6], lambda id: {"of": id})
+    breeder = Breeder(Experiment(tournament=SMALL, task=Task("sumo")))
+    assert breeder.birth(0, []).opponents == ()
+    birth = breeder.birth(6, wrestlers[:6])
+    job = breeder.job(birth, wrestlers[:6], lambda id: {"of": id})
     assert [(one.id, one.policy) for one in job.opponents] == [(5, {"of": 5}), (1, {"of": 1})]
 
 
 def test_a_generation_of_a_game_waits_for_the_last(wrestlers):
-    schedule = Schedule(Experiment(tournament=SMALL, task=Task("sumo")))
-    births = [schedule.birth(id, wrestlers[:5]) for id in (5, 6, 7)]
+    breeder = Breeder(Experiment(tournament=SMALL, task=Task("sumo")))
+    births = [breeder.birth(id, wrestlers[:5]) for id in (5, 6, 7)]
     assert (births[0].generation, births[1:]) == (1, [None, None])
-    assert [schedule.birth(id, wrestlers[:6]).generation for id in (6, 7)] == [2, 2]
+    assert [breeder.birth(id, wrestlers[:6]).generation for id in (6, 7)] == [2, 2]
 
 
 def test_a_game_cannot_be_raced():

@@ -10,8 +10,7 @@ import pytest
 
 from darlei.config import from_gin
 from darlei.evolution import Birth, Individual, Terrain, breed, found, niches
-from darlei.evolution.descriptors import cell_of
-from darlei.evolution.diversity import distances
+from darlei.evolution.descriptors import cell_of, distances
 from darlei.evolution.strategies import STRATEGIES, mutate_terrain
 from darlei.evolution.tournament import early_stop_threshold
 from darlei.settings import Lifetime, Tournament

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from darlei.evolution import Birth, Individual, breed
-from darlei.evolution.lineage import ancestry, children_of
+from darlei.evolution.population import ancestry, children_of
 from darlei.evolution.racing import StageResult, standings
 from darlei.evolution.strategies import young
 from darlei.settings import Racing, Tournament

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from darlei.evolution.diversity import mean_distance
+from darlei.evolution.descriptors import mean_distance
 from darlei.morphology import Direction, Joint, grow_founders, mutate
 from darlei.morphology.homology import differences
 

@@ -4,7 +4,7 @@ import pytest
 
 from darlei import Experiment, Lifetime, Task, Tournament
 from darlei.__main__ import main
-from darlei.training.rehearsal import Pace, seconds_left
+from darlei.training.costs import Pace, seconds_left
 from tests.darlei.evolution.test_racing import experiment_of
 
 PACE = Pace(start=0, job=0, step=1)
@@ -32,7 +32,7 @@ def test_the_winner_of_a_race_learns_alone():
 
 
 def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("darlei.training.rehearsal._STEPS", 256)
+    monkeypatch.setattr("darlei.training.costs._STEPS", 256)
     flags = ["train", f"--base_dir={tmp_path / 'run'}", "--gin_files=gin_configs/darlei/demo.gin"]
     bindings = ["Workers.count=1", "Lifetime.num_envs=8", "Task.episode_steps=60"]
     assert main([*flags, *(f"--gin_bindings={each}" for each in bindings), "--dry_run"]) == 0

@@ -7,8 +7,8 @@ import mujoco
 import pytest
 
 import darlei
-from darlei.training import hardware
-from darlei.training.hardware import choose_hardware, describe_hardware
+from darlei.training import costs
+from darlei.training.costs import choose_hardware, describe_hardware
 from lerl.common.errors import InputError
 
 
@@ -46,7 +46,7 @@ def paper(*bindings):
 def test_auto_weighs_a_gpu_against_the_cores(cores, bindings, backend, device, reason, monkeypatch):
     card = types.SimpleNamespace(device_kind="H100")
     jax = types.SimpleNamespace(devices=lambda: [card], local_device_count=lambda: 1)
-    monkeypatch.setattr(hardware, "jax", jax)
+    monkeypatch.setattr(costs, "jax", jax)
     monkeypatch.setattr("darlei.physics.backends._platform", lambda: "cuda")
     monkeypatch.setattr("lerl.common.machine.available_cores", lambda: cores)
     import darlei.physics.mjx_backend  # noqa: F401  It must not find Warp missing for good.

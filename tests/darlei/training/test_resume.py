@@ -10,7 +10,7 @@ import pytest
 
 import darlei
 from darlei.__main__ import main
-from darlei.training.planning import plan_run
+from darlei.training.checks import plan_run
 from tests import killing
 from tests.killing import KILLS, events_of, file_names
 

@@ -11,7 +11,7 @@ import pytest
 
 from darlei.learning import lifetime
 from darlei.settings import Workers
-from darlei.training.pool import Shared, count_workers, open_workers
+from darlei.training.driver import Shared, count_workers, open_workers
 from darlei.training.worker import run_job
 from lerl.common.errors import InputError
 from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerContext

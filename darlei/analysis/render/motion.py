@@ -12,7 +12,7 @@ import numpy as np
 from matplotlib.colors import to_hex
 from scipy.ndimage import map_coordinates
 
-from darlei.analysis.rendering import HEAD_COLOUR, limb_colour
+from darlei.analysis.render.portraits import HEAD_COLOUR, limb_colour
 from darlei.learning.job import Job
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import express

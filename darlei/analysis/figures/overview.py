@@ -8,10 +8,11 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from darlei.analysis import rendering, trends
+from darlei.analysis import trends
 from darlei.analysis.figures import BLUE, GREY, RED, WIDTH, spread, whole_ticks
 from darlei.analysis.history import History
-from darlei.evolution.lineage import Parents, ancestry, children_of
+from darlei.analysis.render import portraits
+from darlei.evolution.population import Parents, ancestry, children_of
 from lerl.common.reporting.figures import Plot, colours_for
 from lerl.common.reporting.tables import readable, short_count
 
@@ -132,13 +133,13 @@ def family_tree(history: History) -> Plot:
 
 def best_bodies(history: History) -> Plot:
     best = history.ranked[:10]
-    drawings = [rendering.strokes(history.genotype(record.id)) for record in best]
-    size = max(map(rendering.frame_size, drawings))
+    drawings = [portraits.strokes(history.genotype(record.id)) for record in best]
+    size = max(map(portraits.frame_size, drawings))
     rows = math.ceil(len(best) / 5)
     figure = Figure(figsize=(WIDTH, 2.4 * rows))
     for place, (record, drawing) in enumerate(zip(best, drawings, strict=True), start=1):
         axes = figure.add_subplot(rows, min(len(best), 5), place)
-        rendering.draw(axes, drawing, size)
+        portraits.draw(axes, drawing, size)
         axes.set_title(
             f"Body {record.id}{history.after(record.steps)}\n"
             f"fitness {readable(record.fitness)}, {record.speed:.2f} m/s",

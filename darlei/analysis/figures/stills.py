@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from darlei.analysis import video
 from darlei.analysis.figures import WIDTH
-from darlei.analysis.motion import FRAMES_PER_SECOND, Motion
+from darlei.analysis.render import video
+from darlei.analysis.render.motion import FRAMES_PER_SECOND, Motion
 from lerl.common.reporting.figures import Plot
 
 _COLUMNS, _STILLS = 4, 8

@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
-from darlei.analysis import rendering, trends
+from darlei.analysis import trends
 from darlei.analysis.figures import BLUE, GREY, RED, WIDTH, legend_above, spread, whole_ticks
+from darlei.analysis.figures.overview import MAX_LABELLED_BODIES
 from darlei.analysis.history import History
-from darlei.analysis.run_figures import MAX_LABELLED_BODIES
-from darlei.evolution.lineage import ancestry
+from darlei.analysis.render import portraits
+from darlei.evolution.population import ancestry
 from darlei.records import LifetimeRecord
 from lerl.common.reporting.figures import Plot, colour
 from lerl.common.reporting.tables import readable, short_count
@@ -118,14 +119,14 @@ def figure_6(history: History) -> Plot:
     """The champion's body at each mutation since its founder."""
     line = [history.records[id] for id in ancestry(history.ranked[0].id, history.parents)]
     shown = np.unique(np.linspace(0, len(line) - 1, MOST_ANCESTORS).round().astype(int)).tolist()
-    drawings = [rendering.strokes(history.genotype(line[index].id)) for index in shown]
-    size = max(map(rendering.frame_size, drawings))
+    drawings = [portraits.strokes(history.genotype(line[index].id)) for index in shown]
+    size = max(map(portraits.frame_size, drawings))
     rows = math.ceil(len(shown) / _BODIES_IN_A_ROW)
     columns = math.ceil(len(shown) / rows)
     figure = Figure(figsize=(WIDTH, rows * (1 + min(WIDTH / columns, 2.2))))
     for place, (index, drawing) in enumerate(zip(shown, drawings, strict=True), start=1):
         record, axes = line[index], figure.add_subplot(rows, columns, place)
-        rendering.draw(axes, drawing, size)
+        portraits.draw(axes, drawing, size)
         step = f"{index}. {record.mutation}" if index else "Founder"
         axes.set_title(f"{step}\n{_ancestor(history, record)}", fontsize=9)
     columns_shown = "id", "mutation", "fitness", "speed", "steps"

@@ -5,16 +5,16 @@ squares are 1 m wide.
 """
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import to_rgb
+from PIL import Image, ImageDraw
 
-from darlei.analysis import scenery
-from darlei.analysis.motion import FRAMES_PER_SECOND, Motion, Terrain
-from darlei.analysis.rendering import camera_axes
+from darlei.analysis.render.motion import FRAMES_PER_SECOND, Motion, Terrain
+from darlei.analysis.render.portraits import camera_axes
 from lerl.common.reporting.video import video_writer
 
 WIDTH, HEIGHT = 640, 360
@@ -25,6 +25,13 @@ _CHECKER_CONTRAST, _SHADOW_DEPTH, _SHADOW_BLUR = 0.05, 0.25, 0.05
 _HAZE_DISTANCE = 18.0
 _FLAT = 0.02
 _NEAREST = 0.5  # A solid that comes closer to the camera, in metres, is not drawn.
+_SUN = np.array([-0.45, -0.3, 0.84])
+_SEEN = np.array([(-9, -5), (9, 8)])  # Metres around the creature, beyond which is haze.
+_GROUND = np.array([214, 220, 229])
+_NEAREST_FACE = 0.2
+
+Projection = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""From points to their pixels and depths."""
 
 
 def write_video(motion: Motion, path: Path) -> None:
@@ -75,28 +82,28 @@ class Camera:
         else:
             image = self._terrain(motion.terrain, footing, ends)
         paints, colours = (
-            scenery.shaded(faces, _rgb(motion.face_colours)),
+            shaded(faces, _rgb(motion.face_colours)),
             _rgb(motion.colours)[shown],
         )
         # A box hides the creature if it is nearer, but a mark on the floor never does.
         boxes = faces.reshape(-1, 24, 3)
         is_nearer = (boxes.mean(axis=1) - middle) @ self._axes[2] > 0
         in_front = np.repeat(is_nearer & (boxes[..., 2].max(axis=1) > _FLAT), 6)
-        image = scenery.painted(image, faces[~in_front], paints[~in_front], self._project)
+        image = painted(image, faces[~in_front], paints[~in_front], self._project)
         nearest = np.full((HEIGHT, WIDTH), np.inf)
         # From back to front, so that each soft edge blends with what lies behind it.
         for solid in np.argsort(ends.mean(axis=1) @ self._axes[2]):
             self._paint(image, nearest, ends[solid], radii[solid], colours[solid])
-        image = scenery.painted(image, faces[in_front], paints[in_front], self._project)
+        image = painted(image, faces[in_front], paints[in_front], self._project)
         return image.clip(0, 255).astype(np.uint8)
 
     def _terrain(self, terrain: Terrain, footing: np.ndarray, ends: np.ndarray) -> np.ndarray:
-        faces, colours = scenery.ground_faces(terrain, footing[:2])
+        faces, colours = ground_faces(terrain, footing[:2])
         faces = faces - footing
         haze = np.minimum(np.linalg.norm(faces[:, 0, :2], axis=-1, keepdims=True) / 8, 1) ** 3
-        colours = (1 - haze) * scenery.shaded(faces, colours) + haze * _SKY
+        colours = (1 - haze) * shaded(faces, colours) + haze * _SKY
         sky = np.broadcast_to(_SKY, (HEIGHT, WIDTH, 3))
-        image = scenery.painted(sky, faces, colours, self._project)
+        image = painted(sky, faces, colours, self._project)
         ground = terrain.under(ends + footing).mean(axis=1) - footing[2]
         shadows = self._shadows(ends, np.full(len(ends), _SHADOW_BLUR), ground)
         return image * shadows[..., None]
@@ -170,3 +177,38 @@ def _from_segment(points: np.ndarray, segment: np.ndarray) -> tuple[np.ndarray, 
     axis, offset = segment[1] - segment[0], points - segment[0]
     fraction = (offset @ axis / max(axis @ axis, 1e-12)).clip(0, 1)
     return offset - fraction[..., None] * axis, fraction
+
+
+def ground_faces(terrain: Terrain, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells near (x, y) = `around`, shaped (face, 4, xyz), and their chequered colours."""
+    first, last = np.floor((around + _SEEN - terrain.corner) / terrain.cell)
+    cells = np.stack(np.meshgrid(*map(np.arange, first, last), indexing="ij"), axis=-1)
+    points = terrain.corner + terrain.cell * cells
+    grid = np.dstack([points, terrain.under(points)])
+    corners = grid[:-1, :-1], grid[1:, :-1], grid[1:, 1:], grid[:-1, 1:]
+    faces = np.stack(corners, axis=2).reshape(-1, 4, 3)
+    is_dark = np.floor(faces.mean(axis=1)[:, :2]).sum(axis=1) % 2
+    return faces, _GROUND * (1.05 - 0.1 * is_dark[:, None])
+
+
+def shaded(faces: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """`colours` in the sun, such that a level face keeps its own."""
+    normals = np.cross(faces[:, 2] - faces[:, 0], faces[:, 3] - faces[:, 1])
+    facing = np.abs(normals @ _SUN) / np.linalg.norm(normals, axis=-1)
+    return colours * (0.55 + 0.45 * facing / _SUN[2])[:, None]
+
+
+def painted(
+    image: np.ndarray, faces: np.ndarray, colours: np.ndarray, project: Projection
+) -> np.ndarray:
+    if not len(faces):
+        return image
+    places, depths = project(faces)
+    in_view = (places.max(axis=1) >= 0) & (places.min(axis=1) < image.shape[1::-1])
+    shown = np.flatnonzero(in_view.all(axis=1) & (depths.min(axis=1) > _NEAREST_FACE))
+    order = shown[np.argsort(-depths[shown].mean(axis=1))]
+    canvas = Image.fromarray(image.clip(0, 255).astype(np.uint8))
+    pen, fills = ImageDraw.Draw(canvas), colours[order].clip(0, 255).astype(int).tolist()
+    for outline, fill in zip(places[order].reshape(-1, 8).tolist(), fills, strict=True):
+        pen.polygon(outline, tuple(fill))
+    return np.asarray(canvas, np.float32)

@@ -3,9 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from darlei.analysis import rendering
 from darlei.analysis.figures import BLUE, WIDTH, whole_ticks
 from darlei.analysis.history import History
+from darlei.analysis.render import portraits
 from darlei.analysis.trends import Row
 from darlei.evolution.descriptors import Cell, cell_of, count_cells
 from darlei.evolution.population import Individual, fittest
@@ -65,8 +65,8 @@ def body_map(history: History, settings: Tournament) -> Plot:
     lowest, highest = np.min(list(tiles), axis=0), np.max(list(tiles), axis=0)
     columns, rows = (np.arange(low, high + 1) for low, high in zip(lowest, highest, strict=True))
     fitness = np.full((len(rows), len(columns)), np.nan)
-    drawings = {place: rendering.strokes(one.genotype) for place, one in tiles.items()}
-    size = max(map(rendering.frame_size, drawings.values()))
+    drawings = {place: portraits.strokes(one.genotype) for place, one in tiles.items()}
+    size = max(map(portraits.frame_size, drawings.values()))
 
     side = min(1.4, (WIDTH - 2) / len(columns), WIDTH / len(rows))
     figure = Figure(figsize=(2.6 + side * len(columns), 1 + side * len(rows)))
@@ -74,7 +74,7 @@ def body_map(history: History, settings: Tournament) -> Plot:
     for (x, y), one in tiles.items():
         fitness[y - rows[0], x - columns[0]], own = history.fitness[one.id], history.records[one.id]
         inset = axes.inset_axes((x - 0.42, y - 0.34, 0.84, 0.84), transform=axes.transData)
-        rendering.draw(inset, drawings[x, y], size)
+        portraits.draw(inset, drawings[x, y], size)
         if side >= _SMALLEST_LABELLED_CELL:
             age = f" at {short_count(own.steps)}" if history.has_stages else ""
             label = f"{one.id}: {readable(own.fitness)}{age}"

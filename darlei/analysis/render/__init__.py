@@ -1,0 +1,1 @@
+"""Draws bodies at rest and in motion, without OpenGL."""
