@@ -1,6 +1,8 @@
 """LERL's hooks for the run lifecycle: what a run is, and whether it is complete."""
 
 import contextlib
+import functools
+import zlib
 from pathlib import Path
 
 import jax
@@ -10,7 +12,7 @@ from lerl.common import files
 from lerl.common.errors import InputError
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory
-from lerl.common.runs.lifecycle import RunPlan
+from lerl.common.runs.lifecycle import RunPlan, Undo, remember_files
 from lerl.config import reread, to_gin
 from lerl.config.table import entry_of
 from lerl.training.estimates import estimate_resources
@@ -56,6 +58,7 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
         free=tuple(f"Runner.{name}" for name in _FREE),
         reread=reread,
         is_complete=lambda run: _is_complete(setup, run),
+        remember=_remember,
         shortest=lambda run: saved_iterations(run.path),
         newly_recorded=entry_of(type(experiment.agent))[1].names_of_a_subclass,
     )
@@ -64,6 +67,23 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
 def saved_iterations(folder: Path) -> int:
     """Returns the iterations in the newest checkpoint, from which a run goes on."""
     return next(iter(Checkpoints(folder / records.CHECKPOINTS).newest_first()), 0)
+
+
+def _remember(run: RunDirectory) -> Undo:
+    """Lets an extension be undone until it has recorded an iteration."""
+    names = (records.EVOLUTIONS, records.BEST_WEIGHTS, records.PLAYING)
+    put_back = remember_files(run, [run.path / name for name in names])
+
+    def checksums() -> list[int]:
+        paths = (run.path / name for name in (records.METRICS, records.WEIGHTS))
+        return [zlib.crc32(path.read_bytes()) for path in paths if path.exists()]
+
+    def undo(before: list[int]) -> bool:
+        if is_fruitless := checksums() == before:
+            put_back()
+        return is_fruitless
+
+    return functools.partial(undo, checksums())
 
 
 def iterations_at_target(setup: Setup, folder: Path) -> int | None:

@@ -1,6 +1,7 @@
 import pytest
 
 import lerl
+from tests.lerl.shortcuts import without_play, without_reports
 
 # Markup, and what Matplotlib would take for mathematics.
 AWKWARD_NAME = "<img src=x onerror=alert(1)> $\\frac$ é"
@@ -25,8 +26,12 @@ def cartpole_run(tmp_path_factory):
 
 
 @pytest.fixture
-def no_reports(monkeypatch):
-    """Drawing takes longer than the shortest runs do."""
-    monkeypatch.setattr("lerl.running.write_report", lambda run: (run / "report.html").touch())
-    monkeypatch.setattr("lerl.running.score_champion", lambda *_: None)
-    monkeypatch.setattr("lerl.running.compare", lambda *_, **__: None)
+def no_reports():
+    with without_reports():
+        yield
+
+
+@pytest.fixture
+def only_training():
+    with without_reports(), without_play():
+        yield

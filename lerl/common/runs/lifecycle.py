@@ -24,6 +24,7 @@ from lerl.common.stopping import raise_if_stopped
 from lerl.common.terminal import say
 
 Train = Callable[[RunDirectory, str], object]  # It takes the run, and the estimate of its needs.
+Undo = Callable[[], bool]
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -46,6 +47,9 @@ class RunPlan:
     other_limit: str | None = None  # A Gin name that may end the run before its `length` does.
     # The least `length` to which an unfinished run may be cut.
     shortest: Callable[[RunDirectory], int] | None = None
+    # Remembers a finished run that is to be extended. What it returns puts that run back, unless
+    # the extension has gained something, and tells whether it did.
+    remember: Callable[[RunDirectory], Undo] | None = None
     newly_recorded: Sequence[str] = ()  # Names that a run of the first release has wrong, or lacks.
 
     def check(self) -> str | None:
@@ -118,7 +122,7 @@ def train_or_resume(
             if estimate := plan.check():
                 with contextlib.ExitStack() as prepared:
                     train = prepared.enter_context(prepare())
-                    with _reporting(plan.open(), write_report) as run, prepared.pop_all():
+                    with _reporting(plan, write_report) as run, prepared.pop_all():
                         train(run, estimate)
                 return report
             files.remove_partials(plan.folder)
@@ -129,8 +133,12 @@ def train_or_resume(
 
 
 @contextlib.contextmanager
-def _reporting(run: RunDirectory, write_report: Callable[[Path], object]) -> Iterator[RunDirectory]:
-    """Records how the block ends, and then writes the report."""
+def _reporting(plan: RunPlan, write_report: Callable[[Path], object]) -> Iterator[RunDirectory]:
+    """Opens the run, records how the block ends, and then writes the report."""
+    run = RunDirectory(plan.folder)
+    has_finished = holds_run(run.path) and run.describe().get("status") == "finished"
+    undo = plan.remember(run) if has_finished and plan.remember else None
+    run = plan.open()
     try:
         try:
             with run.recording_status(), files.explaining_disk_errors():
@@ -138,11 +146,27 @@ def _reporting(run: RunDirectory, write_report: Callable[[Path], object]) -> Ite
                 files.check_pinned()
                 # So a finished run's report is either its last or absent.
                 (run.path / REPORT).unlink(missing_ok=True)
-        except BaseException:
+        except BaseException as error:
             # What was finished is still worth a report, but the first error is the one to show.
             with contextlib.suppress(Exception):
+                if undo and isinstance(error, Exception) and undo():
+                    error.add_note("The run stays as it had finished.")
                 write_report(run.path)
             raise
         write_report(run.path)
     except InputError as error:  # That would say that nothing has been written.
         raise RunError(str(error)) from error
+
+
+def remember_files(run: RunDirectory, paths: Iterable[Path]) -> Callable[[], None]:
+    """Returns a function that puts those files back as they are now, with the run's settings."""
+    # `run.json` is last, so the run counts as finished only once the rest is back.
+    kept = (*paths, run.path / CONFIG, run.path / "run.json")
+    remembered = {path: path.read_bytes() for path in kept if path.exists()}
+
+    def put_back() -> None:
+        for path, contents in remembered.items():
+            with files.replacing(path, durable=True) as file:
+                file.write(contents)
+
+    return put_back

@@ -18,7 +18,7 @@ from lerl.training.setup import set_up
 from tests.lerl.envs.quirky import Dial
 from tests.lerl.training.recorded import records_of
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 PAIR = lerl.Evolution(cycle=None, num_general=0, num_mutants=0, num_crossovers=0)
 
 

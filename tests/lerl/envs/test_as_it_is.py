@@ -26,7 +26,7 @@ from tests.lerl.envs import ordinary
 from tests.lerl.envs.test_own_environments import SMALL
 from tests.lerl.training.recorded import records_of
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 RAINBOW = "create_agent.agent_name='jax_rainbow'", "JaxRainbowAgent.gamma=0.5"
 
 

@@ -11,7 +11,7 @@ from lerl.records import Run
 from lerl.training.setup import set_up
 from tests.lerl.envs import quirky
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 
 SMALL = [
     *("import tests.lerl.envs.quirky", "create_agent.agent_name='jax_dqn'"),
@@ -78,7 +78,7 @@ def test_a_nan_reward_is_placed_and_every_environment_is_still_closed(tmp_path):
 )
 def test_what_would_mislead_gets_a_warning(name, expected):
     warnings = set_up(load_gin([], on(name)).experiment).warnings
-    assert [expected in warning for warning in warnings] == [True] * bool(expected)
+    assert [expected in warning for warning in warnings] == ([True] if expected else [])
 
 
 def test_a_wrapped_gymnax_environment_trains(tmp_path):

@@ -24,7 +24,7 @@ from lerl.training.setup import set_up
 from tests.lerl.envs import quirky
 from tests.lerl.envs.test_own_environments import on, train
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 LONG = "Runner.num_iterations=1000"
 
 

@@ -108,7 +108,7 @@ def test_dopamines_agents_explore_at_their_own_epsilon():
     assert_allclose(np.sort(np.bincount(actions)) / 3000, [0.2, 0.2, 0.6], atol=0.03)
 
 
-@pytest.mark.usefixtures("no_reports")
+@pytest.mark.usefixtures("only_training")
 def test_a_run_records_and_resumes_them_and_compiles_nothing_for_a_new_value(tmp_path):
     def experiment(iterations):
         evolution = {"cycle": 1, "num_mutants": 2, "hyperparameters": RANGES}

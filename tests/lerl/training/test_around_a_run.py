@@ -18,6 +18,7 @@ from lerl.common.reporting.progress import scalars
 from lerl.records import Run
 from lerl.training.iteration import Trainer
 from lerl.training.setup import set_up
+from tests.lerl.shortcuts import without_reports
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.test_many_envs import AGENTS, CompiledStairs, experiment_of, with_runner
 
@@ -41,7 +42,8 @@ def whole(tmp_path_factory):
     def keep_weights(_):
         weights.append([lerl.load_weights(folder, member) for member in range(2)])
 
-    lerl.run_experiment(EXPERIMENT, folder, callbacks=[dict.clear, seen.append, keep_weights])
+    with without_reports():
+        lerl.run_experiment(EXPERIMENT, folder, callbacks=[dict.clear, seen.append, keep_weights])
     return folder, seen, weights
 
 
@@ -135,6 +137,7 @@ def test_layers_that_do_not_fit_are_named_and_start_untrained(whole):
         founded(whole[0], hidden_units=4)
 
 
+@pytest.mark.usefixtures("only_training")
 def test_a_source_is_needed_only_until_the_run_has_begun(whole, tmp_path):
     def tune(iterations):
         changes = {"init_from": tmp_path / "source", "num_iterations": iterations}
@@ -150,6 +153,7 @@ def test_a_source_is_needed_only_until_the_run_has_begun(whole, tmp_path):
     assert "start from the weights of" in (tmp_path / "run/train.log").read_text()
 
 
+@pytest.mark.usefixtures("only_training")
 def test_weights_and_biases_gets_the_metrics_of_a_run_and_of_its_extension(tmp_path, monkeypatch):
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")

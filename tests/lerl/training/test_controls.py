@@ -10,6 +10,7 @@ from lerl.config import load_gin, to_gin
 from lerl.evolution import halving
 from lerl.records import Run
 from lerl.training.setup import set_up
+from tests.lerl.shortcuts import without_reports
 from tests.lerl.training.recorded import records_of
 
 PQN, DQN = (f"gin_configs/lerl/{agent}_cartpole.gin" for agent in ("pqn", "dqn"))
@@ -53,7 +54,7 @@ def test_a_single_agent_anneals_over_all_of_its_steps_and_its_config_repeats_it(
         assert each.algorithm.context.optimizer.anneal_steps == 1400
 
 
-def test_a_single_agent_is_the_agent_that_one_would_set_up_by_hand(tmp_path, no_reports):
+def test_a_single_agent_is_the_agent_that_one_would_set_up_by_hand(tmp_path, only_training):
     by_hand = [
         *("Evolution.cycle=None", "Evolution.num_elite=1", "Evolution.num_crossovers=0", *FOUR[:2]),
         *(
@@ -98,9 +99,10 @@ def test_a_search_drops_the_worse_counts_every_trial_and_resumes(tmp_path, open_
     assert sorted(np.isfinite(line.get_ydata()).sum() for line in drawn) == [1, 1, 3, 5]
 
     for length in (3, 5):
-        lerl.run_gin(
-            tmp_path / "parts", [PQN, TUNED], [*bindings, f"Runner.num_iterations={length}"]
-        )
+        with without_reports():
+            lerl.run_gin(
+                tmp_path / "parts", [PQN, TUNED], [*bindings, f"Runner.num_iterations={length}"]
+            )
     assert records_of(tmp_path / "parts") == records_of(tmp_path / "whole")
 
 
@@ -149,5 +151,6 @@ def test_in_the_best_method_the_worse_takes_the_betters_values_and_a_run_resumes
     assert "all members' weights become their mean" in open_page(report).inner_text("body")
 
     for length in (2, 5):
-        lerl.run_gin(tmp_path / "parts", files, [*SMALL_PQN, f"Runner.num_iterations={length}"])
+        with without_reports():
+            lerl.run_gin(tmp_path / "parts", files, [*SMALL_PQN, f"Runner.num_iterations={length}"])
     assert records_of(tmp_path / "parts") == records_of(tmp_path / "whole")

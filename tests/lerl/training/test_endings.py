@@ -18,7 +18,9 @@ from lerl.__main__ import main
 from lerl.config import load_gin
 from lerl.records import Run
 from lerl.training import estimate_resources, estimates
+from lerl.training.iteration import Trainer
 from lerl.training.setup import set_up
+from tests.lerl.training.recorded import records_of
 from tests.lerl.training.test_many_envs import ALONE, experiment_of, with_runner
 
 
@@ -129,6 +131,17 @@ def test_a_run_is_ended_early_with_a_play_off_a_score_and_a_video(stopped, capsy
 
 
 @pytest.mark.usefixtures("no_reports")
+def test_an_extension_that_fails_at_once_leaves_the_finished_run_as_it_was(tmp_path, monkeypatch):
+    lerl.run_experiment(bluffers(2), tmp_path)
+    before = records_of(tmp_path), (tmp_path / "config.gin").read_text()
+    monkeypatch.setattr(Trainer, "iterate", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError, match="The run stays as it had finished"):
+        lerl.run_experiment(bluffers(3), tmp_path)
+    assert (records_of(tmp_path), (tmp_path / "config.gin").read_text()) == before
+    assert Run.read(tmp_path).playoff["episodes"] == 10
+
+
+@pytest.mark.usefixtures("no_reports")
 def test_a_play_off_that_nobody_asked_for_keeps_to_its_budget(tmp_path, monkeypatch):
     monkeypatch.setattr("lerl.training.playoff._LEAST_BUDGET", 7)
     lerl.run_experiment(bluffers(1), tmp_path)
@@ -148,7 +161,7 @@ class Windfall(Wheel):
         return np.float32([0]), 100.0 if self.steps == 1 else 1.0, self.steps == 20, False, {}
 
 
-@pytest.mark.usefixtures("no_reports")
+@pytest.mark.usefixtures("only_training")
 @pytest.mark.parametrize("score", ["iteration", "cycle"])
 def test_a_child_is_not_scored_on_what_the_member_before_it_earned(score, tmp_path):
     # Each of three environments takes 16 steps in an iteration.
@@ -160,7 +173,7 @@ def test_a_child_is_not_scored_on_what_the_member_before_it_earned(score, tmp_pa
     assert run.evolutions[1]["scores"] == [4 + 111] * 3
 
 
-@pytest.mark.usefixtures("no_reports")
+@pytest.mark.usefixtures("only_training")
 @pytest.mark.parametrize("name", ["pqn", "dqn"])
 def test_an_extension_learns_past_the_end_of_its_schedule(name, tmp_path):
     cartpole = functools.partial(lerl.create_gym_environment, "CartPole")

@@ -100,6 +100,7 @@ def offline(folder, data, *bindings):
     return Run.read(folder)
 
 
+@pytest.mark.usefixtures("only_training")
 def test_with_a_data_set_an_environment_only_scores(cartpole_run, tmp_path):
     run = offline(tmp_path, cartpole_run / "replay.npz")
     assert not run.metrics["episodes"].any()

@@ -17,7 +17,7 @@ from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.small_population import found
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 
 
 class TwoLives(HostEnvironment):

@@ -26,7 +26,7 @@ from lerl.training.setup import set_up
 from tests.lerl.training.recorded import records_of
 from tests.lerl.training.small_population import found
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 ALONE = {"num_general": 0, "num_mutants": 0, "num_crossovers": 0}
 
 

@@ -59,8 +59,7 @@ def test_the_rates_axis_is_labelled_with_plain_numbers(run):
     assert 1e-3 in [float(text.replace("−", "-")) for text in labels if text]
 
 
-def test_an_extended_run_ends_as_the_unbroken_one(run, tmp_path, monkeypatch):
-    monkeypatch.setattr("lerl.running.write_report", lambda run: None)
+def test_an_extended_run_ends_as_the_unbroken_one(run, tmp_path, no_reports):
     lerl.run_gin(tmp_path, FILES, [*TINY, "Runner.num_iterations=2"])
     lerl.run_gin(tmp_path, FILES, TINY)
     assert "Continuing from iteration 2." in (tmp_path / "train.log").read_text()

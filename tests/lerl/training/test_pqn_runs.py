@@ -16,6 +16,7 @@ from lerl.__main__ import main
 from lerl.evolution.crossover import cross
 from lerl.records import Run
 from tests.lerl.reference import check_evolution
+from tests.lerl.shortcuts import without_reports
 from tests.lerl.training.recorded import records_of
 
 CARTPOLE, LAPTOP = "gin_configs/lerl/pqn_cartpole.gin", "gin_configs/lerl/atari_laptop.gin"
@@ -31,7 +32,9 @@ SHORT = [
 
 def train(folder, *bindings, file=None):
     flags = [f"--gin_bindings={binding}" for binding in bindings]
-    return main(["train", f"--base_dir={folder}", *flags, *[f"--gin_files={file}"] * bool(file)])
+    return main(
+        ["train", f"--base_dir={folder}", *flags, *([f"--gin_files={file}"] if file else [])]
+    )
 
 
 @pytest.fixture(scope="module")
@@ -88,17 +91,17 @@ def test_neither_an_extension_nor_a_play_off_changes_training(run, tmp_path):
     assert records_of(tmp_path) == records_of(run.directory.path)
 
 
-def test_an_atari_run_is_extended_in_the_middle_of_its_episodes(tmp_path, monkeypatch, open_page):
+def test_an_atari_run_is_extended_in_the_middle_of_its_episodes(tmp_path, open_page):
     small = [f"MotionNetwork.{size}=4" for size in ("patch_features", "block_features")]
     small += ["Runner.num_envs=2", "Runner.training_steps=32", "Runner.max_steps_per_episode=25"]
     small += ["PQNAgent.num_steps=8", "PQNAgent.num_minibatches=2", "Runner.playoff_episodes=0"]
     small += ["Evolution.num_elite=2", "MotionNetwork.hidden_units=8"]
     lerl.run_gin(tmp_path / "long", [LAPTOP], [*small, "Runner.num_iterations=4"])
-    monkeypatch.setattr("lerl.running.write_report", lambda run: None)
     for iterations in (2, 4):
-        lerl.run_gin(
-            tmp_path / "extended", [LAPTOP], [*small, f"Runner.num_iterations={iterations}"]
-        )
+        with without_reports():
+            lerl.run_gin(
+                tmp_path / "extended", [LAPTOP], [*small, f"Runner.num_iterations={iterations}"]
+            )
     assert records_of(tmp_path / "extended") == records_of(tmp_path / "long")
 
     run = Run.read(tmp_path / "long")

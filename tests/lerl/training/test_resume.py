@@ -273,7 +273,7 @@ def test_a_checkpoint_does_not_depend_on_how_members_and_frames_are_placed(
         np.testing.assert_array_equal(found, [*frames[member], np.zeros(84 * 84)])
 
 
-@pytest.mark.usefixtures("no_reports")
+@pytest.mark.usefixtures("only_training")
 def test_a_save_waits_for_twenty_times_the_last_ones_duration(tmp_path, monkeypatch):
     saved, metrics = [], tmp_path / "metrics.csv"
 

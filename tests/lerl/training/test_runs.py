@@ -58,6 +58,7 @@ def test_every_evolution_follows_from_the_paper_and_the_lines_before(cartpole_ru
         assert_array_equal(run.metrics["lineage"][line["iteration"] + 1], lineage)
 
 
+@pytest.mark.usefixtures("no_reports")
 def test_config_gin_repeats_the_run_and_nothing_compiles_after_the_first_evolution(
     cartpole_run, tmp_path, caplog, monkeypatch
 ):
@@ -102,6 +103,7 @@ def test_the_champions_weights_play_in_dopamines_own_network(cartpole_run):
 
 
 @pytest.mark.parametrize("score", ["cycle", "evaluation"])
+@pytest.mark.usefixtures("only_training")
 def test_the_other_scores(tmp_path, score):
     schedule = "create_runner.schedule='continuous_train_and_eval'"
     short = ["Runner.num_iterations=5", "Runner.training_steps=50", "Runner.evaluation_steps=50"]
