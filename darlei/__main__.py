@@ -35,7 +35,7 @@ def _refresh_report(run: Path, out: Path | None = None) -> None:
 
 
 def _evaluate(flags: argparse.Namespace) -> None:
-    from darlei.analysis.evaluation import describe, evaluate
+    from darlei.analysis.scoring import describe, evaluate
 
     result = evaluate(
         flags.run,
@@ -62,7 +62,7 @@ def _retrain(flags: argparse.Namespace) -> None:
 
 
 def _compare(runs: Sequence[Path], out: Path) -> None:
-    from darlei.analysis.comparison import compare
+    from darlei.analysis.compare import compare
 
     show(f"Report: {compare(runs, out, verbose=True)}")
 

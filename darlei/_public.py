@@ -1,11 +1,11 @@
 """Where each name in `darlei.__all__` comes from."""
 
 # ruff: noqa: F401
-from darlei.analysis.comparison import compare
-from darlei.analysis.evaluation import evaluate
+from darlei.analysis.compare import compare
 from darlei.analysis.phylogeny import export_phylogeny
 from darlei.analysis.render.portraits import draw_body
 from darlei.analysis.report import write_report
+from darlei.analysis.scoring import evaluate
 from darlei.config import from_gin
 from darlei.evolution.search import Search
 from darlei.morphology import Direction, Genotype, Joint, Limb

@@ -104,8 +104,8 @@ def _run(experiment: Experiment, base_dir: str | Path, callbacks: Sequence[Callb
 
 def _score_and_report(run: Path) -> None:
     """Ends a run. One that was stopped or has failed gets its report at once, without a score."""
-    from darlei.analysis.evaluation import score
     from darlei.analysis.report import refresh_report
+    from darlei.analysis.scoring import score
     from darlei.training.repair import keep_a_copy
 
     try:

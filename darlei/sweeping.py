@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from darlei.analysis.comparison import COMPARISON
-from darlei.analysis.evaluation import score, unscored
+from darlei.analysis.compare import COMPARISON
 from darlei.analysis.history import History
 from darlei.analysis.report import write_report
+from darlei.analysis.scoring import score, unscored
 from darlei.config import from_gin, in_force, to_gin
 from darlei.morphology.importing import read_founder
 from darlei.running import run_gin

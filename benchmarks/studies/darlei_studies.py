@@ -6,8 +6,8 @@ import statistics
 import darlei
 from benchmarks.studies.study import Study
 from darlei import sweeping
+from darlei.analysis.compare import run_row
 from darlei.analysis.history import History
-from darlei.analysis.summaries import run_row
 
 _ROUGHNESS = 0.5
 _FROM_THE_SUMMARY = (

@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from darlei.analysis import comparison_figures, interactive, trends
-from darlei.analysis.evaluation import score
+from darlei.analysis import interactive, trends
 from darlei.analysis.figures import BLUE, archive, overview, paper, stills
+from darlei.analysis.figures.conditions import diversity_figures
 from darlei.analysis.figures.learning import baldwin_effect
 from darlei.analysis.history import History
 from darlei.analysis.render.motion import Motion
+from darlei.analysis.scoring import score
 from darlei.records import LifetimeRecord
 from darlei.settings import Tournament
 from lerl.common import files
@@ -246,7 +247,7 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
     yield FigureSpec(
         "figure7", "Figure 7: mutations", caption, partial(paper.figure_7, alone, colours)
     )
-    yield from comparison_figures.diversity_figures(alone, colours)
+    yield from diversity_figures(alone, colours)
     yield FigureSpec(
         "operators",
         "What each mutation did",

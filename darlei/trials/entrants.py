@@ -4,9 +4,9 @@ import collections
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
 from darlei.analysis.render import portraits
+from darlei.analysis.scoring import choose
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.morphology.importing import body_files_in, read_body

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
+from darlei.analysis.scoring import choose
 from darlei.run_files import retraining_file
 from darlei.settings import RETRAINING_LIFETIMES
 from lerl.common import files

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from darlei.analysis.evaluation import choose
 from darlei.analysis.history import History
+from darlei.analysis.scoring import choose
 from darlei.learning.job import Job
 from darlei.morphology.anatomy import express
 from darlei.run_files import body_files, naming, read_policy

@@ -68,8 +68,9 @@ def _write(run: Run, out: Path) -> Path:
     cycle = description["cycle"]
     every = "iteration" if cycle == 1 else f"{cycle} iterations"
     apart = "halved until one is left" if run.is_search else "without evolution"
+    agents = "agents" if run.num_members > 1 else "agent"
     subtitle = (
-        f"LERL: {run.num_members} {description['agent']} agent{'s' * (run.num_members > 1)} on "
+        f"LERL: {run.num_members} {description['agent']} {agents} on "
         f"{description['environment']}, {f'evolving every {every}' if cycle else apart}."
     )
     return report.write_report(out, run.directory.name, subtitle, _facts(run), sections)

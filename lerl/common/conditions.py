@@ -13,6 +13,7 @@ from lerl.common.config.gin_table import GinTable, gin_names, gin_values
 from lerl.common.config.gin_values import origin_of, placed
 from lerl.common.config.settings import Count, Natural, Settings
 from lerl.common.errors import InputError
+from lerl.common.runs.resuming import is_macro
 from lerl.common.workers.executor import Executor
 
 MAX_CELLS = 10_000
@@ -154,6 +155,19 @@ def read_sweep(
         seeds=tuple(seeds or sweep.seeds),
         parallel=parallel or sweep.parallel,
     )
+
+
+def significant_settings(settings: Mapping[str, str]) -> dict[str, str]:
+    """Returns the settings that make a condition: all but the seed, macros and where it ran.
+
+    The number of workers stays, since it shapes evolution.
+    """
+    incidental = re.compile(
+        r"(\w*Agent|Run)\.seed$|Workers\.(?!count$)"
+        r"|Runner\.(member_mapping|replay_frames|stepping|deterministic)$"
+        r"|Run(ner)?\.wandb_project$"
+    )
+    return {k: v for k, v in settings.items() if not (incidental.match(k) or is_macro(k))}
 
 
 def split_executor(bindings: Sequence[str]) -> tuple[list[str], list[str]]:

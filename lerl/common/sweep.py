@@ -12,8 +12,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lerl.common import files, stopping
-from lerl.common.compare import significant_settings
-from lerl.common.conditions import Condition, Sweep, name_from, read_executor, split_executor
+from lerl.common.conditions import (
+    Condition,
+    Sweep,
+    name_from,
+    read_executor,
+    significant_settings,
+    split_executor,
+)
 from lerl.common.errors import InputError, RunError
 from lerl.common.files import read_text
 from lerl.common.machine import available_cores
@@ -154,14 +160,10 @@ def run_sweep(
     on_ray = executor.executor == "ray"
     most = sweep.parallel or (_MOST_CELLS_ON_RAY if on_ray else available_cores())
     parallel = min(most, max(len(waiting), 1))
-    steps = sum(cell.steps for cell in waiting if not cell.is_trained)
-    has_begun = any(holds_run(cell.path) for cell in waiting if not cell.is_trained)
+    pace = f"on Ray, up to {parallel}" if on_ray else parallel
     say(
         f"{len(plans)} conditions on {len(sweep.seeds)} seeds make {len(cells)} cells. "
-        f"{len(waiting)} are left to run, {'on Ray, up to ' * on_ray}{parallel} at a time.\n"
-        f"Cost: {'at most ' * has_begun}{steps:,} steps. "
-        f"That is {duration(steps / 1_000)} at 1,000 steps a second, "
-        f"or {duration(steps / 100_000)} at 100,000."
+        f"{len(waiting)} are left to run, {pace} at a time.\n{_cost(waiting)}"
     )
     if waiting and not dry_run:
         with (
@@ -171,6 +173,17 @@ def run_sweep(
         ):
             _run_cells(waiting, pool, when_done)
     return [cell.path for cell in cells]
+
+
+def _cost(cells: Sequence[Cell]) -> str:
+    """Returns a line on the steps that are left to train, and on their time at two speeds."""
+    untrained = [cell for cell in cells if not cell.is_trained]
+    steps = sum(cell.steps for cell in untrained)
+    bound = "at most " if any(holds_run(cell.path) for cell in untrained) else ""
+    return (
+        f"Cost: {bound}{steps:,} steps. That is {duration(steps / 1_000)} at 1,000 steps a second, "
+        f"or {duration(steps / 100_000)} at 100,000."
+    )
 
 
 def _plans(

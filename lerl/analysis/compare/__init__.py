@@ -15,21 +15,22 @@ from lerl.analysis.compare.curves import Condition, Window
 from lerl.analysis.compare.figures import Panels
 from lerl.analysis.compare.loading import BaselineChoice, Inputs, load_inputs
 from lerl.analysis.compare.methods import Factors, find_methods
-from lerl.common import files
+from lerl.common.compare import TABLES, Comparison, missing_scores
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.files import user_path
-from lerl.common.reporting import report
-from lerl.common.reporting.figures import FigureSpec, colours_for, save_figures
+from lerl.common.reporting import report as report
+from lerl.common.reporting.figures import FigureSpec, colours_for
+from lerl.common.reporting.figures import save_figures as save_figures
 from lerl.common.reporting.statistics import too_few_seeds
-from lerl.common.reporting.tables import flat_rows, shown_table, text_table, write_for_papers
+from lerl.common.reporting.tables import flat_rows as flat_rows
+from lerl.common.reporting.tables import shown_table as shown_table
+from lerl.common.reporting.tables import text_table as text_table
+from lerl.common.reporting.tables import write_for_papers as write_for_papers
 from lerl.common.runs.outputs import Outputs
-from lerl.common.terminal import printable, show
+from lerl.common.terminal import printable as printable
+from lerl.common.terminal import show as show
 
-COMPARISON = Outputs(
-    "lerl compare",
-    "LERL on ",
-    ("summary.csv", "conditions.csv", "improvement.csv", "table.tex", "table.md"),
-)
+COMPARISON = Outputs("lerl compare", "LERL on ", (*TABLES, "table.md"))
 _CONDITION_COLUMNS = {
     "seeds": "Seeds",
     "members": "Members",
@@ -41,16 +42,6 @@ _CONDITION_COLUMNS = {
     "train_return": "Training return, IQM",
     "eval_return": "Evaluation return, IQM",
     "score": "Score, IQM",
-}
-_IMPROVEMENT_COLUMNS = {
-    "condition": "Condition",
-    "reference": "Reference",
-    "measure": "Measure",
-    "steps": "Steps",
-    "reference_steps": "Reference's steps",
-    "value": "IQM",
-    "reference_value": "Reference's IQM",
-    "probability_of_improvement": "Probability of improvement",
 }
 
 
@@ -84,73 +75,62 @@ def compare(
     runs, out = as_list(runs), user_path(out)
     COMPARISON.check(out)
     inputs = load_inputs(runs, game, user_path(baselines) if baselines else None, baseline_set)
-    with COMPARISON.writing(out) as draft:
-        return out / _write(inputs, window, draft, verbose).name
+    return _compared(inputs, window, verbose).write(COMPARISON, out, verbose)
 
 
-def _write(inputs: Inputs, window: Window, out: Path, verbose: bool) -> Path:
+def _compared(inputs: Inputs, window: Window, verbose: bool) -> Comparison:
     conditions = _coloured(sorted(inputs.conditions, key=lambda condition: condition.task))
+    factors = Factors(conditions)
     outcomes = [
         outcome
         for condition in conditions
         for reference in summaries.references(condition, conditions)
         for outcome in summaries.improvements(condition, reference, window)
     ]
-    improvements = [outcome._asdict() for outcome in outcomes if not isinstance(outcome, str)]
-    notes = [*inputs.notes, *(o for o in outcomes if isinstance(o, str)), *_cautions(conditions)]
-    notes += [
+    notes = [
+        *inputs.notes,
+        *(outcome for outcome in outcomes if isinstance(outcome, str)),
+        *_cautions(conditions),
         *_left_out(conditions),
         *_window_notes(conditions, window),
         *_lack_of_control(conditions),
     ]
-    factors = Factors(conditions)
     by_run = [r | factors.values(c) for c in conditions for r in summaries.run_rows(c, window)]
     by_condition = [summaries.condition_row(c, window) | factors.values(c) for c in conditions]
-    over_games = aggregate(conditions, factors, window)
+    shown = [row | factors.shown(c) for c, row in zip(conditions, by_condition, strict=True)]
+
+    over_games, write_more = aggregate(conditions, factors, window), None
     if isinstance(over_games, str):
         notes.append(over_games)
-        over_games = None
+    elif over_games:
+        write_more = partial(write_aggregate, over_games, factors, verbose=verbose)
 
-    files.write_csv(out / "summary.csv", by_run)
-    files.write_csv(out / "conditions.csv", flat_rows(by_condition))
-    files.write_csv(out / "improvement.csv", flat_rows(improvements))
-    header, rows, text_columns = factors.table(
-        [row | factors.shown(c) for c, row in zip(conditions, by_condition, strict=True)],
-        _columns(conditions),
-    )
-    meaning = [f"Training and evaluation returns are taken {window}."] if window.is_chosen else []
-    write_for_papers(out / "table", header, rows, text_columns, [*meaning, *_left_out(conditions)])
-    if verbose:
-        show("\n".join(map(printable, [text_table(header, rows), *meaning, *notes])))
-
-    sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
-    if over_games:
-        sections += write_aggregate(over_games, factors, out, verbose)
-    sections.append(
-        report.Section(
-            "Area under the curve" if window.auc else str(window).capitalize(),
-            f"Returns are means over the members, {window}. The score is the champion's mean "
-            "return on fresh episodes. IQM is the interquartile mean over seeds, with a 95% "
-            "bootstrap interval.",
-            report.table(header, rows, text_columns),
-        )
-    )
-    if improvements:
-        sections.append(
-            report.Section(
-                "Improvement",
-                "A population of seven takes seven times the steps of one agent. Per agent, its "
-                "average member meets the reference. In total, its best member does, which is high "
-                "partly by chance; the score is free of that. A probability of 0.5 is a draw.",
-                report.table(*shown_table(improvements, _IMPROVEMENT_COLUMNS), text_columns=3),
-            )
-        )
-    sections += save_figures(_figures(conditions), out).values()
-    facts = {"Conditions": len(conditions), "Runs": sum(len(c.runs) for c in conditions)}
     subtitle = f"LERL on {', '.join(dict.fromkeys(c.task for c in conditions))}."
     if any(condition.source == "published" for condition in conditions):
         subtitle += " Published curves are by the Dopamine authors (Apache-2.0)."
-    return report.write_report(out, "Comparison", subtitle, facts, sections)
+    return Comparison(
+        subtitle=subtitle,
+        notes=notes,
+        by_run=by_run,
+        by_condition=by_condition,
+        table=factors.table(shown, _columns(conditions)),
+        title="Area under the curve" if window.auc else str(window).capitalize(),
+        caption=(
+            f"Returns are means over the members, {window}. The score is the champion's mean "
+            "return on fresh episodes. IQM is the interquartile mean over seeds, with a 95% "
+            "bootstrap interval."
+        ),
+        legend=[f"Training and evaluation returns are taken {window}."] if window.is_chosen else [],
+        footnotes=list(_left_out(conditions)),
+        improvements=[outcome for outcome in outcomes if not isinstance(outcome, str)],
+        improvement_caption=(
+            "A population of seven takes seven times the steps of one agent. Per agent, its "
+            "average member meets the reference. In total, its best member does, which is high "
+            "partly by chance; the score is free of that. A probability of 0.5 is a draw."
+        ),
+        figures=_figures(conditions),
+        write_more=write_more,
+    )
 
 
 def _coloured(conditions: Sequence[Condition]) -> list[Condition]:
@@ -181,14 +161,9 @@ def _left_out(conditions: Sequence[Condition]) -> Iterator[str]:
             continue
         if not condition.has_finished:
             yield f"No run of {condition.name} has finished."
-        if not condition.scored:
-            yield f"{condition.name} has no score until `lerl evaluate` has played its runs."
-        elif unscored := [str(run.path) for run in condition.runs if run.score is None]:
-            yield (
-                f"The score of {condition.name} is that of {len(condition.scored)} of its "
-                f"{len(condition.runs)} seeds, until `lerl evaluate` has played "
-                f"{', '.join(unscored)}."
-            )
+        unscored = [str(run.path) for run in condition.runs if run.score is None]
+        if note := missing_scores("lerl", condition.name, len(condition.runs), unscored):
+            yield note
 
 
 def _cautions(conditions: Sequence[Condition]) -> Iterator[str]:

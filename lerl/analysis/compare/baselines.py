@@ -92,10 +92,12 @@ def curve_of(agent: str, baseline_set: BaselineSet | None) -> tuple[BaselineSet,
 
 def _name(baseline_set: BaselineSet, agent: str) -> str:
     if agent in _EARLY_JAX:
-        return f"Dopamine {_EARLY_JAX[agent]} (early JAX{', Adam' * (agent == _ADAM_DQN)})"
+        made_with = "early JAX, Adam" if agent == _ADAM_DQN else "early JAX"
+        return f"Dopamine {_EARLY_JAX[agent]} ({made_with})"
     if baseline_set == "jax":
         return f"Dopamine {agent} (JAX)"
-    return f"Dopamine {agent} (TensorFlow{', RMSProp' * (agent == 'DQN')})"
+    made_with = "TensorFlow, RMSProp" if agent == "DQN" else "TensorFlow"
+    return f"Dopamine {agent} ({made_with})"
 
 
 def _read_rows(path: Path) -> list[dict[str, Any]]:

@@ -66,7 +66,7 @@ def _add_our_runs(inputs: Inputs, given: Sequence[Run], game: str | None) -> lis
             inputs.notes.append(f"{run.directory.path} is left out: no iteration has finished.")
         else:
             runs.append(run)
-    by_name = compare.by_condition(runs, lambda run: run.directory, _reread)
+    by_name = compare.group_by_condition(runs, lambda run: run.directory, _reread)
     firsts = [seeds[0] for seeds in by_name.values()]
     settings = compare.comparable_settings([run.directory for run in firsts], _reread)
     for (name, seeds), values in zip(by_name.items(), settings, strict=True):
@@ -172,7 +172,8 @@ class _NumberType:
         self.code = code
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self.code = ">" * (state[1] == ">") + self.code
+        if state[1] == ">":  # The bytes are in big-endian order.
+            self.code = f">{self.code}"
 
 
 def _number(kind: _NumberType, data: bytes) -> float:

@@ -8,7 +8,7 @@ from typing import Any
 
 from lerl.analysis.compare.curves import Condition
 from lerl.common.compare import path_without_seed
-from lerl.common.reporting.tables import shown_table
+from lerl.common.reporting.tables import Table, shown_table
 
 _ENVIRONMENT = "Runner.create_environment_fn"
 
@@ -34,16 +34,15 @@ class Factors:
         """As in its name, but without the game."""
         return _labels({name: condition.factors.get(name) for name in self._shown})
 
-    def table(
-        self, rows: Sequence[Mapping[str, Any]], numbers: Mapping[str, str]
-    ) -> tuple[list[str], list[list[Any]], int]:
+    def table(self, rows: Sequence[Mapping[str, Any]], numbers: Mapping[str, str]) -> Table:
         """A header, cells, and how many columns of text stand before those of `numbers`."""
         uses = collections.Counter(map(_parameter, self._shown))
         titles = {"task": "Task"} if "task" in rows[0] else {}
         titles["condition"] = "Condition"
         for name in self._shown:
             titles[_column(name)] = _parameter(name) if uses[_parameter(name)] == 1 else name
-        return *shown_table(rows, titles | dict(numbers)), len(shown_table(rows, titles)[0])
+        text_columns = len(shown_table(rows, titles)[0])
+        return Table(*shown_table(rows, titles | dict(numbers)), text_columns)
 
 
 def own_name(condition: Condition) -> str:

@@ -1,11 +1,12 @@
 """The numbers of a comparison: by run, by condition, and one condition against another."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from lerl.analysis.compare.curves import Basis, Condition, Curves, Window, over_known
+from lerl.common.compare import Row, improvement
 from lerl.common.reporting import statistics
 from lerl.common.reporting.statistics import Estimate
 
@@ -16,24 +17,10 @@ _LAST = Window()
 _BUDGET = ("Runner.training_steps", "Runner.num_iterations", "Evolution.num_")
 
 
-class Improvement(NamedTuple):
-    """A condition against a reference, on one measure. Steps are each side's at that point."""
-
-    task: str
-    condition: str
-    reference: str
-    measure: str
-    steps: float
-    reference_steps: float
-    value: Estimate
-    reference_value: Estimate
-    probability_of_improvement: Estimate | None
-
-
-def run_rows(condition: Condition, window: Window = _LAST) -> list[dict[str, Any]]:
+def run_rows(condition: Condition, window: Window = _LAST) -> list[Row]:
     """Rows of `summary.csv`, up to each run's last iteration. Published runs make one row."""
 
-    def row(run: Curves, **changes: Any) -> dict[str, Any]:
+    def row(run: Curves, **changes: Any) -> Row:
         total, per_agent = (round(run.steps_so_far(basis)[-1]) for basis in reversed(BASES))
         total += run.playoff_steps
         steps = run.steps_so_far("per agent")
@@ -75,7 +62,7 @@ def scores(condition: Condition) -> list[float] | None:
     return [run.score for run in condition.runs if run.score is not None] or None
 
 
-def condition_row(condition: Condition, window: Window = _LAST) -> dict[str, Any]:
+def condition_row(condition: Condition, window: Window = _LAST) -> Row:
     """Up to the last iteration that all of the condition's runs have finished."""
 
     def over_seeds(values: Sequence[float] | np.ndarray | None) -> Estimate | None:
@@ -125,7 +112,9 @@ def references(condition: Condition, conditions: Sequence[Condition]) -> list[Co
         controls.sort(key=lambda other: len(differences(other)))
     alike = [other for other in ours if other.agent == condition.agent]
     first = (controls or next((group for group in (twins, alike) if len(group) > 1), ours))[0]
-    return [*found, *[first] * (first is not condition), *(o for o in singles if o is not first)]
+    if first is not condition:
+        found.append(first)
+    return [*found, *(other for other in singles if other is not first)]
 
 
 def single_agents(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
@@ -149,27 +138,26 @@ def single_agents(condition: Condition, conditions: Sequence[Condition]) -> list
 
 def improvements(
     condition: Condition, reference: Condition, window: Window = _LAST
-) -> Iterator[Improvement | str]:
-    """Each measure on which the two can be compared, or a note on why they cannot."""
+) -> Iterator[Row | str]:
+    """Yields a row for each measure on which the two can be compared, or why they cannot."""
 
-    def improvement(measure: str, steps: Sequence[float], ours: Any, theirs: Any) -> Improvement:
-        has_runs = not (reference.is_unlinked and window.is_wide)  # Or only their mean is known.
-        return Improvement(
-            condition.task,
-            condition.name,
-            reference.name,
-            measure,
-            round(steps[0]),
-            round(steps[1]),
-            statistics.interquartile_mean(ours),
-            statistics.interquartile_mean(theirs),
-            statistics.probability_of_improvement(ours, theirs) if has_runs else None,
-        )
+    def row(measure: str, steps: Sequence[float], ours: Any, theirs: Any) -> Row:
+        found = improvement(ours, theirs)
+        if reference.is_unlinked and window.is_wide:  # Only the mean of its runs is known.
+            found["probability_of_improvement"] = None
+        return {
+            "task": condition.task,
+            "condition": condition.name,
+            "reference": reference.name,
+            "measure": measure,
+            "steps": round(steps[0]),
+            "reference_steps": round(steps[1]),
+        } | found
 
     sides = condition, reference
     if scores(condition) and scores(reference):
         totals = [side.total_steps for side in sides]
-        yield improvement("score", totals, scores(condition), scores(reference))
+        yield row("score", totals, scores(condition), scores(reference))
     for basis in BASES:
         grids = [side.steps_so_far(basis) for side in sides]
         points = equal_points(*grids)
@@ -188,9 +176,7 @@ def improvements(
         if np.isfinite(ours).all() and np.isfinite(theirs).all():
             steps = [grid[point] for grid, point in zip(grids, points, strict=True)]
             measure = "mean" if basis == "per agent" else "best"
-            yield improvement(
-                f"{measure} training return, equal steps {basis}", steps, ours, theirs
-            )
+            yield row(f"{measure} training return, equal steps {basis}", steps, ours, theirs)
 
 
 def overlap(first: Condition, second: Condition, basis: Basis) -> bool:

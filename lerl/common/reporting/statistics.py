@@ -98,12 +98,12 @@ def too_few_seeds(name: str, count: int) -> str | None:
     """What to tell the reader about a condition with `count` seeds, if anything."""
     if count >= FEWEST_TO_TRUST:
         return None
-    effect = (
-        "too few for an interval"
-        if count < FEWEST_FOR_AN_INTERVAL
-        else ("so few that its intervals are too narrow")
-    )
-    return f"{name} has {count} seed{'s' * (count != 1)}, {effect}. Use {FEWEST_TO_TRUST} or more."
+    seeds = "1 seed" if count == 1 else f"{count} seeds"
+    if count < FEWEST_FOR_AN_INTERVAL:
+        effect = "too few for an interval"
+    else:
+        effect = "so few that its intervals are too narrow"
+    return f"{name} has {seeds}, {effect}. Use {FEWEST_TO_TRUST} or more."
 
 
 def _pooled_interquartile_mean(*games: np.ndarray) -> np.ndarray:

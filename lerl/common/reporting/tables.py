@@ -9,7 +9,7 @@ import io
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from rich.cells import cell_len, set_cell_size
@@ -39,6 +39,14 @@ _ESCAPES = str.maketrans(
 _Row = tuple[int, list[str]]  # With its line.
 # A comma that may group thousands, as in 1,500, where a spreadsheet may also mean a decimal one.
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+
+
+class Table(NamedTuple):
+    """A table for people to read. Its first `text_columns` hold names, and the others numbers."""
+
+    header: list[str]
+    rows: list[list[Any]]
+    text_columns: int
 
 
 def latex_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> str:
@@ -107,7 +115,7 @@ def shown_table(
     rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]
 ) -> tuple[list[str], list[list[Any]]]:
     """A header and cells for people to read. A column that is empty throughout is left out."""
-    kept = [name for name in titles if any(plain(row[name]) is not None for row in rows)]
+    kept = [name for name in titles if any(plain(row.get(name)) is not None for row in rows)]
     cells = [[row[name] for name in kept] for row in rows]
     texts = [[str(cell) if isinstance(cell, Estimate) else cell for cell in row] for row in cells]
     return [titles[name] for name in kept], texts

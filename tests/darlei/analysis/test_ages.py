@@ -5,7 +5,8 @@ import csv
 import pytest
 
 from darlei import Experiment, Lifetime, Racing, Task, Tournament
-from darlei.analysis import summaries, trends
+from darlei.analysis import trends
+from darlei.analysis.compare import run_row
 from darlei.analysis.figures import overview, paper
 from darlei.analysis.history import History
 from darlei.analysis.report import refresh_report
@@ -64,7 +65,7 @@ def test_each_figure_names_its_age(history):
 
 
 def test_a_stillborn_body_has_not_failed(history):
-    row = summaries.run_row(history, "race")
+    row = run_row(history, "race")
     assert (row["failed"], row["stillborn"]) == (0, 1)
     report = refresh_report(history.run.path)
     page = report.read_text()

@@ -82,7 +82,7 @@ def test_what_makes_a_comparison_weak_is_said(dictated_run, tmp_path, capsys):
 
 
 def test_a_stopped_seed_is_left_out_of_its_condition(dictated_run, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("darlei.analysis.comparison._figures", lambda *_: [])
+    monkeypatch.setattr("darlei.analysis.compare._figures", lambda *_: [])
     scored(dictated_run(tmp_path / "a/seed_0", [(1.0,), (9.0,)]), 9)
     stopped = scored(dictated_run(tmp_path / "a/seed_1", [(1.0,)], seed=1), 1)
     RunDirectory(stopped).update(status="stopped")

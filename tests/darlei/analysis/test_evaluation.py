@@ -9,10 +9,10 @@ import pytest
 
 import darlei
 from darlei.__main__ import main
-from darlei.analysis.evaluation import _on_course, evaluate
 from darlei.analysis.history import History
 from darlei.analysis.render import video
 from darlei.analysis.render.motion import Motion
+from darlei.analysis.scoring import _on_course, evaluate
 from darlei.learning import lifetime
 from darlei.learning.job import Job
 from darlei.physics.world import world_spec
@@ -60,7 +60,7 @@ def spoil(run, id):
 @pytest.fixture
 def lucky(run, monkeypatch):
     """A stopped run, in which body 1 plays badly, but has the best fitness on record."""
-    monkeypatch.setattr("darlei.analysis.evaluation.EPISODES_AT_ONCE", 32)
+    monkeypatch.setattr("darlei.analysis.scoring.EPISODES_AT_ONCE", 32)
     monkeypatch.setattr("darlei.analysis.report._figures", lambda *_: [])
     monkeypatch.setattr("darlei.analysis.figures.overview.MAX_LABELLED_BODIES", 0)
     config, lines = run / "config.gin", files.read_json_lines(run / "individuals.jsonl")

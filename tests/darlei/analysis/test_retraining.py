@@ -5,7 +5,7 @@ import pytest
 
 import darlei
 from darlei.__main__ import main
-from darlei.analysis import summaries
+from darlei.analysis.compare import run_row
 from darlei.analysis.history import History
 from darlei.settings import Tournament
 from lerl.common import files
@@ -51,7 +51,7 @@ def test_the_report_sets_mutations_beside_the_noise_and_maps_the_archive(
     assert "14.1" in page.inner_text("section:has-text('Further lifetimes')")
 
     # Founder 1 is too old for the paper's tournaments, but holds its place in the archive.
-    row = summaries.run_row(History.read(run), "archive")
+    row = run_row(History.read(run), "archive")
     assert (row["founders_alive"], row["body_distance"], row["retrained_fitness"]) == (2, 1, 120)
 
 
@@ -59,5 +59,5 @@ def test_diversity_is_left_out_where_the_strategys_code_is_absent(dictated_run, 
     run = dictated_run(tmp_path, [(1.0,), (2.0,), (3.0, 0)])
     config = (run / "config.gin").read_text().replace("'ageing'", "@gone.choose")
     (run / "config.gin").write_text(f"import gone\n{config}")
-    row = summaries.run_row(History.read(run), "own")
+    row = run_row(History.read(run), "own")
     assert (row["founders_alive"], row["best_fitness"]) == (None, 3)

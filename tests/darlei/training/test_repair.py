@@ -32,7 +32,7 @@ def test_a_policy_that_cannot_be_restored_is_named(tmp_path, capsys, id, named):
 
 def test_any_run_that_finishes_keeps_a_copy_of_its_champion(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("darlei.analysis.report.refresh_report", lambda _: None)
-    monkeypatch.setattr("darlei.analysis.evaluation.unscored", lambda _: [])
+    monkeypatch.setattr("darlei.analysis.scoring.unscored", lambda _: [])
     run = shutil.copytree(FORMAT_1 / "darlei", tmp_path / "run")
     assert main(["train", f"--base_dir={run}"]) == 0  # It has yet to write its report.
     original = read_policy(run / "bodies/1.policy.npz")

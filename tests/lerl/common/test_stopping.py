@@ -20,7 +20,7 @@ def test_sighup_stops_a_run_unless_nohup_ignores_it(before, stops):
         received.append(stop.signal_number)
     finally:
         signal.signal(signal.SIGHUP, usual)
-    assert received == [signal.SIGHUP] * stops
+    assert received == ([signal.SIGHUP] if stops else [])
 
 
 def test_work_goes_on_after_its_reader_has_left(tmp_path):

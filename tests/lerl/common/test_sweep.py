@@ -123,7 +123,9 @@ def test_where_cells_run_is_no_setting_of_lerls(place, tmp_path, capsys):
     file.write_text(on_ray if place == "sweep file" else "")
     flags = ["sweep", str(file), f"--base_dir={tmp_path}", "--dry_run"]
     flags += ["--gin_files=gin_configs/lerl/dqn_cartpole.gin"]
-    assert main(flags + [f"--gin_bindings={on_ray}"] * (place == "flag")) == 0
+    if place == "flag":
+        flags.append(f"--gin_bindings={on_ray}")
+    assert main(flags) == 0
     assert "on Ray, up to 5 at a time" in capsys.readouterr().err
 
 

@@ -18,7 +18,7 @@ CORES_AT_IMPORT = available_cores()
 def plan(gin_files, bindings):
     if "bad=1" in bindings:
         raise InputError("bad is not a name.")
-    has_workers = ["Workers.executor = 'local'"] * ("has_workers=1" in bindings)
+    has_workers = ["Workers.executor = 'local'"] if "has_workers=1" in bindings else []
     return CellPlan("\n".join([*has_workers, *bindings]), steps=100)
 
 

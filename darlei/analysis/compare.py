@@ -5,29 +5,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
-from darlei.analysis import comparison_figures, summaries
+from darlei.analysis import trends
 from darlei.analysis.figures import paper
+from darlei.analysis.figures.conditions import best_so_far, diversity_figures, scores
 from darlei.analysis.figures.paper import Conditions
 from darlei.analysis.history import History
 from darlei.analysis.trends import Row
 from darlei.config import reread
-from lerl.common import files
-from lerl.common.compare import by_condition as group_by_condition
-from lerl.common.compare import counted_seeds, find_runs
+from lerl.common.compare import (
+    TABLES,
+    Comparison,
+    counted_seeds,
+    find_runs,
+    group_by_condition,
+    improvement,
+    missing_scores,
+)
 from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError
-from lerl.common.reporting import report
-from lerl.common.reporting.figures import FigureSpec, colours_for, save_figures
+from lerl.common.reporting import statistics
+from lerl.common.reporting.figures import FigureSpec, colours_for
 from lerl.common.reporting.statistics import too_few_seeds
-from lerl.common.reporting.tables import flat_rows, latex_table, shown_table, text_table
+from lerl.common.reporting.tables import Table, shown_table
 from lerl.common.runs.outputs import Outputs
-from lerl.common.terminal import printable, show
 
-COMPARISON = Outputs(
-    "darlei compare",
-    "DARLEI: runs that differ",
-    ("summary.csv", "conditions.csv", "improvement.csv", "table.tex"),
-)
+COMPARISON = Outputs("darlei compare", "DARLEI: runs that differ", TABLES)
 _CONDITION_COLUMNS = {
     "task": "Task",
     "condition": "Condition",
@@ -37,14 +39,6 @@ _CONDITION_COLUMNS = {
     "founder_score": "Best founder's score",
     "speed": "Speed, m/s",
     "best_fitness": "Best fitness",
-}
-_IMPROVEMENT_COLUMNS = {
-    "condition": "Condition",
-    "reference": "Reference",
-    "measure": "Measure",
-    "value": "IQM",
-    "reference_value": "Reference's IQM",
-    "probability_of_improvement": "Probability of improvement",
 }
 # Settings that change what a number means, and not only how high it comes out.
 _INCOMPARABLE_SETTINGS = {
@@ -72,15 +66,13 @@ def compare(runs: Sequence[str | Path], out: str | Path, *, verbose: bool = Fals
     """
     out = Path(out).expanduser()
     COMPARISON.check(out)
-    given = _read(as_list(runs))
-    with COMPARISON.writing(out) as draft:
-        return out / _write(given, draft, verbose).name
+    return _compared(_read(as_list(runs))).write(COMPARISON, out, verbose)
 
 
-def _write(given: Conditions, out: Path, verbose: bool) -> Path:
+def _compared(given: Conditions) -> Comparison:
     conditions, rows, all_rows, notes = {}, {}, [], []
     for name, histories in given.items():
-        own = [summaries.run_row(history, name) for history in histories]
+        own = [run_row(history, name) for history in histories]
         are_whole = [row["status"] == "finished" for row in own]
         counts = counted_seeds([row["steps"] for row in own], are_whole)
         conditions[name] = list(itertools.compress(histories, counts))
@@ -92,32 +84,24 @@ def _write(given: Conditions, out: Path, verbose: bool) -> Path:
             for row, is_counted in zip(own, counts, strict=True)
             if row["status"] != "finished"
         ]
-    by_condition = list(map(summaries.condition_row, rows.values()))
-    improvements = list(_improvements(conditions, rows))
-    notes += _notes(conditions, rows)
-    header, cells = shown_table(by_condition, _CONDITION_COLUMNS)
-
-    figures = save_figures(_figures(conditions, rows), out)
-    files.write_csv(out / "summary.csv", all_rows)
-    files.write_csv(out / "conditions.csv", flat_rows(by_condition))
-    files.write_csv(out / "improvement.csv", flat_rows(improvements))
-    files.write_text(out / "table.tex", latex_table(header, cells, text_columns=2))
-    if verbose:
-        show("\n".join(map(printable, [text_table(header, cells), *notes])))
-
-    sections = [report.Section("Notes", "", report.bullets(notes))] if notes else []
-    caption = (
-        "Interquartile means over seeds, with 95% bootstrap intervals. A score is a body's mean "
-        "evaluation return. The best fitness is the highest of many, so it includes luck."
+    by_condition = list(map(_condition_row, rows.values()))
+    return Comparison(
+        subtitle="DARLEI: runs that differ only in their seed make one condition.",
+        notes=[*notes, *_notes(conditions, rows)],
+        by_run=all_rows,
+        by_condition=by_condition,
+        table=Table(*shown_table(by_condition, _CONDITION_COLUMNS), text_columns=2),
+        title="Results",
+        caption=(
+            "Interquartile means over seeds, with 95% bootstrap intervals. A score is a body's "
+            "mean evaluation return. The best fitness is the highest of many, so it includes luck."
+        ),
+        improvements=list(_improvements(conditions, rows)),
+        improvement_caption=(
+            "How likely a run is to beat one of the reference. At 0.5, neither is better."
+        ),
+        figures=_figures(conditions, rows),
     )
-    sections.append(report.Section("Results", caption, report.table(header, cells, text_columns=2)))
-    if improvements:
-        caption = "How likely a run is to beat one of the reference. At 0.5, neither is better."
-        table = report.table(*shown_table(improvements, _IMPROVEMENT_COLUMNS), text_columns=3)
-        sections.append(report.Section("Improvement", caption, table))
-    facts = {"Conditions": len(conditions), "Runs": sum(map(len, rows.values()))}
-    subtitle = "DARLEI: runs that differ only in their seed make one condition."
-    return report.write_report(out, "Comparison", subtitle, facts, [*sections, *figures.values()])
 
 
 def _read(runs: Sequence[str | Path]) -> Conditions:
@@ -132,11 +116,16 @@ def _read(runs: Sequence[str | Path]) -> Conditions:
 
 
 def _improvements(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[Row]:
+    """Sets each condition against the first, on each measure that both have."""
     reference, *others = conditions
     for name in others:
         fitness = {conditions[side][0].written("Lifetime.fitness") for side in (name, reference)}
         measures = ("score", "best_fitness") if len(fitness) == 1 else ("score",)
-        yield from summaries.improvements(rows[name], rows[reference], measures)
+        for measure in measures:
+            ours, theirs = _over_seeds(rows[name], measure), _over_seeds(rows[reference], measure)
+            if ours and theirs:
+                sides = {"task": rows[name][0]["task"], "condition": name, "reference": reference}
+                yield sides | {"measure": measure} | improvement(ours, theirs)
 
 
 def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[str]:
@@ -144,13 +133,8 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
         if caution := too_few_seeds(name, len(runs)):
             yield caution
         unscored = [run["run"] for run in runs if run["score"] is None]
-        if len(unscored) == len(runs):
-            yield f"{name} has no score until `darlei evaluate` has played its runs."
-        elif unscored:
-            yield (
-                f"The score of {name} is that of {len(runs) - len(unscored)} of its {len(runs)} "
-                f"seeds, until `darlei evaluate` has played {', '.join(unscored)}."
-            )
+        if note := missing_scores("darlei", name, len(runs), unscored):
+            yield note
     for setting, consequence in _INCOMPARABLE_SETTINGS.items():
         if len({runs[0].written_in_full(setting) for runs in conditions.values()}) > 1:
             yield f"The conditions differ in {setting}, so {consequence}."
@@ -171,14 +155,12 @@ def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Itera
     colours = dict(zip(conditions, colours_for(len(conditions)), strict=True))
     if any(run["score"] is not None for runs in rows.values() for run in runs):
         caption = "A dot for each run, a line at their interquartile mean, and its 95% interval."
-        yield FigureSpec(
-            "scores", "Scores", caption, partial(comparison_figures.scores, rows, colours)
-        )
+        yield FigureSpec("scores", "Scores", caption, partial(scores, rows, colours))
     yield FigureSpec(
         "best_so_far",
         "The best so far",
         "A line for each run.",
-        partial(comparison_figures.best_so_far, conditions, colours),
+        partial(best_so_far, conditions, colours),
     )
     if len({runs[0].experiment.lifetime.num_envs for runs in conditions.values()}) > 1:
         yield FigureSpec(
@@ -205,4 +187,56 @@ def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Itera
             caption,
             partial(paper.figure_7, bred, colours),
         )
-        yield from comparison_figures.diversity_figures(bred, colours)
+        yield from diversity_figures(bred, colours)
+
+
+def run_row(history: History, condition: str) -> Row:
+    """A row of `summary.csv`. The score, speed and length are from the champion's evaluation."""
+    records, champion, founder = history.records.values(), history.champion, history.best_founder
+    evaluation, founder_evaluation = history.evaluation(champion), history.evaluation(founder)
+    retrained = history.retrained.get(champion.id, []) if champion else []
+    again = [fitness for fitness in retrained if fitness is not None]
+    description = history.run.describe()
+    return {
+        "task": history.written("Task.name"),
+        "condition": condition,
+        "seed": description["seed"],
+        "steps": history.total_steps,
+        "score": evaluation and evaluation.estimate.value,
+        "score_episodes": evaluation and len(evaluation.returns),
+        "speed": evaluation and evaluation.measures.get("speed"),
+        "episode_length": evaluation and evaluation.measures.get("episode_length"),
+        "founder_score": founder_evaluation and founder_evaluation.estimate.value,
+        "champion": champion and champion.id,
+        "best_fitness": next((one.fitness for one in history.fittest), None),
+        "best_founder_fitness": next(
+            (one.fitness for one in history.fittest if one.parent is None), None
+        ),
+        "retrained_fitness": sum(again) / len(again) if again else None,
+        **trends.diversity_at(history, len(records)),
+        "lifetimes": len(records),
+        "failed": len(history.failed),
+        "stillborn": len(history.stillborn),
+        "blow_ups": sum(record.all_blow_ups for record in history.last_lines),
+        "worker_seconds": round(sum(line.seconds for line in history.lines), 3),
+        "status": description["status"],
+        "run": str(history.run.path),
+    }
+
+
+def _over_seeds(runs: Sequence[Row], measure: str) -> list[float] | None:
+    """Returns the values of the runs that have one, or None if none has."""
+    return [run[measure] for run in runs if run[measure] is not None] or None
+
+
+def _condition_row(runs: Sequence[Row]) -> Row:
+    row = {
+        "task": runs[0]["task"],
+        "condition": runs[0]["condition"],
+        "seeds": len(runs),
+        "steps": round(sum(run["steps"] for run in runs) / len(runs)),
+    }
+    for measure in ("score", "founder_score", "speed", "best_fitness", "founders_alive"):
+        values = _over_seeds(runs, measure)
+        row[measure] = values and statistics.interquartile_mean(values)
+    return row

@@ -1,4 +1,4 @@
-"""Figures that set conditions side by side, with a colour for each and a line for each run."""
+"""Draws conditions side by side, with a colour for each and a line for each run."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
@@ -11,7 +11,6 @@ from darlei.analysis import trends
 from darlei.analysis.figures import WIDTH, legend_above, spread, whole_ticks
 from darlei.analysis.figures.paper import Colours, Conditions
 from darlei.analysis.history import History
-from darlei.analysis.summaries import over_seeds
 from darlei.analysis.trends import Row
 from lerl.common.reporting.figures import FigureSpec, Plot
 from lerl.common.reporting.statistics import interquartile_mean
@@ -31,7 +30,7 @@ def scores(conditions: Mapping[str, Sequence[Row]], colours: Colours) -> Plot:
         numbers += [{key: run[key] for key in ("condition", "seed", "score")} for run in scored]
         places = place + spread(range(len(scored)))
         axes.scatter([run["score"] for run in scored], places, 30, colours[name], lw=0, zorder=3)
-        if values := over_seeds(runs, "score"):
+        if values := [run["score"] for run in scored]:
             middle, low, high = interquartile_mean(values)
             axes.vlines(middle, place - 0.3, place + 0.3, "black", zorder=4)
             if low is not None and high is not None:
@@ -58,7 +57,7 @@ def best_so_far(conditions: Conditions, colours: Colours) -> Plot:
 
 
 def diversity_figures(conditions: Conditions, colours: Colours) -> Iterator[FigureSpec]:
-    """One, of the conditions in which it is known who was alive, if there are any."""
+    """Yields the figure of diversity, unless no condition has recorded which bodies were alive."""
     known = {name: runs for name, runs in conditions.items() if all(r.tournament for r in runs)}
     if known:
         yield FigureSpec(
@@ -88,7 +87,7 @@ def _lines(
     labels: Mapping[str, str],
     **style: str,
 ) -> Plot:
-    """The first of `labels` names the x column, and each of the others gets a panel."""
+    """Draws a line for each run. The first of `labels` is the x axis, and the others are panels."""
     x, *measures = labels
     figure = Figure(figsize=(WIDTH, 4))
     panels = figure.subplots(1, len(measures), squeeze=False)[0]
