@@ -18,7 +18,7 @@ QUICK_TESTS := tests/test_docs.py tests/test_studies.py tests/test_public_names.
 	tests/darlei/evolution tests/darlei/morphology tests/darlei/tasks/test_flat.py \
 	tests/darlei/learning/test_ppo.py tests/fixtures/test_released_names.py
 
-.PHONY: demo test test-all pytest check lint install gpu-check
+.PHONY: demo test test-all pytest check lint docs install gpu-check
 
 demo: install
 	$(BIN)/python -m lerl.train --base_dir="$(DEMO_DIR)/lerl" --gin_files=gin_configs/lerl/dqn_cartpole.gin
@@ -47,6 +47,14 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The pages are gathered as they lie in the clone, so that one link works there and on the site.
+docs: $(VENV)/.dev
+	$(BIN)/pytest --quiet tests/test_docs.py -k link  # Zensical checks only links to pages.
+	rm -rf build/pages && mkdir -p build/pages
+	cp -R *.md CITATION.cff docs examples build/pages
+	$(BIN)/zensical build --clean --strict
+	@printf '\nTo read and search it: %s -m http.server --bind localhost --directory build/site\n' $(BIN)/python
 
 install: $(VENV)/.installed
 

@@ -5,7 +5,10 @@ import itertools
 import pytest
 
 import darlei
+import lerl
 from lerl.common.config.gin_files import read_gin
+from lerl.common.config.gin_paths import shipped_files
+from lerl.config import load_gin
 
 
 def bound(system, *names):
@@ -49,9 +52,17 @@ def test_each_file_for_a_task_is_a_whole_run_with_the_quick_learner(name):
     assert found.total_steps < 1e8
 
 
-@pytest.mark.parametrize("earlier", ["best", "pbt", "lerl_plus", "no_evolution", "single_tuned"])
-def test_the_papers_file_undoes_every_other(earlier):
-    assert bound("lerl", "pqn_minatar", earlier, "lerl") == bound("lerl", "pqn_minatar", "lerl")
+def test_the_papers_file_undoes_every_selection_and_control():
+    methods = [
+        name
+        for name, description in shipped_files("lerl").items()
+        if description.startswith(("Selection:", "Control:"))
+    ]
+    assert len(methods) >= 7
+    agent, paper = (f"gin_configs/lerl/{name}.gin" for name in ("pqn_minatar", "lerl"))
+    for method in methods:
+        assert bound("lerl", agent, method, paper) == bound("lerl", agent, paper), method
+        assert load_gin([agent, method, paper]).experiment.evolution == lerl.Evolution(), method
 
 
 def test_nothing_is_left_of_a_selection_that_another_follows():

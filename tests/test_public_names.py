@@ -12,7 +12,6 @@ import lerl
 from darlei.__main__ import main
 from lerl.common.config.gin_writing import format_gin
 from lerl.common.config.settings import Settings
-from lerl.config import load_gin
 
 
 @pytest.mark.parametrize("system", [lerl, darlei])
@@ -59,9 +58,3 @@ def test_a_part_that_config_gin_could_not_record_is_refused():
     assert "round.ndigits = 1" in format_gin({"a": [partial(round, ndigits=1)] * 2})
     with pytest.raises(lerl.InputError, match="round is used twice"):
         format_gin({"a": [partial(round, ndigits=1), partial(round, ndigits=2)]})
-
-
-@pytest.mark.parametrize("method", ["lerl_plus", "pbt", "no_evolution"])
-def test_the_papers_file_undoes_another_methods(method):
-    files = [f"gin_configs/lerl/{name}.gin" for name in ("dqn_minatar", method, "lerl")]
-    assert load_gin(files).experiment.evolution == lerl.Evolution()

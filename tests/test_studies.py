@@ -1,4 +1,4 @@
-"""The gains that the pages of results quote must follow from the stored rows."""
+"""The gains that the page on methods quotes must follow from the stored rows."""
 
 import re
 from pathlib import Path
@@ -48,9 +48,9 @@ def test_the_iqms_interval_holds_no_difference_between_games():
     assert iqm_gain(new, old) == pytest.approx((100, 100, 100))
 
 
-def gains_in_row(page, first_cell):
+def gains_in_row(first_cell):
     """Each `+1% [−2, +3]` in the row of a table that begins so."""
-    lines = (ROOT / "docs" / page).read_text().replace("−", "-").splitlines()
+    lines = (ROOT / "docs/methods.md").read_text().replace("−", "-").splitlines()
     (line,) = (line for line in lines if line.startswith(f"| {first_cell}"))
     return [[*map(int, gain)] for gain in re.findall(r"(-?\d+)% \[([-+\d]+), ([-+\d]+)\]", line)]
 
@@ -78,7 +78,7 @@ def stored_gains(tables, condition, reference, measures):
 def test_lerls_study(row, condition, reference):
     tables = ["lerl_study", "lerl_sharing", "lerl_one_agent"]
     stored = stored_gains(tables, condition, reference, ["score", "last_train_return"])
-    assert gains_in_row("lerl-results.md", row) == stored
+    assert gains_in_row(row) == stored
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_the_study_beside_one_agent(condition, reference):
     assert all(4.85e6 < int(row["steps"]) <= 5e6 for row in stored)
     games = sorted(findings.distinct(stored, "task"))
     gains = [iqm_gain(*scores), *(findings.gain(stored, [g], condition, reference) for g in games)]
-    quoted = gains_in_row("lerl-results.md", f"`{condition}` over `{reference}`")
+    quoted = gains_in_row(f"`{condition}` over `{reference}`")
     assert quoted == [[*map(round, gain)] for gain in gains]
 
 
@@ -112,4 +112,4 @@ def test_the_study_beside_one_agent(condition, reference):
 )
 def test_darleis_studies(table, condition, reference):
     stored = stored_gains([table], condition, reference, ["score", "retrained_fitness"])
-    assert gains_in_row("darlei-results.md", f"`{condition}` over `{reference}`") == stored
+    assert gains_in_row(f"`{condition}` over `{reference}`") == stored

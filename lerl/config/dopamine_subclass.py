@@ -31,7 +31,7 @@ _CLASSES = {
 # Neither these methods nor these arguments change what an agent learns.
 _HARMLESS_METHODS = ("__init__", "bundle_and_checkpoint", "unbundle", "set_collector_dispatcher")
 _HARMLESS_ARGUMENTS = ("num_actions", "summary_writer")
-_GUIDE = '"Porting an agent" in docs/lerl-extending.md shows how to bring it over.'
+_GUIDE = '"Porting an agent" in docs/dopamine.md shows how to bring it over.'
 
 
 def is_dopamine_agent(kind: Any) -> bool:

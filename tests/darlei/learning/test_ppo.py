@@ -1,4 +1,4 @@
-"""One group of tests for each row of the table of the paper's PPO in docs/darlei.md."""
+"""One group of tests for each row of the table of the paper's PPO in docs/papers.md."""
 
 import dataclasses
 
