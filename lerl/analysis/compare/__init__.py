@@ -18,17 +18,9 @@ from lerl.analysis.compare.methods import Factors, find_methods
 from lerl.common.compare import TABLES, Comparison, missing_scores
 from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.files import user_path
-from lerl.common.reporting import report as report
 from lerl.common.reporting.figures import FigureSpec, colours_for
-from lerl.common.reporting.figures import save_figures as save_figures
 from lerl.common.reporting.statistics import too_few_seeds
-from lerl.common.reporting.tables import flat_rows as flat_rows
-from lerl.common.reporting.tables import shown_table as shown_table
-from lerl.common.reporting.tables import text_table as text_table
-from lerl.common.reporting.tables import write_for_papers as write_for_papers
 from lerl.common.runs.outputs import Outputs
-from lerl.common.terminal import printable as printable
-from lerl.common.terminal import show as show
 
 COMPARISON = Outputs("lerl compare", "LERL on ", (*TABLES, "table.md"))
 _CONDITION_COLUMNS = {
