@@ -5,7 +5,7 @@
 """
 
 from darlei.config import VOCABULARY
-from lerl.common.config.gin_registry import register_stand_ins
+from lerl.common.gin.registry import register_stand_ins
 
 __all__: list[str] = []
 

@@ -11,8 +11,8 @@ from darlei.learning.job import STILLBORN
 from darlei.morphology import Genotype
 from darlei.run_files import INDIVIDUALS, body_files, naming
 from lerl.common import files
-from lerl.common.config.settings import SettingError, Settings
 from lerl.common.errors import InputError
+from lerl.common.settings import SettingError, Settings
 
 
 @dataclasses.dataclass(frozen=True)

@@ -6,11 +6,12 @@ from pathlib import Path
 from darlei.config import from_gin, in_force, with_parsed_gin
 from darlei.run_files import SYSTEM
 from darlei.settings import Experiment, Lifetime
-from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError
+from lerl.common.gin.read import GinFiles
 from lerl.common.reporting.progress import Callback, checked_callbacks
 from lerl.common.runs.directory import RunDirectory, holds_run
-from lerl.common.runs.stored_gin import GinFiles, load_over_stored
+from lerl.common.runs.resuming import load_over_stored
+from lerl.common.settings import as_list
 from lerl.common.workers.processes import exit_if_unguarded
 
 

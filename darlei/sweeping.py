@@ -12,8 +12,8 @@ from darlei.morphology.importing import read_founder
 from darlei.running import run_gin
 from darlei.training.checks import length_setting, resolve_defaults
 from darlei.training.costs import estimate_resources
-from lerl.common.config.gin_files import PARSED
 from lerl.common.errors import InputError
+from lerl.common.gin.parse import PARSED
 from lerl.common.runs.resources import check_resources
 from lerl.common.sweep import CellPlan, System
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from lerl.common.config.gin_files import Binding
+from lerl.common.gin.parse import Binding
 from lerl.common.runs.directory import CONFIG, holds_run
 
 # For each setting whose default is not what the releases before it did, the value that does that.

@@ -11,9 +11,8 @@ import darlei
 import lerl
 from lerl.algorithms.dopamine import Agent
 from lerl.common.conditions import Sweep
-from lerl.common.config.gin_table import gin_names
-from lerl.config import table
-from lerl.config.tasks import Tasks
+from lerl.common.gin.bind import gin_names
+from lerl.config import Tasks, table
 
 PAGE = Path(__file__).with_name("settings.md")
 INTRODUCTION = """\

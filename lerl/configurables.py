@@ -4,7 +4,7 @@
 same names, and Gin could not tell the two apart.
 """
 
-from lerl.common.config.gin_registry import register_stand_ins
+from lerl.common.gin.registry import register_stand_ins
 from lerl.config.table import VOCABULARY
 
 __all__: list[str] = []

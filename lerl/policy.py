@@ -13,13 +13,12 @@ import numpy as np
 from lerl import records
 from lerl.algorithms.base import push_frame
 from lerl.common import files
-from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.runs.directory import RunDirectory
-from lerl.common.runs.stored_gin import stored_config_in_force, stored_gin_files
+from lerl.common.runs.resuming import stored_config_in_force, stored_gin_files
+from lerl.common.settings import Natural, checked_argument
 from lerl.common.terminal import say
-from lerl.config import load_gin, with_parsed_gin
-from lerl.config.stored_choices import with_stored_choices
+from lerl.config import load_gin, with_parsed_gin, with_stored_choices
 from lerl.config.table import VOCABULARY
 from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
 from lerl.envs.compiled import CompiledEnvironment, flattened

@@ -11,11 +11,11 @@ from typing import Any, Literal
 import numpy as np
 
 from lerl.common import files
-from lerl.common.config.settings import Count, Natural, SettingError, Settings
 from lerl.common.errors import NUMPY_FILE_ERRORS, InputError
 from lerl.common.reporting.tables import read_table
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.evaluation import Evaluation
+from lerl.common.settings import Count, Natural, SettingError, Settings
 
 METRICS = "metrics.csv"
 EVOLUTIONS = "evolution.jsonl"

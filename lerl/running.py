@@ -8,14 +8,14 @@ from lerl import records, training
 from lerl.analysis.compare import compare
 from lerl.analysis.report import write_report
 from lerl.analysis.scoring import score_champion
-from lerl.common.config.settings import as_list
+from lerl.common.gin.read import GinFiles
 from lerl.common.reporting.progress import Callback, check_wandb, checked_callbacks
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import train_or_resume
 from lerl.common.runs.resources import Requirement, cost_lines
-from lerl.common.runs.stored_gin import GinFiles, load_over_stored
-from lerl.config import Loaded, in_force, load_gin, with_parsed_gin
-from lerl.config.stored_choices import with_stored_choices
+from lerl.common.runs.resuming import load_over_stored
+from lerl.common.settings import as_list
+from lerl.config import Loaded, in_force, load_gin, with_parsed_gin, with_stored_choices
 from lerl.envs.opening import closing_environments
 from lerl.policy import settle
 from lerl.settings import Experiment

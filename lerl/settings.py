@@ -12,9 +12,9 @@ import numpy as np
 
 from lerl.algorithms import Algorithm
 from lerl.algorithms.dopamine import DQN, Optimizer
-from lerl.common.config.settings import LARGEST_COUNT, Count, Natural, Range, SettingError, Settings
 from lerl.common.errors import InputError
 from lerl.common.files import absolute_path
+from lerl.common.settings import LARGEST_COUNT, Count, Natural, Range, SettingError, Settings
 from lerl.envs import HostEnvironment, Spec
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.opening import closing_environments, open_environment

@@ -6,8 +6,8 @@ from pathlib import Path
 from lerl.analysis.compare import COMPARISON
 from lerl.analysis.report import write_report
 from lerl.analysis.scoring import evaluate
-from lerl.common.config.gin_files import PARSED
 from lerl.common.errors import InputError
+from lerl.common.gin.parse import PARSED
 from lerl.common.runs.resources import check_resources
 from lerl.common.sweep import CellPlan, System
 from lerl.config import in_force, load_gin, load_tasks, to_gin

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from lerl.common.config.gin_files import Binding
 from lerl.common.files import read_text
+from lerl.common.gin.parse import Binding
 from lerl.common.runs.directory import CONFIG, holds_run
 from lerl.common.runs.resuming import settings_of
 

@@ -6,8 +6,8 @@ import pytest
 
 import darlei
 import lerl
-from lerl.common.config.gin_files import read_gin
-from lerl.common.config.gin_paths import shipped_files
+from lerl.common.gin.files import shipped_files
+from lerl.common.gin.read import read_gin
 from lerl.config import load_gin
 
 

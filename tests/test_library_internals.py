@@ -16,8 +16,8 @@ from darlei.physics import mjx_common
 from darlei.training import worker
 from darlei.wrappers.for_brax import patch_brax_trainers
 from lerl import cpu
-from lerl.common.config import gin_registry
-from lerl.common.config.gin_values import Macro
+from lerl.common.gin import registry
+from lerl.common.gin.parse import PARSED, Binding, Macro
 
 BALL_ON_THE_FLOOR = """<mujoco><worldbody><geom type="plane" size="1 1 1"/>
 <body pos="0 0 0.3"><freejoint/><geom size="0.1"/></body></worldbody></mujoco>"""
@@ -38,18 +38,18 @@ def test_gin_keeps_its_state_where_we_save_and_restore_it():
     def probe(value=0):
         return value
 
-    (entry,) = gin_registry.registered("probe_of_internals")
+    (entry,) = registry.registered("probe_of_internals")
     gin.clear_config()
     gin.parse_config("WIDTH = 3\nprobe_of_internals.value = %WIDTH")
-    with gin_registry.own_state(keeps_parsed=False):
-        assert gin_registry.parsed()[1] == [
-            ("", "WIDTH", "", 3),
-            ("", entry.selector, "value", Macro("WIDTH")),
+    with registry.own_state(keeps_parsed=False):
+        assert registry.parsed()[1] == [
+            Binding("WIDTH", "", 3, PARSED),
+            Binding(entry.selector, "value", Macro("WIDTH"), PARSED),
         ]
-        gin_registry.bind("", entry.selector, "value", 4)
-        gin_registry.register_stand_ins(["StandIn"])
+        registry.bind("", entry, "value", 4)
+        registry.register_stand_ins(["StandIn"])
         assert probe() == 4
-    assert (probe(), gin_registry.registered("StandIn")) == (3, [])
+    assert (probe(), registry.registered("StandIn")) == (3, [])
     gin.clear_config()
 
 

@@ -10,8 +10,8 @@ import pytest
 import darlei
 import lerl
 from darlei.__main__ import main
-from lerl.common.config.gin_writing import format_gin
-from lerl.common.config.settings import Settings
+from lerl.common.gin.write import format_gin
+from lerl.common.settings import Settings
 
 
 @pytest.mark.parametrize("system", [lerl, darlei])

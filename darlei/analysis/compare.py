@@ -21,13 +21,13 @@ from lerl.common.compare import (
     improvement,
     missing_scores,
 )
-from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError
 from lerl.common.reporting import statistics
 from lerl.common.reporting.figures import FigureSpec, colours_for
 from lerl.common.reporting.statistics import too_few_seeds
 from lerl.common.reporting.tables import Table, shown_table
 from lerl.common.runs.outputs import Outputs
+from lerl.common.settings import as_list
 
 COMPARISON = Outputs("darlei compare", "DARLEI: runs that differ", TABLES)
 _CONDITION_COLUMNS = {

@@ -39,7 +39,7 @@ from lerl.common.errors import InputError
 from lerl.common.reporting.tables import read_table, short_count
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.evaluation import Evaluation
-from lerl.common.runs.stored_gin import stored_config_in_force
+from lerl.common.runs.resuming import stored_config_in_force
 
 _SELECTION = ("Tournament.selection ", "Tournament.descriptors ")
 _PART = re.compile(r"(?<![^ (])@([\w.]+/)*(\w+\.)+")

@@ -18,12 +18,12 @@ from darlei.run_files import PLAYOFF, body_files, naming, read_policy, write_rec
 from darlei.settings import EVALUATION_EPISODES
 from darlei.settings.lifetime import EpisodeCount
 from lerl.common import files
-from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.video import check_video_path
 from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.outputs import output_folder
+from lerl.common.settings import Natural, checked_argument
 from lerl.common.terminal import say
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from darlei.evolution.tournament import breed, found
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.settings import Tournament
-from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError
+from lerl.common.settings import Natural, checked_argument
 
 
 class Stream(enum.IntEnum):

@@ -19,7 +19,7 @@ from darlei.evolution.strategies import (
 from darlei.morphology import Genotype, grow_founders, mutate
 from darlei.morphology.mutations import OPERATORS, Operator, pick
 from darlei.settings import Lifetime, Tournament
-from darlei.settings.user_parts import name_of
+from lerl.common.settings import name_of
 
 MIN_PEERS_TO_STOP_EARLY = 4
 # Their merits come from distance and effort, which change as a body learns.

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from darlei import upgrade
+from darlei.config import from_data, to_data
 from darlei.morphology import Genotype
-from darlei.settings import LifetimeConfig, Stage, serialising
+from darlei.settings import LifetimeConfig, Stage
 
 OK = "ok"
 STILLBORN = "stillborn: it falls at once, whatever it does"
@@ -46,7 +47,7 @@ class Job:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data for JSON, without `start` and `paused`, and with only the opponents' ids."""
-        genotype, settings = self.genotype.to_dict(), serialising.to_data(self.settings)
+        genotype, settings = self.genotype.to_dict(), to_data(self.settings)
         plain = {"id": self.id, "seed": self.seed, "bar": self.threshold}
         stage = {"stage": self.stage._asdict()} if self.stage else {}
         opponents = {"opponents": [one.id for one in self.opponents]} if self.opponents else {}
@@ -56,7 +57,7 @@ class Job:
     def from_dict(
         cls, data: Mapping[str, Any], start: Mapping[str, np.ndarray] | None = None
     ) -> Job:
-        stored = upgrade.job_settings(serialising.from_data(data["settings"]))
+        stored = upgrade.job_settings(from_data(data["settings"]))
         kinds = LifetimeConfig.groups()
         groups: dict[str, Any] = {name: kinds[name](**values) for name, values in stored.items()}
         genotype = Genotype.from_dict(data["genotype"])

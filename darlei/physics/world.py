@@ -13,9 +13,9 @@ from darlei.morphology.mjcf import FRICTION, HEAD_ARMATURE, body_spec
 from darlei.settings import CONTROL_STEP as CONTROL_STEP
 from darlei.settings import Physics
 from lerl.common import files
-from lerl.common.config.settings import checked_argument
 from lerl.common.errors import InputError
 from lerl.common.files import user_path
+from lerl.common.settings import checked_argument
 
 FLOOR_FRICTION = (1.0, *FRICTION[1:])
 _DEFAULT_PHYSICS = Physics()

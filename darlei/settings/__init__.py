@@ -1,6 +1,6 @@
 """Everything that a run can be told. Each class is a Gin name."""
 
-from darlei.settings.experiment import Experiment, Founders, Run, Tournament, Workers
+from darlei.settings.experiment import Experiment, Founders, Racing, Run, Stage, Tournament, Workers
 from darlei.settings.lifetime import (
     CONTROL_STEP,
     EVALUATION_EPISODES,
@@ -18,7 +18,6 @@ from darlei.settings.lifetime import (
     Task,
     TaskName,
 )
-from darlei.settings.racing import Racing, Stage
 
 __all__ = [
     "CONTROL_STEP",

@@ -1,15 +1,24 @@
 """The settings of a whole run."""
 
 import dataclasses
+import itertools
 import json
 import math
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
-from darlei.settings import user_parts
-from darlei.settings.lifetime import EVALUATION_EPISODES, LifetimeConfig, Part
-from darlei.settings.racing import Racing, Stage
-from lerl.common.config.settings import Count, Natural, NonNegative, Range, SettingError, Settings
+from darlei.settings.lifetime import EVALUATION_EPISODES, EpisodeCount, LifetimeConfig, Part
 from lerl.common.errors import suggestion
+from lerl.common.settings import (
+    Count,
+    Fraction,
+    Natural,
+    NonNegative,
+    Range,
+    SettingError,
+    Settings,
+    comparable,
+    name_of,
+)
 from lerl.common.workers.executor import Executor
 
 MutationName = Literal[
@@ -24,6 +33,8 @@ DESCRIPTOR_NAMES = (
     *("speed", "distance", "effort", "head_height", "ground_time"),
 )
 FOOT_DESCRIPTORS = tuple(f"ground_time[{foot}]" for foot in range(10))
+Share = Annotated[float, Range(above=0, at_most=1)]
+Age = Annotated[float, Range(at_least=1e-6, at_most=1000)]
 _LIFETIMES_OF_A_BUDGET = 28
 
 
@@ -70,8 +81,8 @@ class Tournament(Settings):
 
     def check(self) -> None:
         for field in ("mutations", "selection", "descriptors"):
-            object.__setattr__(self, field, user_parts.comparable(getattr(self, field)))
-        if not 0 < len(self.mutations) == len(set(map(user_parts.name_of, self.mutations))):
+            object.__setattr__(self, field, comparable(getattr(self, field)))
+        if not 0 < len(self.mutations) == len(set(map(name_of, self.mutations))):
             self.refuse("mutations", "must list at least one mutation, and no name twice.")
         if self.breeds and not self.with_replacement and self.size > self.population_size:
             self.refuse(
@@ -82,7 +93,7 @@ class Tournament(Settings):
         self._check_descriptors()
 
     def _check_descriptors(self) -> None:
-        names = {user_parts.name_of(choice) for choice, *_ in self.descriptors}
+        names = {name_of(choice) for choice, *_ in self.descriptors}
         if not 0 < len(self.descriptors) == len(names):
             self.refuse("descriptors", "must list at least one descriptor, and no name twice.")
         for choice, low, high, _ in self.descriptors:
@@ -95,7 +106,7 @@ class Tournament(Settings):
 
     @property
     def unused_fields(self) -> list[str]:
-        """Those whose values cannot change any lifetime."""
+        """The fields whose values cannot change any lifetime."""
         readers = {
             "niche_radius": ("speciation", "sharing"),
             "neighbours": ("novelty",),
@@ -105,8 +116,11 @@ class Tournament(Settings):
         }
         is_ours = isinstance(self.selection, str)
         unused = [name for name, ours in readers.items() if is_ours and self.selection not in ours]
-        of_breeding = ["size", "with_replacement", "mutations", "tournaments_per_generation"]
-        return unused + of_breeding * (not self.breeds) + ["num_generations"] * self.has_budget
+        if not self.breeds:
+            unused += ["size", "with_replacement", "mutations", "tournaments_per_generation"]
+        if self.has_budget:
+            unused.append("num_generations")
+        return unused
 
     @property
     def episodes_of_a_finalist(self) -> int:
@@ -124,6 +138,73 @@ class Tournament(Settings):
     @property
     def num_lifetimes(self) -> int:
         return self.population_size + self.tournaments_per_generation * self.num_generations
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Racing(Settings):
+    """How `Tournament.total_steps` is spent, after Li and others' (2020) successive halving.
+
+    An age is a multiple of a body's lifetime, rounded up to whole batches. With the defaults every
+    body has one whole lifetime, as in the paper.
+
+    Attributes:
+        ages: The ages at which a body pauses, and plays its fitness episodes.
+        promoted_share: Of the bodies that have reached an age, the share that goes on to the next.
+            A tuple has a share for each age but the last.
+        min_episode_steps: A new body gets no lifetime if, acting at random, none of its copies
+            stays up for this many steps.
+        final_share: The share of the budget that is kept for the play-off, and for training its
+            winner further. With 0 there is neither.
+        finalists: The best bodies, which enter the play-off.
+        playoff_age: The age to which each finalist learns before it.
+        playoff_episodes: The new episodes that each finalist plays in it, and that the winner plays
+            after each stage of its further training.
+    """
+
+    ages: tuple[Age, ...] = (1.0,)
+    promoted_share: Share | tuple[Share, ...] = 0.25
+    min_episode_steps: Natural = 0
+    final_share: Fraction = 0.0
+    finalists: Count = 3
+    playoff_age: Age = 1.0
+    playoff_episodes: EpisodeCount = 32
+
+    def check(self) -> None:
+        if not self.ages or any(first >= second for first, second in itertools.pairwise(self.ages)):
+            self.refuse("ages", f"must be one or more rising numbers, not {list(self.ages)}.")
+        if len(self.promoted_shares) != len(self.ages) - 1:
+            self.refuse(
+                "promoted_share",
+                f"has {len(self.promoted_shares)} shares, but Racing.ages has {len(self.ages)} "
+                "ages. Give one number, or a share for each age but the last.",
+            )
+        if self.final_share and self.playoff_age < self.ages[-1]:
+            self.refuse("playoff_age", f"must be at least the last of the ages, {self.ages[-1]:g}.")
+
+    @property
+    def promoted_shares(self) -> tuple[float, ...]:
+        """The share that goes on from each age but the last."""
+        share = self.promoted_share
+        return share if isinstance(share, tuple) else (share,) * (len(self.ages) - 1)
+
+    @property
+    def playoff(self) -> int:
+        """The number of the play-off's stage. Those before it are the search's."""
+        return len(self.ages)
+
+
+class Stage(NamedTuple):
+    """A part of a lifetime, from `start` to `end` in learning steps, with the `episodes` after it.
+
+    A body that fails the test of `min_episode_steps` does not begin it.
+    """
+
+    id: int
+    number: int
+    start: int
+    end: int
+    episodes: int
+    min_episode_steps: int = 0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -239,7 +320,7 @@ class Experiment(LifetimeConfig):
             raise SettingError("Racing", "min_episode_steps", problem)
         founders, playoff = self._founders_cost, self.playoff_cost
         if founders + playoff > total:
-            parts = "the founders' first stage" + " and the play-off" * (playoff > 0)
+            parts = "the founders' first stage" + (" and the play-off" if playoff else "")
             problem = f"is {total:,}, but {parts} can take {founders + playoff:,}."
             raise SettingError("Tournament", "total_steps", problem)
         if playoff > racing.final_share * total:
@@ -253,18 +334,18 @@ class Experiment(LifetimeConfig):
 
     @property
     def playoff_cost(self) -> int:
-        """For finalists that have reached the last age of the search."""
+        """The most steps that the play-off takes, with finalists of the search's last age."""
         racing, child = self.racing, self.tournament.population_size
         each = max(self.cost_of(self.stage(id, racing.playoff)) for id in (0, child))
         return racing.finalists * each if racing.final_share else 0
 
     @property
     def steps_of_the_winner(self) -> int:
-        """Those that are kept for training the winner of the play-off, on one worker."""
+        """The steps that are kept for training the winner of the play-off, on one worker."""
         return max(round(self.racing.final_share * self.total_steps) - self.playoff_cost, 0)
 
     def stage(self, id: int, number: int) -> Stage:
-        """Body `id`'s stage of the search or the play-off, for one that has had all before it."""
+        """Returns body `id`'s stage of the search or the play-off, after all its earlier ones."""
         racing, is_founder = self.racing, id < self.tournament.population_size
         lifetime = self.lifetime if is_founder else self.lifetime.with_inheritance()
 
@@ -276,16 +357,16 @@ class Experiment(LifetimeConfig):
             longest = max(self.lifetime.num_updates, self.lifetime.with_inheritance().num_updates)
             end = steps(racing.playoff_age, longest)
             return Stage(id, number, start, end, racing.playoff_episodes)
-        test = racing.min_episode_steps * (number == 0)
+        test = racing.min_episode_steps if number == 0 else 0
         return Stage(id, number, start, steps(racing.ages[number]), lifetime.fitness_episodes, test)
 
     def cost_of(self, stage: Stage) -> int:
-        """The most steps that it can take."""
+        """Returns the most steps that a stage can take."""
         test = math.ceil(stage.min_episode_steps / self.lifetime.horizon) * self.lifetime.batch_size
         return test + stage.end - stage.start + stage.episodes * self.task.episode_steps
 
     def steps_of(self, lifetimes: int) -> int:
-        """The learning steps that the first `lifetimes` are planned to take."""
+        """Returns the learning steps that the first `lifetimes` are planned to take."""
         founders = min(lifetimes, self.tournament.population_size)
         own, inherited = self.lifetime.steps_taken, self.lifetime.with_inheritance().steps_taken
         return founders * own + (lifetimes - founders) * inherited

@@ -5,8 +5,7 @@ import math
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args, get_type_hints
 
-from darlei.settings import user_parts
-from lerl.common.config.settings import (
+from lerl.common.settings import (
     Count,
     Fraction,
     Natural,
@@ -14,6 +13,8 @@ from lerl.common.config.settings import (
     Positive,
     Range,
     Settings,
+    comparable,
+    name_of,
 )
 
 BackendName = Literal["auto", "mujoco", "mjx", "warp"]
@@ -65,7 +66,7 @@ class Lifetime(Settings):
     early_stop: Annotated[float, Range(at_least=0, below=1)] = 0.0
 
     def check(self) -> None:
-        object.__setattr__(self, "fitness", user_parts.comparable(self.fitness))
+        object.__setattr__(self, "fitness", comparable(self.fitness))
         if self.batch_size < 2:
             self.refuse("horizon", "must be above 1 with one environment, to compare advantages.")
         if self.batch_size > MAX_BATCH_SIZE:
@@ -76,7 +77,7 @@ class Lifetime(Settings):
             )
 
     def with_inheritance(self) -> "Lifetime":
-        """The settings of a child that starts from its parent's policy."""
+        """Returns the settings of a child that starts from its parent's policy."""
         return dataclasses.replace(self, num_steps=self.inherited_steps or self.num_steps)
 
     @property
@@ -85,7 +86,7 @@ class Lifetime(Settings):
 
     @property
     def num_updates(self) -> int:
-        """The budget is rounded up to whole batches."""
+        """The updates of a lifetime, whose `num_steps` are rounded up to whole batches."""
         return math.ceil(self.num_steps / self.batch_size)
 
     @property
@@ -151,7 +152,7 @@ class PPO(Settings):
     reward_scale: Positive = 0.01
 
     def check(self) -> None:
-        object.__setattr__(self, "network", user_parts.comparable(self.network))
+        object.__setattr__(self, "network", comparable(self.network))
 
 
 _AUTO: Any = "auto"
@@ -215,8 +216,8 @@ class Task(Settings):
 
     def check(self) -> None:
         for field in ("name", "rewards"):
-            object.__setattr__(self, field, user_parts.comparable(getattr(self, field)))
-        names = [*map(user_parts.name_of, self.rewards), "death", "forfeit"]
+            object.__setattr__(self, field, comparable(getattr(self, field)))
+        names = [*map(name_of, self.rewards), "death", "forfeit"]
         if twice := [name for name in names if names.count(name) > 1]:
             self.refuse("rewards", f"has a term called {twice[0]}, and that name is taken.")
         if self.is_game and self.fall_penalty:
@@ -311,5 +312,5 @@ class LifetimeConfig(Settings):
 
     @classmethod
     def groups(cls) -> dict[str, type[Settings]]:
-        """The class of each field that holds settings."""
+        """Returns the class of each field that holds settings."""
         return {name: kind for name, kind in get_type_hints(cls).items() if name != "bindings"}

@@ -16,12 +16,12 @@ from darlei.physics.interface import Backend, Body
 from darlei.physics.second_pass import BroadPhase, part_size, span_of
 from darlei.physics.world import sense_contacts, world_spec
 from darlei.settings import Arena, LifetimeConfig, Physics, Task
-from darlei.settings.user_parts import name_of
 from darlei.tasks.catalogue import rules_of
 from darlei.tasks.derl import DerlTask
 from darlei.tasks.environment import Environment, homes
 from darlei.tasks.game_environment import GameEnvironment
 from lerl.common.errors import InputError
+from lerl.common.settings import name_of
 
 
 def build_world(

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable, Mapping
 
 from darlei.settings import Task
-from darlei.settings.user_parts import name_of
 from darlei.tasks import derl, games
 from darlei.tasks.push_box import PushBox
 from darlei.tasks.rules import Rules
 from darlei.tasks.terrain import VariableTerrain
 from lerl.common.errors import InputError
+from lerl.common.settings import name_of
 
 _BUILT_IN: Mapping[str, Callable[[Task], Rules]] = {
     "flat": lambda _: Rules(),

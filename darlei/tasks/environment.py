@@ -27,9 +27,9 @@ from darlei.physics.interface import (
 )
 from darlei.physics.world import CONTROL_STEP
 from darlei.settings import Arena, Task
-from darlei.settings.user_parts import name_of
 from darlei.tasks.catalogue import rules_of
 from darlei.tasks.rules import Rules, effort
+from lerl.common.settings import name_of
 
 POSTURE_TERMS = ("alive", "upright", "heading")
 RESET_ANGLE = 0.2

@@ -15,7 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from darlei import run_files, upgrade
-from darlei.config import reread, to_gin
+from darlei.config import from_data, reread, to_data, to_gin
 from darlei.evolution import Birth, Individual, niches
 from darlei.evolution.descriptors import cell_of
 from darlei.evolution.racing import next_stage
@@ -26,7 +26,7 @@ from darlei.morphology.importing import body_files_in, is_genotype_text
 from darlei.physics.backends import open_backend
 from darlei.physics.interface import Creatures
 from darlei.records import read_records
-from darlei.settings import PPO, Experiment, Founders, Tournament, serialising, user_parts
+from darlei.settings import PPO, Experiment, Founders, Tournament
 from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, TimeStep
 from darlei.tasks.rules import OBSERVATION_SIZE, Rules
@@ -37,6 +37,7 @@ from lerl.common.errors import InputError, in_one_line
 from lerl.common.reporting.progress import check_wandb
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan
+from lerl.common.settings import name_of
 
 _GENERATIONS = "Tournament.num_generations"
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
@@ -154,7 +155,7 @@ def validate_user_parts(experiment: Experiment) -> None:
     for mutation in filter(callable, experiment.tournament.mutations):
         with _attributing_errors_to("Tournament.mutations"):
             if not isinstance(mutation(body, rng), Genotype | None):
-                raise TypeError(f"{user_parts.name_of(mutation)} must return a Genotype or None")
+                raise TypeError(f"{name_of(mutation)} must return a Genotype or None")
     with _attributing_errors_to("Tournament.descriptors"):
         cell_of(Individual(Birth(0, body), 0.0, ground_time=(0.5,)), experiment.tournament)
     if callable(experiment.tournament.selection):
@@ -259,10 +260,10 @@ def _check_observation_layout(environment: Environment, setting: str) -> None:
 def _check_serialisable(setting: str, part: Callable[..., Any]) -> None:
     try:
         pickle.dumps(part)
-        serialising.from_data(json.loads(json.dumps(serialising.to_data(part))))
+        from_data(json.loads(json.dumps(to_data(part))))
     except (pickle.PicklingError, AttributeError, TypeError, ValueError, InputError):
         raise InputError(
-            f"{setting}: {user_parts.name_of(part)} cannot be sent to workers and stored. Give a "
+            f"{setting}: {name_of(part)} cannot be sent to workers and stored. Give a "
             "function or class from the top level of a module, with plain data as its arguments."
         ) from None
 

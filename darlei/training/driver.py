@@ -15,13 +15,13 @@ import cloudpickle
 
 from darlei.learning.job import Job, Result
 from darlei.settings import Experiment, Task, Workers
-from darlei.settings.user_parts import name_of
 from lerl.common import machine
-from lerl.common.config import gin_registry
-from lerl.common.config.gin_registry import made_configurable, registration_of, unscoped
-from lerl.common.config.gin_runs import parts_of
-from lerl.common.config.gin_writing import is_storable
 from lerl.common.errors import InputError
+from lerl.common.gin import registry
+from lerl.common.gin.registry import made_configurable, registration_of, unscoped
+from lerl.common.gin.runs import parts_of
+from lerl.common.gin.write import is_storable
+from lerl.common.settings import name_of
 from lerl.common.workers.pool import Pool, launcher, room_on_ray
 from lerl.common.workers.processes import Failure, main_script
 
@@ -120,10 +120,10 @@ def pickled_main_parts(experiment: Experiment, tasks: Sequence[Task] = ()) -> by
     is_imported = experiment.workers.executor == "local" and main_script() is not None
     parts = (unscoped(part)[1] for part in parts_of([experiment.lifetime_config, *tasks]))
     own = {name_of(p): p for p in parts if p.__module__ == "__main__" and not is_imported}
-    modules, bindings = gin_registry.parsed()
-    unstored = [binding for binding in bindings if not is_storable(binding[-1])]
+    modules, bindings = registry.parsed()
+    unstored = [binding for binding in bindings if not is_storable(binding.value)]
     imports = [module.__name__ for module in modules if module.__name__ != "__main__"]
-    names = [*own, *(f"{owner}.{key}" for _, owner, key, _ in unstored)]
+    names = [*own, *(binding.name for binding in unstored)]
     try:
         return pickled_part(own | ({_BOUND: (imports, unstored)} if unstored else {}))
     except (pickle.PicklingError, TypeError) as error:
@@ -147,8 +147,9 @@ def install_main_parts(pickled: bytes) -> None:
     vars(sys.modules["__main__"]).update(parts)
     for name in imports:
         importlib.import_module(name)
-    for scope, selector, parameter, value in bindings:
-        if not parameter:
-            gin_registry.bind(selector, "gin.macro", "value", value)
-        for entry in gin_registry.registered(selector) if parameter else ():
-            gin_registry.bind(scope, entry.selector, parameter, value)
+    for binding in bindings:
+        if binding.is_macro:
+            registry.bind_macro(binding.name, binding.value)
+            continue
+        for entry in registry.registered(binding.selector):
+            registry.bind(binding.scope, entry, binding.parameter, binding.value)

@@ -20,8 +20,8 @@ from darlei.config import VOCABULARY
 from darlei.learning import lifetime
 from darlei.learning.job import Result
 from darlei.training.driver import Shared, install_main_parts
-from lerl.common.config.gin_runs import config_in_force
 from lerl.common.errors import in_one_line
+from lerl.common.gin.runs import config_in_force
 from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerContext
 
 _BEATS_PER_TIMEOUT = 10

@@ -30,13 +30,13 @@ from darlei.training.driver import (
     pickled_part,
 )
 from lerl.common import files, stopping
-from lerl.common.config.gin_registry import unscoped
-from lerl.common.config.gin_runs import parts_of
-from lerl.common.config.settings import Natural, checked_argument
 from lerl.common.errors import InputError, RunError
+from lerl.common.gin.registry import unscoped
+from lerl.common.gin.runs import parts_of
 from lerl.common.reporting.progress import Progress
 from lerl.common.runs.directory import locked, version_of
 from lerl.common.runs.resources import check_resources
+from lerl.common.settings import Natural, checked_argument
 from lerl.common.workers.pool import check_executor
 from lerl.common.workers.processes import check_main_guard
 

@@ -33,7 +33,6 @@ from darlei.trials.batch import (
 )
 from darlei.trials.entrants import Given, gallery, read_entrants
 from lerl.common import files
-from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.errors import InputError
 from lerl.common.files import user_path
 from lerl.common.reporting import report as page
@@ -42,6 +41,7 @@ from lerl.common.reporting.statistics import mean_with_interval
 from lerl.common.reporting.tables import flat_rows
 from lerl.common.runs.directory import CONFIG
 from lerl.common.runs.outputs import Outputs
+from lerl.common.settings import as_list, checked_argument
 from lerl.common.workers.processes import exit_if_unguarded
 
 PHASES = 3  # Of each body's lifetime: one against a dummy, and the rest against the others.

@@ -11,10 +11,10 @@ from darlei.morphology import Genotype
 from darlei.morphology.anatomy import check_body
 from darlei.morphology.importing import body_files_in, read_body
 from darlei.run_files import BODIES
-from lerl.common.config.settings import as_list
 from lerl.common.files import user_path
 from lerl.common.reporting import report as page
 from lerl.common.runs.directory import holds_run
+from lerl.common.settings import as_list
 
 Given = Genotype | str | Path
 _ROW = """<div style="display: flex; flex-wrap: wrap; gap: 1rem">{% for name in bodies %}

@@ -10,10 +10,10 @@ from darlei.analysis.scoring import choose
 from darlei.run_files import retraining_file
 from darlei.settings import RETRAINING_LIFETIMES
 from lerl.common import files
-from lerl.common.config.settings import Count, checked_argument
 from lerl.common.machine import available_cores
 from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.statistics import mean_with_interval
+from lerl.common.settings import Count, checked_argument
 
 
 def retrain(

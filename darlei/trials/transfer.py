@@ -20,7 +20,6 @@ from darlei.analysis.render.motion import motion_of
 from darlei.config import from_gin_with_tasks, in_force, to_gin
 from darlei.learning.job import OK, Job, Result
 from darlei.settings import TRIAL_SEEDS, DerlTaskName, Experiment, GameName, Stage, TaskName
-from darlei.settings.user_parts import name_of
 from darlei.training.checks import resolve_defaults
 from darlei.trials.batch import (
     check_succeeded,
@@ -32,7 +31,6 @@ from darlei.trials.batch import (
 )
 from darlei.trials.entrants import Given, gallery, read_entrants
 from lerl.common import files
-from lerl.common.config.settings import as_list
 from lerl.common.errors import InputError, suggestion
 from lerl.common.files import user_path
 from lerl.common.reporting import report as page
@@ -40,6 +38,7 @@ from lerl.common.reporting.figures import COLOURS, FigureSpec, Plot, colour, sav
 from lerl.common.reporting.statistics import FEWEST_FOR_AN_INTERVAL, mean_with_interval
 from lerl.common.reporting.tables import write_for_papers
 from lerl.common.runs.outputs import Outputs
+from lerl.common.settings import as_list, name_of
 from lerl.common.workers.processes import exit_if_unguarded
 
 _OUTPUTS = Outputs(

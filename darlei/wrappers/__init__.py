@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from darlei.morphology import Genotype
 from darlei.morphology.importing import read_body
 from darlei.settings import Physics, Task
-from lerl.common.config.settings import checked_argument
+from lerl.common.settings import checked_argument
 
 if TYPE_CHECKING:
     import brax.envs

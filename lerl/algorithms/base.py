@@ -11,8 +11,8 @@ import jax.numpy as jnp
 import optax
 
 from lerl.branching import where
-from lerl.common.config.settings import Count, Settings, unbind
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, Settings, unbind
 from lerl.envs import Spec
 from lerl.population import MemberState, Params, perception_layers
 from lerl.replay import Batch, Replay, ReplayBuffer

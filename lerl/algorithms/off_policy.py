@@ -11,8 +11,8 @@ import jax.numpy as jnp
 
 from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.branching import repeat_if, where
-from lerl.common.config.settings import Count, Fraction, Natural
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, Fraction, Natural
 from lerl.population import MemberState
 from lerl.replay import Batch, ReplayBuffer, ReplayState, Segment
 from lerl.replay.frames import DeviceFrames

@@ -15,8 +15,8 @@ from lerl.algorithms.base import Algorithm, Context, Rollout, optimizer_label, o
 from lerl.algorithms.dopamine.imports import atari_lib
 from lerl.algorithms.dopamine.networks import ImageDQNNetwork
 from lerl.algorithms.precision import ComputeDtype, for_computing
-from lerl.common.config.settings import Count, Fraction, Positive, Range, unbind
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, Fraction, Positive, Range, unbind
 from lerl.cpu.batch_last import dense_of_normalised_convolution
 from lerl.envs import Spec
 from lerl.population import MemberState, Params, take, with_trained

@@ -10,13 +10,13 @@ import numpy as np
 
 from lerl import records
 from lerl.common import files
-from lerl.common.config.settings import Count, Natural, Range, checked_argument
 from lerl.common.errors import InputError, in_one_line
 from lerl.common.files import user_path
 from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.video import check_video_path, video_writer
 from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.outputs import output_folder
+from lerl.common.settings import Count, Natural, Range, checked_argument
 from lerl.common.stopping import raise_if_stopped
 from lerl.common.terminal import say
 from lerl.envs.compiled import CompiledEnvironment

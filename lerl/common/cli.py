@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from lerl.common import stopping
-from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError, suggestion
 from lerl.common.files import user_path
+from lerl.common.settings import LARGEST_COUNT
 from lerl.common.stopping import exit_status
 from lerl.common.terminal import show, use_utf8
 
@@ -293,7 +293,7 @@ def run(parser: argparse.ArgumentParser, arguments: Sequence[str] | None) -> int
 
 
 def _list_configs(system: str) -> None:
-    from lerl.common.config.gin_paths import shipped_files
+    from lerl.common.gin.files import shipped_files
 
     descriptions = shipped_files(system)
     width = max(map(len, descriptions))

@@ -7,13 +7,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from lerl.common.config.gin_files import parse_values, read_gin
-from lerl.common.config.gin_paths import find_file
-from lerl.common.config.gin_table import GinTable, gin_names, gin_values
-from lerl.common.config.gin_values import origin_of, placed
-from lerl.common.config.settings import Count, Natural, Settings
 from lerl.common.errors import InputError
+from lerl.common.gin.bind import GinTable, gin_names, gin_values
+from lerl.common.gin.files import find_file
+from lerl.common.gin.parse import origin_of, parse_values, placed
+from lerl.common.gin.read import read_gin
 from lerl.common.runs.resuming import is_macro
+from lerl.common.settings import Count, Natural, Settings
 from lerl.common.workers.executor import Executor
 
 MAX_CELLS = 10_000

@@ -1,4 +1,4 @@
-"""A user's subclass of one of Dopamine's agents, as the settings that it passes to that agent.
+"""Turns a user's subclass of a Dopamine agent into the settings that it passes to that agent.
 
 Dopamine's agents keep their state in Python, so no method of theirs can run in a population.
 """
@@ -11,11 +11,11 @@ from typing import Any
 from unittest import mock
 
 from lerl.algorithms.dopamine import imports
-from lerl.common.config import gin_registry
-from lerl.common.config.gin_table import GinTable
-from lerl.common.config.gin_values import Reference
-from lerl.common.config.settings import SettingError, unbind
 from lerl.common.errors import InputError, in_one_line
+from lerl.common.gin import registry
+from lerl.common.gin.bind import GinTable
+from lerl.common.gin.parse import Reference
+from lerl.common.settings import SettingError, unbind
 from lerl.config import table
 from lerl.envs import Spec
 from lerl.settings import Experiment
@@ -39,12 +39,12 @@ def is_dopamine_agent(kind: Any) -> bool:
 
 
 def users_agents() -> list[str]:
-    """The names of the subclasses that Gin knows."""
+    """Returns the names of the subclasses that Gin knows."""
     return [entry.name for entry in _registered()]
 
 
 def stock_name(kind: type) -> str:
-    """The `agent_name` that can stand for `kind`. It is refused if it overrides a method."""
+    """Returns the `agent_name` that stands for `kind`, or refuses one that overrides a method."""
     base = _base(kind)
     overridden = {
         name
@@ -60,7 +60,7 @@ def stock_name(kind: type) -> str:
 def carried_over(
     gin: GinTable, experiment: Experiment, spec: Spec, seed: int | None
 ) -> tuple[Experiment, list[str]]:
-    """With what the chosen subclass passes on, which wins over the bindings, and notes on that."""
+    """Applies what the chosen subclass passes on, over the bindings. Also returns notes on it."""
     is_class = isinstance(gin.written(table.AGENT_NAME), Reference)
     kind: Any = is_class and gin.find(table.AGENT_NAME)
     notes, bindings = [], experiment.bindings
@@ -86,7 +86,7 @@ def carried_over(
     except SettingError as error:
         raise _refusal(kind, f"the {error.field} that it passes on {error.problem[:-1]}") from None
     stored = f"{kind.__name__} runs and is stored as {stock_name(kind)!r}"
-    settings = f", with the {', '.join(passed)} that it passes on" * bool(passed)
+    settings = f", with the {', '.join(passed)} that it passes on" if passed else ""
     return experiment, [f"{stored}{settings}.", *notes]
 
 
@@ -100,7 +100,7 @@ def _passed_settings(kind: type, num_actions: int) -> dict[str, Any]:
         passed.update(list(signature.bind(*arguments, **options).arguments.items())[1:])
 
     def record_for(agent: Any, own: type, *arguments: Any, **options: Any) -> None:
-        record(agent, *arguments, **gin_registry.bindings_of(own) | options)
+        record(agent, *arguments, **registry.bindings_of(own) | options)
 
     try:
         with contextlib.ExitStack() as patches:
@@ -130,8 +130,8 @@ def _passed_settings(kind: type, num_actions: int) -> dict[str, Any]:
     return {name: value for name, value in passed.items() if name in carried}
 
 
-def _registered() -> list[gin_registry.Configurable]:
-    entries = (entry for entry in gin_registry.registered() if not gin_registry.is_libraries(entry))
+def _registered() -> list[registry.Configurable]:
+    entries = (entry for entry in registry.registered() if registry.is_users(entry))
     return [entry for entry in entries if is_dopamine_agent(entry.wrapped)]
 
 

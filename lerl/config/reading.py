@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,13 @@ from typing import Any
 from lerl.algorithms import Algorithm
 from lerl.algorithms.dopamine import Optimizer
 from lerl.algorithms.dopamine.imports import networks
-from lerl.common.config import gin_registry
-from lerl.common.config.gin_registry import REQUIRED
-from lerl.common.config.gin_runs import configured, table_for, with_other_bindings
-from lerl.common.config.gin_table import GinTable, gin_names
-from lerl.common.config.gin_values import Reference
-from lerl.common.config.gin_writing import left_to_gin
-from lerl.common.config.settings import unbind
 from lerl.common.errors import InputError, suggestion
+from lerl.common.gin.bind import GinTable, gin_names
+from lerl.common.gin.parse import Reference
+from lerl.common.gin.registry import REQUIRED
+from lerl.common.gin.write import left_to_gin
+from lerl.common.settings import Settings, unbind
 from lerl.config import dopamine_subclass, table
-from lerl.config.tasks import tasks_of
 from lerl.envs import AtariPreprocessing, Spec
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.gym import SUCCESSORS, create_gym_environment
@@ -32,8 +30,43 @@ from lerl.settings import Experiment, Runner, environment_spec
 
 @dataclasses.dataclass(frozen=True)
 class Loaded:
+    """An experiment as Gin gave it, with notes for its user."""
+
     experiment: Experiment
     notes: tuple[str, ...]  # One for each binding that has no meaning here, or a changed one.
+
+
+@dataclasses.dataclass(frozen=True)
+class Tasks(Settings):
+    """Several tasks, each of which gets a population and a folder of its own.
+
+    Attributes:
+        bindings: Maps each task's name to the list of bindings that make it that task.
+        reuse_perceptions: Whether each task starts from the perceptions of the one before.
+    """
+
+    bindings: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    reuse_perceptions: bool = False
+
+    def check(self) -> None:
+        for name, bindings in self.bindings.items():
+            if (
+                not isinstance(name, str)
+                or not re.fullmatch(r"\w[\w -]*", name)
+                or name == "figures"
+            ):
+                self.refuse("bindings", f"names a task {name!r}, which cannot be its folder.")
+            if not isinstance(bindings, list | tuple) or not all(
+                isinstance(b, str) for b in bindings
+            ):
+                self.refuse("bindings", f"must give {name!r} a list of bindings, as strings.")
+        if self.reuse_perceptions and len(self.bindings) < 2:
+            self.refuse("reuse_perceptions", "needs two or more tasks in Tasks.bindings.")
+
+
+def load_tasks(files: Sequence[str | Path], bindings: Sequence[str]) -> Tasks:
+    """Reads `Tasks.*` alone, with which one command trains a population on each task."""
+    return _tasks(table.read(files, bindings))
 
 
 def load_gin(
@@ -45,20 +78,13 @@ def load_gin(
         return _load(gin, seed)
 
 
-def with_parsed_gin(experiment: Experiment) -> Experiment:
-    """An experiment from Python, with what Gin gives to its parts and to the user's other code."""
-    gin = table_for(experiment, table.VOCABULARY)
-    experiment = configured(experiment, gin)
-    if gin_registry.parsed()[1] or experiment.bindings:  # They may be for the default network.
-        with gin.in_force():
-            agent = experiment.agent.with_defaults(environment_spec(experiment))
-        experiment = dataclasses.replace(experiment, agent=configured(agent, gin))
-    return with_other_bindings(experiment, gin)
+def _tasks(gin: GinTable) -> Tasks:
+    return gin.fill(Tasks, gin_names(Tasks, "Tasks"))
 
 
 def _load(gin: GinTable, seed: int | None) -> Loaded:
     _refuse_what_cannot_work(gin)
-    tasks_of(gin)
+    _tasks(gin)
 
     entry = _agent_entry(gin)
     agent = gin.fill(entry.settings, entry.names)
@@ -114,10 +140,12 @@ def _refuse_what_cannot_work(gin: GinTable) -> None:
 
 
 def _agent_entry(gin: GinTable) -> table.AgentEntry:
+    """Returns the algorithm that `create_agent.agent_name` chooses, with its Gin names."""
     name = gin.written(table.AGENT_NAME)
     choices = ", ".join(map(repr, table.AGENTS))
     own = [f"@{agent}" for agent in dopamine_subclass.users_agents()]
-    choices += f", or your own {' or '.join(own)}" * bool(own)
+    if own:
+        choices += f", or your own {' or '.join(own)}"
     if name is None:
         entry = table.AGENTS["atari_100k_rainbow"]  # Dopamine's files for it name no agent.
         if any(binding.name.startswith(f"{entry.selector}.") for binding in gin.unused()):
@@ -148,11 +176,12 @@ def _agent_entry(gin: GinTable) -> table.AgentEntry:
 def _latest(
     gin: GinTable, names: Mapping[str, str], aliases: Mapping[str, Sequence[str]]
 ) -> dict[str, str]:
+    """Returns, for each field, whichever of its name and its aliases was bound last."""
     return {field: gin.latest(name, *aliases.get(field, ())) for field, name in names.items()}
 
 
 def _replay_names(gin: GinTable, agent: Algorithm) -> dict[str, str]:
-    """Where both retired replays are bound, the one that this agent used to build counts."""
+    """Returns the replay's Gin names. Of the two retired replays, this agent's own counts."""
     retired = table.RETIRED_REPLAYS[:: -1 if hasattr(agent, "replay_scheme") else 1]
     names = dict(table.REPLAY)
     for field, old_name in table.RETIRED_REPLAY_NAMES.items():
@@ -201,7 +230,7 @@ def _with_preprocessing(
 
 
 def _refuse_unused_preprocessing(gin: GinTable, spec: Spec) -> None:
-    """Gin does not reach a `create_atari_environment` that the user's own code calls."""
+    """Refuses Atari's preprocessing for an environment that the user's own code creates."""
     unused = {binding.name: binding.value for binding in gin.unused()}
     for field, names in table.ATARI_ALIASES.items():
         for name in unused.keys() & names:
@@ -211,6 +240,7 @@ def _refuse_unused_preprocessing(gin: GinTable, spec: Spec) -> None:
 
 
 def _in_one_spelling(gin: GinTable, create: Callable[..., Any]) -> Callable[..., Any]:
+    """Spells the environment's name as `config.gin` does. Of two versions, the later counts."""
     part, arguments = unbind(create)
     name, version = "create_gym_environment.environment_name", "create_gym_environment.version"
     if part is create_gym_environment and gin.latest(name, version) == version:
@@ -219,6 +249,7 @@ def _in_one_spelling(gin: GinTable, create: Callable[..., Any]) -> Callable[...,
 
 
 def _with_network(gin: GinTable, agent: Any, spec: Spec) -> Algorithm:
+    """Gives the agent its default networks for `spec`, with the arguments that are bound."""
     fitted = agent.with_defaults(spec)
     if getattr(fitted, "network", None) is None:
         return fitted
@@ -238,7 +269,7 @@ def _with_network(gin: GinTable, agent: Any, spec: Spec) -> Algorithm:
 
 
 def _names_of_every_part() -> list[str]:
-    """The names of all agents, networks and environments, whether or not this run uses them."""
+    """Returns the Gin names of all agents, networks and environments, used or not."""
     names = [entry.seed_name for entry in table.AGENTS.values()]
     names += [name for entry in table.AGENTS.values() for name in entry.names.values()]
     names += [*table.DATASET.values(), *table.OPTIMIZER.values(), *table.REPLAY.values()]
@@ -258,6 +289,7 @@ def _every_name() -> list[str]:
 
 
 def _notes(gin: GinTable, experiment: Experiment) -> Iterable[str]:
+    """Yields a sentence for each group of bindings that this run does not use as written."""
     by_reason: dict[str, list[str]] = {}
     stock = table.entry_of(type(experiment.agent))[1].stock
     for binding in gin.unused():

@@ -10,9 +10,9 @@ from lerl import networks, upgrade
 from lerl.algorithms import PQN, Algorithm
 from lerl.algorithms import dopamine as agents
 from lerl.algorithms.dopamine.imports import dqn_agent, full_rainbow_agent
-from lerl.common.config.gin_files import read_gin
-from lerl.common.config.gin_namespace import Vocabulary
-from lerl.common.config.gin_table import GinTable, gin_names
+from lerl.common.gin.bind import GinTable, gin_names
+from lerl.common.gin.names import Vocabulary
+from lerl.common.gin.read import read_gin
 from lerl.envs.atari import create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
 from lerl.envs.gym import create_gym_environment
@@ -26,6 +26,8 @@ from lerl.settings import Runner
 
 @dataclasses.dataclass(frozen=True)
 class AgentEntry:
+    """An algorithm, and the name under which Gin binds its settings."""
+
     settings: type[Algorithm]
     selector: str
     # What the agent's own files leave to their runner, and to Atari's preprocessing.
@@ -34,18 +36,18 @@ class AgentEntry:
 
     @property
     def seed_name(self) -> str:
-        """Dopamine binds the seed on its agent. A user's algorithm may have a `seed` of its own."""
+        """The Gin name of the run's seed. Dopamine binds it on the agent."""
         return f"{self.stock.selector}.seed" if self.stock else "Run.seed"
 
     @property
     def stock(self) -> "AgentEntry | None":
-        """That of our own agent which this one is, or derives from."""
+        """The entry of the shipped agent that this one is, or derives from."""
         entries = {entry.settings: entry for entry in AGENTS.values()}
         return next((entries[kind] for kind in self.settings.__mro__ if kind in entries), None)
 
     @property
     def names_of_a_subclass(self) -> list[str]:
-        """Those in which a user's subclass of one of our agents differs from that agent."""
+        """The Gin names in which a user's subclass of one of our agents differs from that agent."""
         if self.stock is None or self.stock == self:
             return []
         return [AGENT_NAME, *(set(self.names.values()) - set(self.stock.names.values()))]
@@ -87,7 +89,7 @@ AGENTS = {
 
 
 def entry_of(kind: type[Algorithm]) -> tuple[str | type[Algorithm], AgentEntry]:
-    """The value of `create_agent.agent_name` that stands for an algorithm, and its Gin names."""
+    """Returns the `create_agent.agent_name` that stands for an algorithm, and its entry."""
     for name, entry in AGENTS.items():
         if entry.settings is kind:
             return name, entry
@@ -258,7 +260,12 @@ VOCABULARY = Vocabulary(
 
 
 def read(files: Sequence[str | Path], bindings: Sequence[str]) -> GinTable:
-    """Several of Dopamine's modules do not import, so this table answers for all of them."""
-    text = read_gin(files, bindings, constants=CONSTANTS, answered_imports=("dopamine", "gin"))
-    former = [binding for file in files for binding in upgrade.bindings_beneath(file)]
-    return GinTable(dataclasses.replace(text, bindings=(*former, *text.bindings)), VOCABULARY)
+    """Reads Gin without importing Dopamine's modules, several of which cannot be imported."""
+    text = read_gin(
+        files,
+        bindings,
+        constants=CONSTANTS,
+        answered_imports=("dopamine", "gin"),
+        beneath=upgrade.bindings_beneath,
+    )
+    return GinTable(text, VOCABULARY)

@@ -9,8 +9,8 @@ import numpy as np
 from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
 
-from lerl.common.config.settings import LARGEST_COUNT, Count, checked_argument
 from lerl.common.errors import InputError
+from lerl.common.settings import LARGEST_COUNT, Count, checked_argument
 from lerl.envs.spec import AtariPreprocessing, Spec, TimeStep, match_name
 from lerl.envs.stepped import HostEnvironment, VectorEnvironment
 

@@ -13,8 +13,8 @@ from gymnax.environments import spaces
 from gymnax.environments.environment import Environment
 
 from lerl.branching import where
-from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError, in_one_line, suggestion
+from lerl.common.settings import LARGEST_COUNT
 from lerl.envs.spec import EnvBatch, Spec, TimeStep, match_name
 from lerl.population import take
 

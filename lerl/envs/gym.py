@@ -13,9 +13,9 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv
 from gymnasium.vector import utils as vector_utils
 
-from lerl.common.config.settings import checked_argument
 from lerl.common.errors import InputError, in_one_line
 from lerl.common.files import add_working_directory_to_path
+from lerl.common.settings import checked_argument
 from lerl.envs.spec import Spec, TimeStep, match_name
 from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
 from lerl.envs.wrappers import RewardTap, normalisers_of, time_limit_of, with_wrappers_at_hand

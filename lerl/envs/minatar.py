@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from gymnax.environments.minatar.asterix import MinAsterix
 
-from lerl.common.config.settings import Fraction, checked_argument
+from lerl.common.settings import Fraction, checked_argument
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.seaquest import Seaquest
 from lerl.envs.spec import match_name

@@ -87,9 +87,9 @@ class Source:
 
     def _open_in_new_process(self, count: int) -> VectorEnvironment:
         if self.bindings:
-            from lerl.common.config import gin_registry  # Most processes need no Gin.
+            from lerl.common.gin import registry  # Most processes need no Gin.
 
-            gin_registry.parse(self.bindings)
+            registry.parse(self.bindings)
         if self.registered is not None:
             gymnasium.registry.setdefault(self.registered.id, self.registered)
         return self._open_here(count, 1)

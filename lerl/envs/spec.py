@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import gymnasium
 import numpy as np
 
-from lerl.common.config.settings import Count, Natural, Range, Settings
 from lerl.common.errors import InputError, suggestion
+from lerl.common.settings import Count, Natural, Range, Settings
 
 
 @dataclasses.dataclass(frozen=True)

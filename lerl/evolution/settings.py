@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 import jax
 
-from lerl.common.config.settings import (
+from lerl.common.errors import InputError
+from lerl.common.settings import (
     Count,
     Fraction,
     Natural,
@@ -16,7 +17,6 @@ from lerl.common.config.settings import (
     Settings,
     checked_argument,
 )
-from lerl.common.errors import InputError
 from lerl.evolution.hyperparameters import Ranges
 
 MAX_POPULATION = 4096

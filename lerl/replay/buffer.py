@@ -19,7 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import DTypeLike
 
-from lerl.common.config.settings import Count, NonNegative, Range, Settings
+from lerl.common.settings import Count, NonNegative, Range, Settings
 from lerl.replay.samplers import PrioritisedSampler, UniformSampler
 
 GAP = -1

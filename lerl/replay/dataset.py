@@ -9,9 +9,9 @@ import jax
 import numpy as np
 
 from lerl.common import files
-from lerl.common.config.settings import LARGEST_COUNT, Range, Settings
 from lerl.common.errors import InputError
 from lerl.common.files import absolute_path, similar_file, user_path
+from lerl.common.settings import LARGEST_COUNT, Range, Settings
 from lerl.replay.buffer import GAP, BufferState, ReplayBuffer
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")

@@ -12,9 +12,9 @@ import numpy as np
 from jax.extend.core import Jaxpr, jaxprs_in_params
 
 from lerl.algorithms import Algorithm, Rollout
-from lerl.common.config.gin_table import unbind
 from lerl.common.errors import InputError
 from lerl.common.machine import available_cores
+from lerl.common.settings import unbind
 from lerl.envs import HostEnvironment
 from lerl.envs.atari import Atari, Emulators
 from lerl.envs.gym import GymnasiumEnvironment

@@ -10,9 +10,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.machine import available_cores
 from lerl.common.runs.resources import Requirement, Resource
+from lerl.common.settings import LARGEST_COUNT
 from lerl.common.stopping import raise_if_stopped
 from lerl.envs import HostEnvironment
 from lerl.replay.frames import CompressedFrames

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from lerl.common.config.settings import LARGEST_COUNT
+from lerl.common.settings import LARGEST_COUNT
 from lerl.envs import EnvBatch
 from lerl.population import MemberState, take
 from lerl.replay import BufferState, ReplayState

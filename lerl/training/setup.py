@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from lerl.algorithms import Algorithm, Context
-from lerl.common.config.settings import LARGEST_COUNT
 from lerl.common.errors import InputError
+from lerl.common.settings import LARGEST_COUNT
 from lerl.envs import HostEnvironment, Spec
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.source import Source

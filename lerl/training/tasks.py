@@ -8,17 +8,16 @@ from typing import Any
 
 from lerl import records
 from lerl.common import files
-from lerl.common.config.gin_files import PARSED
-from lerl.common.config.gin_table import gin_names, gin_values
-from lerl.common.config.gin_writing import format_gin
+from lerl.common.gin.bind import gin_names, gin_values
+from lerl.common.gin.parse import PARSED
+from lerl.common.gin.read import GinFiles
+from lerl.common.gin.write import format_gin
 from lerl.common.reporting.progress import Callback
 from lerl.common.runs import resuming
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory, check_unoccupied, holds_run, locked
 from lerl.common.runs.lifecycle import RunPlan, Train
-from lerl.common.runs.stored_gin import GinFiles
-from lerl.config import Loaded, in_force, load_tasks
-from lerl.config.tasks import Tasks
+from lerl.config import Loaded, Tasks, in_force, load_tasks
 from lerl.settings import Experiment, Runner
 from lerl.training.plan import LENGTH, plan_run
 from lerl.training.run import prepare

@@ -12,9 +12,9 @@ from darlei.evolution.population import Individual, fittest
 from darlei.evolution.strategies import holders
 from darlei.settings import Tournament
 from darlei.settings.experiment import Descriptor
-from darlei.settings.user_parts import name_of
 from lerl.common.reporting.figures import Plot
 from lerl.common.reporting.tables import readable, short_count
+from lerl.common.settings import name_of
 
 _SMALLEST_LABELLED_CELL = 0.7  # Inches.
 _TITLES = {

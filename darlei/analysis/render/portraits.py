@@ -16,7 +16,7 @@ from matplotlib.collections import PolyCollection
 from darlei.morphology import Genotype
 from darlei.morphology.anatomy import START_CLEARANCE, Part, check_body, express, start_height
 from darlei.morphology.genotype import HEAD_RADIUS, LIMB_RADIUS
-from lerl.common.config.settings import checked_argument
+from lerl.common.settings import checked_argument
 
 _SMALLEST_FRAME = 1.3
 _OUTLINE = 0.008

@@ -16,8 +16,8 @@ from lerl.algorithms.base import optimizer_label, own_optimizer
 from lerl.algorithms.dopamine.imports import dqn_agent
 from lerl.algorithms.off_policy import OffPolicy
 from lerl.algorithms.precision import ComputeDtype, for_computing
-from lerl.common.config.settings import Count, Fraction, Positive, Range, Settings
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, Fraction, Positive, Range, Settings
 from lerl.envs import Spec
 from lerl.population import MemberState, Params, with_trained
 from lerl.replay import Batch

@@ -19,9 +19,9 @@ from lerl.algorithms.dopamine.agent import Model, Network, Update
 from lerl.algorithms.dopamine.dqn import DQN
 from lerl.algorithms.dopamine.imports import networks
 from lerl.algorithms.precision import for_computing
-from lerl.common.config.settings import Natural, Range
 from lerl.common.errors import InputError
 from lerl.common.files import absolute_path
+from lerl.common.settings import Natural, Range
 from lerl.population import MemberState, Params, layer_of, take
 from lerl.replay import Batch
 

@@ -17,7 +17,7 @@ from lerl.algorithms.dopamine.networks import (
     ImageRainbowNetwork,
     MinatarImplicitQuantileNetwork,
 )
-from lerl.common.config.settings import Count, Fraction, Natural, Positive, Range
+from lerl.common.settings import Count, Fraction, Natural, Positive, Range
 from lerl.population import MemberState, Params
 from lerl.replay import Batch
 

@@ -23,7 +23,7 @@ from lerl.algorithms.dopamine.imports import (
     rainbow_agent,
 )
 from lerl.algorithms.dopamine.networks import ImageRainbowNetwork
-from lerl.common.config.settings import Count, Range
+from lerl.common.settings import Count, Range
 from lerl.envs import Spec
 from lerl.population import MemberState, Params
 from lerl.replay import Batch

@@ -16,11 +16,11 @@ from lerl.analysis.compare.figures import Panels
 from lerl.analysis.compare.loading import BaselineChoice, Inputs, load_inputs
 from lerl.analysis.compare.methods import Factors, find_methods
 from lerl.common.compare import TABLES, Comparison, missing_scores
-from lerl.common.config.settings import as_list, checked_argument
 from lerl.common.files import user_path
 from lerl.common.reporting.figures import FigureSpec, colours_for
 from lerl.common.reporting.statistics import too_few_seeds
 from lerl.common.runs.outputs import Outputs
+from lerl.common.settings import as_list, checked_argument
 
 COMPARISON = Outputs("lerl compare", "LERL on ", (*TABLES, "table.md"))
 _CONDITION_COLUMNS = {

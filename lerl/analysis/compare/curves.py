@@ -11,8 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from lerl.common.compare import counted_seeds
-from lerl.common.config.settings import Count, checked_argument
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, checked_argument
 from lerl.records import REACHED_TARGET, Run
 
 Basis = Literal["per agent", "in total"]

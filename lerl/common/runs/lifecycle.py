@@ -19,7 +19,7 @@ from lerl.common.runs.directory import (
     locked,
 )
 from lerl.common.runs.resources import Requirement, check_resources
-from lerl.common.runs.stored_gin import RECORDS_GIN
+from lerl.common.runs.resuming import RECORDS_GIN
 from lerl.common.stopping import raise_if_stopped
 from lerl.common.terminal import say
 

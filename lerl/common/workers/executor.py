@@ -4,8 +4,8 @@ import dataclasses
 import importlib.util
 from typing import Annotated, Literal
 
-from lerl.common.config.settings import Count, Range, Settings
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, Range, Settings
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

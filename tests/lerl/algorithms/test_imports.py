@@ -29,7 +29,7 @@ def test_the_command_line_and_the_common_package_load_no_jax():
     code = """
 import sys
 from lerl.__main__ import main
-import lerl.common.runs.directory, lerl.common.config.gin_table
+import lerl.common.runs.directory, lerl.common.gin.bind
 main(['configs'])
 print([name for name in ('jax', 'dopamine') if name in sys.modules])
 """

@@ -8,11 +8,11 @@ from collections.abc import Callable
 import numpy as np
 import pytest
 
-from lerl.common.config.gin_files import read_gin
-from lerl.common.config.gin_table import GinTable, gin_names, gin_values
-from lerl.common.config.gin_writing import format_gin
-from lerl.common.config.settings import Count, Settings
 from lerl.common.errors import InputError
+from lerl.common.gin.bind import GinTable, gin_names, gin_values
+from lerl.common.gin.read import read_gin
+from lerl.common.gin.write import format_gin
+from lerl.common.settings import Count, Settings
 
 
 @dataclasses.dataclass(frozen=True)

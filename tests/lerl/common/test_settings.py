@@ -5,8 +5,8 @@ from typing import Literal
 
 import pytest
 
-from lerl.common.config.settings import Count, Fraction, Settings
 from lerl.common.errors import InputError
+from lerl.common.settings import Count, Fraction, Settings
 
 
 @dataclasses.dataclass(frozen=True)

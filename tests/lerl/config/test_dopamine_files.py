@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import lerl
-from lerl.common.config.gin_overlays import KINDS
-from lerl.common.config.gin_paths import shipped_files
+from lerl.common.gin.files import KINDS, shipped_files
 from lerl.config import load_gin, to_gin
 from lerl.records import Run
 from lerl.training.phases import Phases

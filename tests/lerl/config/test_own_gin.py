@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import lerl
-from lerl.common.config.gin_files import PARSED
+from lerl.common.gin.parse import PARSED
 from lerl.common.runs.directory import RunDirectory
 from lerl.config import load_gin
 from lerl.records import Run
@@ -72,7 +72,7 @@ def test_a_part_can_query_our_own_settings():
 def test_parse_config_takes_our_names_once_they_are_imported():
     program = """
 import gin, lerl.configurables
-from lerl.common.config.gin_files import PARSED
+from lerl.common.gin.parse import PARSED
 from lerl.config import load_gin
 gin.parse_config_file("gin_configs/lerl/pqn_cartpole.gin")
 gin.parse_config("Evolution.zeta_o = 0.125")

@@ -1,4 +1,4 @@
-"""Gin around a whole run: what is in force while it goes, and how Python's own settings meet it."""
+"""Keeps a run's Gin in force while it goes, and gives settings from Python what Gin has bound."""
 
 import contextlib
 import dataclasses
@@ -7,13 +7,13 @@ import sys
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
-from lerl.common.config import gin_registry
-from lerl.common.config.gin_files import PARSED, read_gin, usable_lines
-from lerl.common.config.gin_namespace import Vocabulary
-from lerl.common.config.gin_table import GinTable
-from lerl.common.config.gin_values import leaves, map_leaves
-from lerl.common.config.gin_writing import OTHER_BINDINGS
-from lerl.common.config.settings import Settings, unbind
+from lerl.common.gin import registry
+from lerl.common.gin.bind import GinTable
+from lerl.common.gin.names import Vocabulary
+from lerl.common.gin.parse import PARSED, leaves, map_leaves
+from lerl.common.gin.read import read_gin, read_usable_lines
+from lerl.common.gin.write import OTHER_BINDINGS
+from lerl.common.settings import Settings, unbind
 from lerl.common.terminal import say
 
 T = TypeVar("T", bound=Settings)
@@ -26,8 +26,8 @@ def config_in_force(
     config: str, vocabulary: Vocabulary, keeps_parsed: bool = False
 ) -> Iterator[None]:
     """Gives Gin the bindings of a `config.gin` for the block, in place of its own or over them."""
-    table = GinTable(read_gin([], usable_lines(config)), vocabulary)
-    if scope := gin_registry.current_scope():
+    table = GinTable(read_usable_lines(config), vocabulary)
+    if scope := registry.current_scope():
         say(
             f"Warning: the Gin scope {scope}/ around this run is not stored, and other threads do "
             f"not see it. Bind your parts as @{scope}/name instead."
@@ -38,7 +38,7 @@ def config_in_force(
 
 
 def _forget_traces(config: str, has_users_code: bool) -> None:
-    """JAX reuses the trace of an equal network, although Gin would now give it other values."""
+    """Clears JAX's caches if Gin would now give a network other values than it was traced with."""
     now = {"other bindings": config.partition(OTHER_BINDINGS)[2]}
     if has_users_code:
         now["config with a user's code"] = config
@@ -48,15 +48,15 @@ def _forget_traces(config: str, has_users_code: bool) -> None:
 
 
 def table_for(experiment: Any, vocabulary: Vocabulary) -> GinTable:
-    """What the process has bound with Gin, and over that the `bindings` of the `experiment`."""
-    modules = {gin_registry.unscoped(part)[1].__module__ for part in parts_of(experiment)}
+    """Returns what the process has bound with Gin, with the experiment's `bindings` over it."""
+    modules = {registry.unscoped(part)[1].__module__ for part in parts_of(experiment)}
     imports = [f"import {name}" for name in sorted(modules & sys.modules.keys())]
     text = read_gin([PARSED], [*imports, *experiment.bindings], answered_imports=("dopamine",))
     return GinTable(text, vocabulary)
 
 
 def parts_of(value: Any) -> Iterator[Callable[..., Any]]:
-    """The functions and classes among settings, and among those parts' own arguments."""
+    """Yields the functions and classes among settings, and among those parts' own arguments."""
     if isinstance(value, Settings):
         value = [getattr(value, field.name) for field in dataclasses.fields(value)]
     for leaf in leaves(value):
@@ -69,7 +69,7 @@ def parts_of(value: Any) -> Iterator[Callable[..., Any]]:
 
 
 def configured(settings: T, table: GinTable) -> T:
-    """With the arguments that Gin would give to their parts. Those that a part has already win."""
+    """Gives the settings' parts the arguments that `table` binds, unless they have them already."""
 
     def change(leaf: Any) -> Any:
         if isinstance(leaf, Settings):
@@ -87,12 +87,13 @@ def configured(settings: T, table: GinTable) -> T:
 
 
 def _are_same(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Compares by identity, since arrays have no truth and equal partials are not equal."""
     pairs = (zip(leaves(first[key]), leaves(second[key]), strict=False) for key in second)
     return all(one is other for pair in pairs for one, other in pair)
 
 
 def with_other_bindings(experiment: T, table: GinTable) -> T:
-    """The `experiment`, with the rest of its `table_for` as its `bindings`."""
+    """Makes those of the table's bindings that are Gin's the `bindings` of the `experiment`."""
     ignored = [binding.name for binding in table.unused() if binding.origin == PARSED]
     table.check_all_used(harmless=ignored)
     if ignored:

@@ -1,4 +1,9 @@
-"""Writes settings as Gin text."""
+"""Writes settings as Gin text.
+
+Resuming compares this text, line by line, with what a release stored. So every name and value has
+one spelling, which must not change. `gin.config_str` has none: it shortens each name as far as the
+process's other configurables allow.
+"""
 
 import ast
 import dataclasses
@@ -7,10 +12,10 @@ import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from lerl.common.config import gin_registry
-from lerl.common.config.gin_values import Reference, leaves
-from lerl.common.config.settings import unbind
 from lerl.common.errors import InputError
+from lerl.common.gin import registry
+from lerl.common.gin.parse import Reference, in_scope, leaves
+from lerl.common.settings import unbind
 
 OTHER_BINDINGS = "# Gin gives these to your own code."
 
@@ -27,7 +32,7 @@ def format_gin(
     parts: Mapping[str, Callable[..., Any]] | None = None,
     others: Sequence[str] = (),
 ) -> str:
-    """Gin text that binds `values`, with the imports and arguments of any callables among them.
+    """Returns Gin text that binds `values`, with the imports and arguments of their parts.
 
     `parts` are written by their bare names, so stored files do not depend on our module layout.
     `others` are lines from `GinTable.other_bindings`.
@@ -47,7 +52,7 @@ def format_gin(
 def gin_lines(
     values: Mapping[str, Any], parts: Mapping[str, Callable[..., Any]], modules: Iterable[str]
 ) -> tuple[str, ...]:
-    """As `format_gin`, line by line, with the imports of `modules` too.
+    """Returns the lines of Gin that import `modules` and bind `values`.
 
     A value that would not be read back as it is, such as an array, is written in a comment.
     """
@@ -63,43 +68,43 @@ def gin_lines(
 
 
 def is_storable(value: Any) -> bool:
-    """Whether Gin text can give a value that is equal to it, and of the same kind."""
+    """Tells whether Gin text can give a value that is equal to this one, and of its kind."""
 
     def has_text(leaf: Any) -> bool:
-        if isinstance(leaf, Called | Reference) or gin_registry.constant_name(leaf):
+        if isinstance(leaf, Called | Reference) or registry.constant_name(leaf):
             return True
         if callable(leaf):
-            part = gin_registry.unscoped(unbind(leaf)[0])[1]
-            return bool(gin_registry.registration_of(part) or gin_registry.named_by_module(part))
+            part = registry.unscoped(unbind(leaf)[0])[1]
+            return bool(registry.registration_of(part) or registry.named_by_module(part))
         return type(leaf).__module__ in ("builtins", Reference.__module__) and _is_literal(leaf)
 
     return all(map(has_text, leaves(value)))
 
 
 def unstored_names(config: str) -> list[str]:
-    """Those whose values `config` has only in a comment, so that Python must bind them again."""
+    """Returns the names that `config` binds only in a comment, so that Python must bind them."""
     return re.findall(r"(?m)^# (\S+) = ", config.partition(OTHER_BINDINGS)[2])
 
 
 def left_to_gin(part: Callable[..., Any], others: Sequence[str]) -> set[str]:
-    """The arguments of `part` that are bound among `others`, in its scope."""
-    scope, part = gin_registry.unscoped(unbind(part)[0])
-    entry = gin_registry.registration_of(part)
+    """Returns the arguments of `part` that the lines `others` bind in its scope."""
+    scope, part = registry.unscoped(unbind(part)[0])
+    entry = registry.registration_of(part)
     if entry is None:
         return set()
-    owners = [f"{prefix}{entry.selector}" for prefix in scope_prefixes(scope)]
-    names = (line.removeprefix("# ").partition(" = ")[0].rpartition(".") for line in others)
-    return {parameter for owner, _, parameter in names if owner in owners}
-
-
-def scope_prefixes(scope: str) -> list[str]:
-    """`['a/b/', 'a/', '']` for `a/b`: whose bindings apply in a scope, with the strongest first."""
-    names = scope.split("/") if scope else []
-    return ["".join(f"{name}/" for name in names[:end]) for end in range(len(names), -1, -1)]
+    arguments = set()
+    for line in others:
+        bound_in, _, name = line.removeprefix("# ").partition(" = ")[0].rpartition("/")
+        owner, _, parameter = name.rpartition(".")
+        if owner == entry.selector and registry.applies_in(bound_in, scope):
+            arguments.add(parameter)
+    return arguments
 
 
 @dataclasses.dataclass
 class _Writer:
+    """Collects the text of each value by its name, and the modules that those texts need."""
+
     parts: Mapping[str, Callable[..., Any]]
     imports: set[str] = dataclasses.field(default_factory=set)
     lines: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -117,24 +122,24 @@ class _Writer:
             return f"{self._write_part(value.part)}()"
         if callable(value):
             return self._write_part(value)
-        if (name := gin_registry.constant_name(value)) and not _is_literal(value):
+        if (name := registry.constant_name(value)) and not _is_literal(value):
             return f"%{name}"
         if hasattr(value, "tolist"):  # NumPy's numbers and arrays.
             value = value.tolist()
         if isinstance(value, list | tuple):
             items = ", ".join(map(self._write, value))
-            return (
-                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
-            )
+            if isinstance(value, list):
+                return f"[{items}]"
+            return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, dict):
             return "{" + ", ".join(f"{key!r}: {self._write(x)}" for key, x in value.items()) + "}"
         return " ".join(repr(value).splitlines())
 
     def _write_part(self, value: Callable[..., Any]) -> str:
         part, arguments = unbind(value)
-        scope, part = gin_registry.unscoped(part)
+        scope, part = registry.unscoped(part)
         selector, reference = self._names_of(part)
-        selector, reference = (f"{scope}/{name}".lstrip("/") for name in (selector, reference))
+        selector, reference = in_scope(scope, selector), in_scope(scope, reference)
         bindings = {f"{selector}.{key}": self._write(each) for key, each in arguments.items()}
         if self._bindings_of.setdefault(selector, bindings) != bindings:
             raise InputError(
@@ -145,7 +150,7 @@ class _Writer:
         return f"@{reference}"
 
     def _names_of(self, part: Callable[..., Any]) -> tuple[str, str]:
-        """That under which its arguments are bound, and that by which it is referred to."""
+        """Returns the name under which a part's arguments are bound, and its name after `@`."""
         name = getattr(part, "__name__", type(part).__name__)
         if self.parts.get(name) is part:
             return name, name
@@ -156,8 +161,8 @@ class _Writer:
                 return name, f"{module}.{name}"
         if part.__module__:
             self.imports.add(part.__module__)
-        entry = gin_registry.registration_of(part)
-        is_found = entry and gin_registry.named_by_module(part) in (entry.wrapper, entry.wrapped)
+        entry = registry.registration_of(part)
+        is_found = entry and registry.named_by_module(part) in (entry.wrapper, entry.wrapped)
         if entry and entry.name != name and not is_found:
             return entry.selector, entry.selector
         if name == "<lambda>":  # It cannot be read back, but two of them can be told apart.

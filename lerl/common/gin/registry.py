@@ -1,9 +1,12 @@
-"""Gin's global state: what is registered, and what is bound. All use of its internals is here."""
+"""Gin's global state: what is registered, and what is bound.
+
+Gin has no public way to list, save or restore that state, so this module reads its private tables.
+`gin.config_str` does not serve, since it leaves out each value that has no text.
+"""
 
 import contextlib
 import functools
 import inspect
-import itertools
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from types import ModuleType
@@ -12,11 +15,14 @@ from typing import Any, TypeAlias
 import gin
 from gin import config as internals
 
-from lerl.common.config.gin_values import Macro, Reference, map_leaves
+from lerl.common.gin.parse import PARSED, Binding, Macro, Reference, map_leaves
 
-Configurable: TypeAlias = internals.Configurable
+Configurable: TypeAlias = gin.config.Configurable
 REQUIRED = gin.REQUIRED
 current_scope = gin.current_scope_str
+constant = gin.query_parameter
+bindings_of = gin.get_bindings
+
 _STAND_INS = "lineage_rl"
 _LIBRARIES = ("darlei", "dopamine", "flax", "gin", "jax", "lerl", "optax")
 _saved_configs: list[dict[Any, dict[str, Any]]] = []  # By each `own_state`, outermost first.
@@ -47,26 +53,31 @@ class Scoped:
 
 
 def unscoped(part: Callable[..., Any]) -> tuple[str, Callable[..., Any]]:
+    """Returns the scope that a part enters, and the function or class that it then calls."""
     return (part.scope, part.part) if isinstance(part, Scoped) else ("", part)
 
 
+def applies_in(bound_in: str, scope: str) -> bool:
+    """Tells whether Gin gives a call in `scope` what was bound in the scope `bound_in`."""
+    return not bound_in or f"{scope}/".startswith(f"{bound_in}/")
+
+
 def registered(selector: str | None = None) -> list[Configurable]:
-    """The configurables that answer to `selector`, or else all."""
+    """Returns the configurables that answer to `selector`, or else all."""
     if selector is None:
         return [entry for _, entry in internals._REGISTRY.items()]
-    in_a_worker = selector.replace("__main__.", "__mp_main__.")
-    return internals._REGISTRY.get_all_matches(selector) or internals._REGISTRY.get_all_matches(
-        in_a_worker
-    )
+    matches = internals._REGISTRY.get_all_matches
+    # A worker process imports the main script under another name.
+    return matches(selector) or matches(selector.replace("__main__.", "__mp_main__."))
 
 
 def registration_of(part: Any) -> Configurable | None:
     return next((e for e in registered() if part is e.wrapper or part is e.wrapped), None)
 
 
-def is_libraries(entry: Configurable) -> bool:
-    """Whether it is Dopamine's or one of our stand-ins, and so not a user's."""
-    return entry.module == _STAND_INS or str(entry.wrapped.__module__).startswith("dopamine.")
+def is_users(entry: Configurable) -> bool:
+    """Tells a user's configurable from Dopamine's, and from our stand-ins."""
+    return entry.module != _STAND_INS and not str(entry.wrapped.__module__).startswith("dopamine.")
 
 
 def is_users_module(name: str) -> bool:
@@ -74,27 +85,14 @@ def is_users_module(name: str) -> bool:
 
 
 def is_decorated(part: Any) -> bool:
-    """Whether it is a user's configurable, which Gin fills wherever it is called by its name."""
+    """Tells whether `part` is a user's configurable that Gin fills wherever it is called."""
     entry = registration_of(part)
-    return bool(entry and not is_libraries(entry) and named_by_module(part) is entry.wrapper)
+    return bool(entry and is_users(entry) and named_by_module(part) is entry.wrapper)
 
 
 def named_by_module(part: Any) -> Any:
-    """What `part`'s own module has under its name."""
+    """Returns what `part`'s own module has under its name."""
     return getattr(sys.modules.get(part.__module__), getattr(part, "__name__", ""), None)
-
-
-def bindings_of(part: Any) -> dict[str, Any]:
-    """What Gin would now give to a configurable, by parameter."""
-    return gin.get_bindings(part)
-
-
-def accepts(entry: Configurable, parameter: str) -> bool:
-    try:
-        internals.ParsedBindingKey.parse(("", entry.selector, parameter))
-    except ValueError:
-        return False
-    return True
 
 
 def parameters_of(entry: Configurable) -> dict[str, inspect.Parameter]:
@@ -104,19 +102,16 @@ def parameters_of(entry: Configurable) -> dict[str, inspect.Parameter]:
 
 
 def constant_name(value: Any) -> str | None:
-    """The name that `gin.constant` gave to this very object."""
+    """Returns the name that `gin.constant` gave to this very object."""
     return next((name for name, each in internals._CONSTANTS.items() if each is value), None)
 
 
-def parsed() -> tuple[list[ModuleType], list[tuple[str, str, str, Any]]]:
-    """What `gin.parse_config` and `gin.bind_parameter` have bound, and the modules that it needs.
-
-    Each binding is (scope, selector, parameter, value). That of a macro is ("", name, "", value).
-    """
+def parsed() -> tuple[list[ModuleType], list[Binding]]:
+    """Returns the user's modules and the bindings that the process has given to Gin itself."""
     names = [statement.module for statement in internals._IMPORTS]
 
     def as_data(value: Any) -> Any:
-        if not isinstance(value, internals.ConfigurableReference):
+        if not isinstance(value, gin.config.ConfigurableReference):
             return value
         if value.configurable.selector in ("gin.macro", "gin.constant"):
             return Macro("/".join(value.scopes))
@@ -126,23 +121,24 @@ def parsed() -> tuple[list[ModuleType], list[tuple[str, str, str, Any]]]:
     bindings = []
     for (scope, selector), values in _outside_runs().items():
         names.append(internals._REGISTRY[selector].wrapped.__module__)
-        for parameter, value in values.items():
-            key = ("", scope, "") if selector == "gin.macro" else (scope, selector, parameter)
-            bindings.append((*key, map_leaves(as_data, value)))
+        for parameter, value in map_leaves(as_data, values).items():
+            if selector == "gin.macro":  # Gin keeps a macro's name as a scope.
+                bindings.append(Binding(scope, "", value, PARSED))
+            else:
+                bindings.append(Binding(selector, parameter, value, PARSED, scope))
     modules = (sys.modules.get(name) for name in sorted(set(names)) if is_users_module(name))
     return list(filter(None, modules)), bindings
 
 
 def parsed_defaults() -> dict[str, str]:
-    """The default of each parameter that `parsed` binds, by its full name and by its function's."""
-    defaults = {}
-    for (_, selector), parameters in _outside_runs().items():
-        entry = internals._REGISTRY[selector]
-        function = getattr(entry.wrapped, "__name__", entry.name)
-        owners = () if entry.module == _STAND_INS else (selector, function)
-        for owner, name in itertools.product(owners, parameters):
-            default = getattr(parameters_of(entry).get(name), "default", None)
-            defaults[f"{owner}.{name}"] = repr(default)
+    """Returns the default of each parameter in `parsed`, by its full name and by its function's."""
+    defaults: dict[str, str] = {}
+    for binding in parsed()[1]:
+        for entry in [] if binding.is_macro else registered(binding.selector):
+            default = getattr(parameters_of(entry).get(binding.parameter), "default", None)
+            owners = (entry.selector, getattr(entry.wrapped, "__name__", entry.name))
+            if entry.module != _STAND_INS:
+                defaults |= {f"{owner}.{binding.parameter}": repr(default) for owner in owners}
     return defaults
 
 
@@ -150,12 +146,14 @@ def _outside_runs() -> dict[Any, dict[str, Any]]:
     return _saved_configs[0] if _saved_configs else internals._CONFIG
 
 
-def reference(scope: str, entry: Configurable, called: bool) -> Any:
-    return internals.ConfigurableReference(f"{scope}/{entry.selector}".lstrip("/"), called)
+def gins_reference(reference: Reference) -> Any:
+    """Returns Gin's own object for a reference to a configurable, which Gin then evaluates."""
+    return gin.config.parse_value(repr(reference))
 
 
 def made_configurable(function: Callable[..., Any], name: str, module: str) -> Callable[..., Any]:
-    with internals.interactive_mode():  # It replaces one of the same name.
+    """Registers `function`, in place of any configurable of the same name."""
+    with gin.config.interactive_mode():
         return gin.configurable(name, module=module)(function)
 
 
@@ -171,28 +169,48 @@ def parse(lines: Iterable[str]) -> None:
     gin.parse_config(list(lines), skip_unknown=True)
 
 
-def bind(scope: str, selector: str, parameter: str, value: Any) -> None:
-    """`selector` is a whole one. Unlike `gin.bind_parameter`, it takes any of its parameters."""
-    internals._CONFIG.setdefault((scope, selector), {})[parameter] = value
+def bind(scope: str, entry: Configurable, parameter: str, value: Any) -> bool:
+    """Offers Gin a value for a parameter of `entry`, and tells whether Gin took it."""
+    with gin.unlock_config():
+        try:
+            gin.bind_parameter((scope, entry.selector, parameter), value)
+        except ValueError:
+            return False
+    return True
+
+
+def bind_macro(name: str, value: Any) -> None:
+    with gin.unlock_config():
+        gin.bind_parameter((name, "gin.macro", "value"), value)
+
+
+def accepts(entry: Configurable, parameter: str) -> bool:
+    """Asks Gin whether it would bind this parameter of `entry`."""
+    with own_state(keeps_parsed=True):
+        return bind("", entry, parameter, None)
 
 
 @contextlib.contextmanager
 def own_state(keeps_parsed: bool) -> Iterator[None]:
-    """Undoes what the block binds, with its singletons and its stand-ins."""
+    """Undoes what the block binds, with its singletons and its stand-ins.
+
+    The block starts with no bindings, unless it `keeps_parsed`.
+    """
     config, singletons = internals._CONFIG, internals._SINGLETONS
     before = {key: dict(values) for key, values in config.items()}, dict(singletons)
     known = {entry.selector for entry in registered()}
     if not keeps_parsed:
         config.clear()
     singletons.clear()
-    was_locked = gin.config_is_locked()
-    internals._set_config_is_locked(False)
     _saved_configs.append(before[0])
+    # Gin does not lock its bindings again after an error, so it is not told of one.
+    unlocked = contextlib.ExitStack()
+    unlocked.enter_context(gin.unlock_config())
     try:
         yield
     finally:
+        unlocked.close()
         _saved_configs.pop()
-        internals._set_config_is_locked(was_locked)
         for state, saved in zip((config, singletons), before, strict=True):
             state.clear()
             state.update(saved)

@@ -7,6 +7,8 @@
 
 Validation libraries either accept `True` and `'5'` as numbers or refuse `1e6` as a count. Gin users
 need the opposite of both.
+
+A setting may be a "part": a function or class, or a `functools.partial` of one with its arguments.
 """
 
 import collections.abc
@@ -89,14 +91,14 @@ class Settings:
         self.check()
 
     def check(self) -> None:
-        """Override to `refuse` values that do not fit together."""
+        """Does nothing. A subclass overrides it to `refuse` values that do not fit together."""
 
     def refuse(self, field: str, problem: str) -> typing.NoReturn:
         raise SettingError(type(self).__name__, field, problem) from None
 
 
 def checked_argument(name: str, value: Any, annotation: Any) -> Any:
-    """An argument of one of our public functions, held to the rules of a setting."""
+    """Holds an argument of one of our public functions to the rules of a setting."""
     try:
         return _conform(value, annotation)
     except _Mismatch as expected:
@@ -104,12 +106,12 @@ def checked_argument(name: str, value: Any, annotation: Any) -> Any:
 
 
 def as_list(given: Any) -> list[Any]:
-    """A lone path or binding stands for a list of one, and not for its letters."""
+    """Makes a list, in which a lone path or binding is one item and not its letters."""
     return [given] if isinstance(given, str) or hasattr(given, "__fspath__") else list(given)
 
 
 def conform_argument(value: Any, parameter: inspect.Parameter, owner: str) -> Any:
-    """An argument of someone else's function, as far as its annotation or default tells its type.
+    """Checks an argument of someone else's function, by its annotation or else its default.
 
     1e6 becomes an int where one is meant, and a string is refused for a number or a switch.
     """
@@ -132,7 +134,7 @@ def _whole(value: Any) -> Any:
 
 
 def _choices(annotation: Any) -> list[str]:
-    """The strings of every `Literal` in `annotation`."""
+    """Returns the strings of every `Literal` in `annotation`."""
     arguments = typing.get_args(annotation)
     if typing.get_origin(annotation) is Literal:
         return [choice for choice in arguments if isinstance(choice, str)]
@@ -140,11 +142,40 @@ def _choices(annotation: Any) -> list[str]:
 
 
 def unbind(part: Callable[..., Any]) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """The function or class behind a `functools.partial`, and its bound arguments."""
+    """Returns the function or class behind a `functools.partial`, and its bound arguments."""
     if isinstance(part, functools.partial):
         by_position = zip(inspect.signature(part.func).parameters, part.args, strict=False)
         return part.func, dict(by_position) | part.keywords
     return part, {}
+
+
+class _EqualPartial(functools.partial):
+    """A `functools.partial` that equals its copies, so that every job finds the compiled code."""
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _EqualPartial) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(self.func)
+
+
+def comparable(value: Any) -> Any:
+    """Makes the parts in `value` equal to their copies, and its lists tuples."""
+    if isinstance(value, tuple | list):
+        return tuple(map(comparable, value))
+    if isinstance(value, functools.partial):
+        function, arguments = unbind(value)
+        ordered = {name: comparable(arguments[name]) for name in sorted(arguments)}
+        return _EqualPartial(function, **ordered)
+    return value
+
+
+def name_of(choice: str | Callable[..., Any]) -> str:
+    """Returns what records and reports call one of our choices, or the user's part in its place."""
+    if isinstance(choice, str):
+        return choice
+    function, _ = unbind(choice)
+    return getattr(function, "__name__", type(function).__name__)
 
 
 class _Mismatch(Exception):
@@ -152,7 +183,7 @@ class _Mismatch(Exception):
 
 
 def _conform(value: Any, annotation: Any) -> Any:
-    """`value` as the annotated type: 1e6 becomes an int, and a list a tuple."""
+    """Returns `value` as the annotated type: 1e6 becomes an int, and a list a tuple."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if annotation is Any:
         return value

@@ -1,1 +1,0 @@
-"""Gin files, and settings that check themselves."""
