@@ -1,8 +1,6 @@
 """Each private API that we lean on, so that an upgrade which moves one fails here by name."""
 
-import importlib
 import inspect
-import types
 
 import gin
 import jax
@@ -13,7 +11,6 @@ import pytest
 
 from darlei.learning import loop
 from darlei.physics import mjx_common
-from darlei.training import worker
 from darlei.wrappers.for_brax import patch_brax_trainers
 from lerl import cpu
 from lerl.common.gin import registry
@@ -82,11 +79,6 @@ def test_mjx_has_the_impl_fields_of_its_warp_implementation():
     quiet = mjx_common.quiet_and_traceable(mjx.put_model(model, impl="warp"))
     assert not quiet.opt._impl.warn_overflow
     assert not mjx_common.overflow_flags(mjx.make_data(model, impl="warp")).any()
-
-
-@pytest.mark.parametrize("name", worker._COMPILING)
-def test_jax_and_warp_have_the_modules_in_which_the_watchdog_expects_compilation(name):
-    assert isinstance(importlib.import_module(name), types.ModuleType)
 
 
 def test_brax_still_needs_the_stand_in_for_device_put_replicated():

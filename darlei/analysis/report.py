@@ -137,7 +137,8 @@ def _archive_settings(history: History) -> Tournament | None:
 
 def _results(history: History, out: Path) -> list[page.Section]:
     most = interactive.MOST_CURVES
-    limit = f" Only the {most:,} fittest have their learning drawn." * (len(history.records) > most)
+    is_limited = len(history.records) > most
+    limit = f" Only the {most:,} fittest have their learning drawn." if is_limited else ""
     tree = page.Section(
         "Family tree",
         "Founders are in the top row, and each step down is one mutation. A hollow dot is "
@@ -164,7 +165,7 @@ def _results(history: History, out: Path) -> list[page.Section]:
     # Last, so that a damaged file is found before anything is written.
     figures = save_figures(_figures(history, motion), out)
     if len(history.records) <= overview.MAX_LABELLED_BODIES:
-        del figures["family_tree"]  # The one that can be clicked shows as much.
+        figures.pop("family_tree", None)  # The one that can be clicked shows as much.
     operators = [_operators(history)] if history.has_bred else []
     return [*opening, *figures.values(), *operators, *closing]
 
@@ -203,7 +204,7 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
         "fitness_by_generation",
         "Fitness by generation",
         "Generation 0 holds the founders. Each body learns once, so its fitness includes the luck "
-        "of that one lifetime." + _OTHER_OPPONENTS * history.is_game,
+        "of that one lifetime." + (_OTHER_OPPONENTS if history.is_game else ""),
         partial(overview.fitness_by_generation, history),
     )
     if settings := _archive_settings(history):
@@ -227,7 +228,7 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
         yield FigureSpec(
             "baldwin_effect",
             "Do later generations learn faster?",
-            _BALDWIN_CAPTION + _INHERITED * bool(history.experiment.lifetime.inherited_steps),
+            _BALDWIN_CAPTION + (_INHERITED if history.experiment.lifetime.inherited_steps else ""),
             partial(baldwin_effect, history),
         )
     yield FigureSpec(
@@ -397,7 +398,7 @@ def _failures(history: History) -> page.Section:
         "body could reach by itself. An episode that blows up earns no fitness."
     )
     rows = [
-        (trouble, len(ids), ", ".join(map(str, ids[:10])) + ", …" * (len(ids) > 10))
+        (trouble, len(ids), ", ".join(map(str, ids[:10])) + (", …" if len(ids) > 10 else ""))
         for trouble, ids in troubled.items()
     ]
     return page.Section(title, caption, page.table(("What happened", "Lifetimes", "Bodies"), rows))

@@ -182,7 +182,7 @@ def _on_course(job: Job, course: int | None, roughness: float | None) -> Job:
         return job
     if task.name not in _WITH_COURSES:
         raise InputError(f"--course needs a task that has courses: {', '.join(_WITH_COURSES)}.")
-    last = task.seed + (task.courses - 1) * (task.name == "variable_terrain")
+    last = task.seed + task.courses - 1 if task.name == "variable_terrain" else task.seed
     if task.seed <= checked_argument("course", course, Natural) <= last:
         say(f"Warning: the body learned on course {course}. Those above {last} are new to it.")
     task = dataclasses.replace(task, seed=course, courses=1)

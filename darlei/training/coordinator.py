@@ -14,20 +14,12 @@ from darlei.morphology import Genotype
 from darlei.morphology.importing import is_genotype_text, read_founder
 from darlei.records import LifetimeRecord, stored_genotype
 from darlei.settings import Experiment, Stage
-from darlei.training import costs, repair
+from darlei.training import costs, driver, repair
 from darlei.training.agenda import Agenda, Breeder, open_agenda
 from darlei.training.checks import plan_run
-from darlei.training.costs import describe_hardware
-from darlei.training.driver import (
-    LifetimePool,
-    Shared,
-    count_workers,
-    open_workers,
-    pickled_main_parts,
-)
+from darlei.training.driver import Driver, Shared, count_workers, pickled_main_parts
 from darlei.training.recorder import Recorder, stored_events
-from darlei.training.repair import restore_policies
-from lerl.common import files, stopping
+from lerl.common import files
 from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.progress import Callback, Progress, call_each, wandb_callbacks
@@ -35,10 +27,7 @@ from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.common.runs.lifecycle import RunPlan, Train, train_or_resume
 from lerl.common.runs.resources import cost_lines
 from lerl.common.terminal import say
-from lerl.common.workers.pool import check_executor
-from lerl.common.workers.processes import check_main_guard
 
-_POLL_SECONDS = 0.2
 # A run fails with this many lifetimes in a row, or with half of all its lifetimes if it is short.
 _FEWEST_FAILURES, _MOST_FAILURES = 4, 20
 
@@ -79,7 +68,7 @@ def train(
                     if workers:
                         coordinator.keep_busy(workers, recorder)
 
-        opening = open_workers(experiment.workers, count, shared)
+        opening = driver.open_workers(experiment.workers, count, shared)
         with opening if left else contextlib.nullcontext() as workers:
             yield evolve
 
@@ -98,8 +87,8 @@ def dry_run(experiment: Experiment, folder: Path) -> list[str]:
         count = min(count_workers(experiment.workers, plan.device), agenda.most_at_once)
         count = _at_once(experiment, plan.device, count)
         say("The workers train some founders for a moment, to time them.")
-        with open_workers(experiment.workers, count, shared) as workers:
-            pace = costs.measure_pace(experiment, breeder, workers, count, plan.device)
+        with driver.open_workers(experiment.workers, count, shared) as workers:
+            pace = costs.measure_pace(experiment, breeder, workers, plan.device)
         seconds = costs.seconds_left(experiment, steps, pace, count)
     return cost_lines(steps, seconds, plan.needs)
 
@@ -110,15 +99,9 @@ def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan,
     parts = pickled_main_parts(experiment)
     shared = Shared(experiment.workers.timeout, plan.config, parts, plan.device != "cpu")
     if plan.check():
-        check_executor(experiment.workers)
-        if experiment.workers.executor == "local":
-            check_main_guard()
-    return (
-        experiment,
-        plan,
-        shared,
-        Breeder(experiment, _imported(experiment.founders.files, folder)),
-    )
+        driver.check_workers(experiment.workers)
+    breeder = Breeder(experiment, _imported(experiment.founders.files, folder))
+    return experiment, plan, shared, breeder
 
 
 def _open_agenda(experiment: Experiment, breeder: Breeder, folder: Path) -> Agenda:
@@ -164,10 +147,10 @@ class _Coordinator:
         self._failures_in_a_row = 0
 
     def begin(self, count: int, device: str, estimate: str) -> None:
-        hardware = describe_hardware(self._run.describe(), device)
+        hardware = costs.describe_hardware(self._run.describe(), device)
         self._progress.say(f"{self._agenda.introduction} Workers: {count}. {hardware} {estimate}")
         records, racing = self._agenda.records, self._experiment.racing
-        for line in restore_policies(self._run.path, records, racing):
+        for line in repair.restore_policies(self._run.path, records, racing):
             self._progress.say(line)
         if files.repair_json_lines(self._run.path / run_files.INDIVIDUALS):
             self._progress.say(
@@ -178,17 +161,22 @@ class _Coordinator:
             self._progress.say(f"Continuing after {finished:,} finished {self._agenda.unit}.")
         self._name_champion()
 
-    def keep_busy(self, workers: LifetimePool, recorder: Recorder) -> None:
+    def keep_busy(self, workers: Driver, recorder: Recorder) -> None:
+        """Gives each free worker the agenda's next job and records the results, to the end."""
         agenda = self._agenda
+
+        def next_job() -> Job | None:
+            if (started := agenda.start_next()) is None:
+                return None
+            recorder.started(*started)
+            return started[0]
+
+        def show_progress(steps_under_way: int) -> None:
+            self._progress.update(agenda.finished_steps + steps_under_way)
+
         try:
-            self._hand_out(workers, recorder)
-            while agenda.under_way:
-                stopping.raise_if_stopped()
-                for job, result in (ended := workers.collect(_POLL_SECONDS)):
-                    self._record(job, result, recorder)
-                if ended:
-                    self._hand_out(workers, recorder)
-                self._progress.update(agenda.finished_steps + workers.steps_under_way)
+            for job, result in workers.run(next_job, show_progress):
+                self._record(job, result, recorder)
         except KeyboardInterrupt as stop:
             stop.add_note(
                 f"{agenda.unit.capitalize()} that have finished and are kept: "
@@ -196,11 +184,6 @@ class _Coordinator:
                 f"{len(agenda.under_way)}, with {workers.steps_under_way:,} steps so far."
             )
             raise
-
-    def _hand_out(self, workers: LifetimePool, recorder: Recorder) -> None:
-        while workers.has_room and (started := self._agenda.start_next()):
-            recorder.started(*started)
-            workers.submit(started[0])
 
     def _record(self, job: Job, result: Result, recorder: Recorder) -> None:
         agenda, birth = self._agenda, self._agenda.under_way[job.id].birth
@@ -236,8 +219,8 @@ class _Coordinator:
         if result.status != OK:
             return f"Body {birth.id}, {origin}, failed: {result.status}"
         if stage:
-            is_playoff = stage.number == self._experiment.racing.playoff
-            origin += f", {'in the play-off ' * is_playoff}after {stage.end:,} steps"
+            where = "in the play-off " if stage.number == self._experiment.racing.playoff else ""
+            origin += f", {where}after {stage.end:,} steps"
         measures = result.measures
         return (
             f"Body {birth.id}, {origin}: fitness {measures.fitness:.4g}, {measures.speed:.2f} m/s "

@@ -21,8 +21,8 @@ from darlei.standings import FINALISTS
 from darlei.tasks.building import build_world
 from darlei.tasks.rules import OBSERVATION_SIZE
 from darlei.training.agenda import Breeder
-from darlei.training.driver import LifetimePool, count_workers
-from lerl.common import machine, stopping
+from darlei.training.driver import Driver, count_workers
+from lerl.common import machine
 from lerl.common.errors import InputError, RunError
 from lerl.common.runs.resources import Requirement, Resource
 
@@ -32,11 +32,15 @@ _STEPS_A_SECOND_ON_A_GPU = 1e6
 _WORLDS_THAT_FILL_A_GPU = 8192
 _COMPILING_SECONDS = 20  # For the mean body, since half of them share an earlier one's program.
 _SLOWDOWN_OF_PLAIN_MJX = 16
+
+# Sizes that were fitted to runs on a CPU.
 _COORDINATOR_BYTES, _WORKER_BYTES = 350e6, 700e6
 _ENVIRONMENT_BYTES, _STEP_BYTES = 12e3, 1.5e3
 _REPORT_BYTES = 4e6
 _FILE_BYTES = 25e3  # Of a body's model and job.
 _UPDATE_BYTES, _POSE_BYTES = 330, 108  # A row of a learning curve, and a step of a recorded walk.
+
+# The rehearsal that times the workers.
 _BODIES, _STEPS = 8, 16_000
 _LARGEST_BATCH_ON_A_CPU = 4096  # A larger one costs about as much for each step.
 _SECONDS_OF_A_REPORT = 10
@@ -171,10 +175,9 @@ class Pace(NamedTuple):
     step: float
 
 
-def measure_pace(
-    experiment: Experiment, breeder: Breeder, workers: LifetimePool, count: int, device: str
-) -> Pace:
-    """Times a job of one update and a longer one for each body, on `count` busy workers."""
+def measure_pace(experiment: Experiment, breeder: Breeder, workers: Driver, device: str) -> Pace:
+    """Times a job of one update and a longer one for each body, with every worker busy."""
+    count = workers.count
     settings = (
         _smaller(experiment.lifetime_config) if device == "cpu" else experiment.lifetime_config
     )
@@ -254,14 +257,9 @@ def _smaller(settings: LifetimeConfig) -> LifetimeConfig:
     )
 
 
-def _run(jobs: Sequence[Job], workers: LifetimePool) -> list[Result]:
+def _run(jobs: Sequence[Job], workers: Driver) -> list[Result]:
     """Returns the results of the jobs that succeed."""
-    waiting, results = list(jobs), list[Result]()
-    while len(results) < len(jobs):
-        stopping.raise_if_stopped()
-        while waiting and workers.has_room:
-            workers.submit(waiting.pop())
-        results += [result for _, result in workers.collect(0.05)]
+    results = [result for _, result in workers.run_all(jobs)]
     if succeeded := [result for result in results if result.status == OK]:
         return succeeded
     raise RunError(f"The lifetimes of this run would fail: {results[0].status}")

@@ -1,5 +1,11 @@
-"""Runs lifetimes on workers."""
+"""The one driver of lifetimes, for evolution, trials and retraining.
 
+Its caller says which job comes next, and stores each result as it comes. So whatever stops a
+command, only the lifetimes that were under way are done again.
+"""
+
+import abc
+import collections
 import contextlib
 import functools
 import importlib
@@ -8,26 +14,31 @@ import io
 import pickle
 import sys
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from darlei.learning.job import Job, Result
 from darlei.settings import Experiment, Task, Workers
-from lerl.common import machine
+from lerl.common import machine, stopping
 from lerl.common.errors import InputError
 from lerl.common.gin import registry
 from lerl.common.gin.registry import made_configurable, registration_of, unscoped
 from lerl.common.gin.runs import parts_of
 from lerl.common.gin.write import is_storable
 from lerl.common.settings import name_of
-from lerl.common.workers.pool import Pool, launcher, room_on_ray
-from lerl.common.workers.processes import Failure, main_script
+from lerl.common.workers.pool import Pool, check_executor, launcher, room_on_ray
+from lerl.common.workers.processes import Failure, check_main_guard, main_script
 
+_POLL_SECONDS = 0.2
 # While some compile for their bodies, or step `mujoco`, the others keep the card busy.
 _FEWEST_ON_A_GPU, _MOST_ON_A_GPU = 2, 8
 _BOUND = "<bound in Gin>"  # No part can have this name.
+
+
+Watch = Callable[[int], None]  # It is told the steps so far of the lifetimes that are under way.
+Ended = tuple[Job, Result]
 
 
 class Shared(NamedTuple):
@@ -39,37 +50,103 @@ class Shared(NamedTuple):
     on_accelerators: bool = False
 
 
-class LifetimePool:
-    """Every job gives one result, however often its worker had to be replaced."""
+class Driver(abc.ABC):
+    """Keeps up to `count` lifetimes under way. A subclass says where they run."""
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.steps_under_way = 0
+
+    def run(self, next_job: Callable[[], Job | None], watch: Watch) -> Iterator[Ended]:
+        """Yields each job with its result, in the order of finishing. A signal stops it.
+
+        Args:
+            next_job: It is asked whenever there is room, once all results so far have been taken.
+                None means that no job can start now. With none under way, that is the end.
+            watch: It is called often, to show the progress.
+        """
+
+        def note(steps: int) -> None:
+            self.steps_under_way = steps
+            stopping.raise_if_stopped()
+            watch(steps)
+
+        busy = 0
+        while True:
+            while busy < self.count and (job := next_job()):
+                self._submit(job)
+                busy += 1
+            if not busy:
+                return
+            for ended in self._wait(note):
+                busy -= 1
+                yield ended
+
+    def run_all(self, jobs: Iterable[Job], watch: Watch = lambda steps: None) -> Iterator[Ended]:
+        """Does the same for jobs that do not depend on each other."""
+        waiting = iter(jobs)
+        return self.run(lambda: next(waiting, None), watch)
+
+    @abc.abstractmethod
+    def _submit(self, job: Job) -> None: ...
+
+    @abc.abstractmethod
+    def _wait(self, note: Watch) -> list[Ended]:
+        """Returns the lifetimes that have ended, as soon as there is one."""
+
+
+class OnWorkers(Driver):
+    """Runs lifetimes in local processes or on Ray.
+
+    Every job gives one result, however often its worker had to be replaced.
+    """
 
     def __init__(self, pool: Pool, count: int, shared: Shared) -> None:
-        self._pool, self._count, self._shared = pool, count, shared
+        super().__init__(count)
+        self._pool, self._shared = pool, shared
         self._under_way: dict[str, tuple[Job, float]] = {}
 
-    @property
-    def has_room(self) -> bool:
-        return len(self._under_way) < self._count
-
-    @property
-    def steps_under_way(self) -> int:
-        """Steps taken so far in lifetimes that have not finished."""
-        return self._pool.progress
-
-    def submit(self, job: Job) -> None:
+    def _submit(self, job: Job) -> None:
         name = f"Body {job.id}"
         self._under_way[name] = job, time.perf_counter()
         # Pickled apart, since it can be loaded only once its parts are there.
         self._pool.submit(name, (pickle.dumps(job), self._shared))
 
-    def collect(self, timeout: float) -> list[tuple[Job, Result]]:
-        """The lifetimes that have ended, after waiting up to `timeout` seconds for one."""
-        ended = []
-        for name, result in self._pool.collect(timeout).items():
-            job, submitted = self._under_way.pop(name)
-            if isinstance(result, Failure):
-                result = Result(result.reason, time.perf_counter() - submitted)
-            ended.append((job, result))
+    def _wait(self, note: Watch) -> list[Ended]:
+        ended: list[Ended] = []
+        while not ended:
+            note(self._pool.progress)
+            for name, result in self._pool.collect(_POLL_SECONDS).items():
+                job, submitted = self._under_way.pop(name)
+                if isinstance(result, Failure):
+                    result = Result(result.reason, time.perf_counter() - submitted)
+                ended.append((job, result))
         return ended
+
+
+class InProcess(Driver):
+    """Runs lifetimes in this process, one after another. An exception in one reaches the caller."""
+
+    def __init__(self, count: int = 1) -> None:
+        super().__init__(count)
+        self._waiting: collections.deque[Job] = collections.deque()
+
+    def _submit(self, job: Job) -> None:
+        self._waiting.append(job)
+
+    def _wait(self, note: Watch) -> list[Ended]:
+        from darlei.learning.lifetime import train_lifetime  # It takes seconds to import.
+
+        note(0)
+        job = self._waiting.popleft()
+        return [(job, train_lifetime(job, machine.available_cores(), note))]
+
+
+def check_workers(settings: Workers) -> None:
+    """Refuses workers that could not start, and starts none."""
+    check_executor(settings)
+    if settings.executor == "local":
+        check_main_guard()
 
 
 def count_workers(settings: Workers, device: str) -> int:
@@ -86,9 +163,7 @@ def count_workers(settings: Workers, device: str) -> int:
 
 
 @contextlib.contextmanager
-def open_workers(
-    settings: Workers, count: int, shared: Shared | None = None
-) -> Iterator[LifetimePool]:
+def open_workers(settings: Workers, count: int, shared: Shared | None = None) -> Iterator[Driver]:
     """Leaving the block ends every worker, and so does the death of this process."""
     shared = shared or Shared(settings.timeout)
     with (
@@ -101,7 +176,7 @@ def open_workers(
             on_accelerators=shared.on_accelerators,
         ) as pool,
     ):
-        yield LifetimePool(pool, count, shared)
+        yield OnWorkers(pool, count, shared)
 
 
 class _Pickler(cloudpickle.Pickler):

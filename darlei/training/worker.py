@@ -4,21 +4,19 @@ The pool imports this module only once the process has been given its cores and 
 """
 
 import contextlib
+import math
 import pickle
 import re
-import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Iterator
-from types import FrameType
 from typing import Any
 
 import jax
 
 from darlei.config import VOCABULARY
 from darlei.learning import lifetime
-from darlei.learning.job import Result
+from darlei.learning.job import Job, Result
 from darlei.training.driver import Shared, install_main_parts
 from lerl.common.errors import in_one_line
 from lerl.common.gin.runs import config_in_force
@@ -26,10 +24,9 @@ from lerl.common.workers.processes import DeviceError, DeviceUnusable, WorkerCon
 
 _BEATS_PER_TIMEOUT = 10
 _MOST_SECONDS_BETWEEN_BEATS = 10
-# Calls within these are work. A user's own loop that never returns to them is not.
-_WORKING = ("darlei.", "jax.", "mujoco.", "warp.", "importlib.")
-# One call in these may rightly take any time.
-_COMPILING = ("jax._src.compiler", "warp._src.build")
+_SECONDS_TO_COMPILE = 3600
+_SECONDS_OF_A_SLOW_ROLLOUT = 1  # It stands in for the pace until an update has shown that.
+_MARGIN = 2
 # Warp, and JAX while it starts or allocates, raise these as Python's own kinds of error.
 _OF_THE_DEVICE = re.compile(r"(?i)\bcuda|RESOURCE_EXHAUSTED")
 
@@ -39,17 +36,18 @@ def run_job(task: tuple[bytes, Shared], context: WorkerContext) -> Result:
     pickled, (timeout, config, main_parts, on_accelerators) = task
     install_main_parts(main_parts)
     job = pickle.loads(pickled)
-    steps = 0
+    steps, deadline = 0, Deadline(job)
 
     def report(taken: int) -> None:
         nonlocal steps
         steps = int(taken)
+        deadline.renew()
         context.report(steps)
 
     interval = min(timeout / _BEATS_PER_TIMEOUT, _MOST_SECONDS_BETWEEN_BEATS)
     with (
         _naming_device_errors(),
-        heartbeat(lambda: context.report(steps), interval),
+        heartbeat(lambda: context.report(steps), interval, deadline),
         config_in_force(config, VOCABULARY, keeps_parsed=True),
         jax.default_device(_working_device(context.number, on_accelerators)),
     ):
@@ -81,41 +79,49 @@ def _naming_device_errors() -> Iterator[None]:
         raise
 
 
-@contextlib.contextmanager
-def heartbeat(beat: Callable[[], None], interval: float) -> Iterator[None]:
-    """Calls `beat` after each `interval` in which this process's stacks show that it is working.
+class Deadline:
+    """Says for how long a lifetime may rightly go without a report of progress.
 
-    Progress reports alone would not do, since none comes during compilation or the fitness
-    episodes. Nor would CPU time, which an endless loop also uses. Waiting for a device is no work.
+    A lifetime reports after each update, so it has two kinds of silent phase. Before its first
+    update it compiles. After any other, it may compile for a new opponent, or play its fitness
+    episodes. `Workers.timeout` is counted only from the end of the phase's `seconds_left`.
     """
+
+    def __init__(self, job: Job, clock: Callable[[], float] = time.monotonic) -> None:
+        lifetime, task = job.settings.lifetime, job.settings.task
+        episodes = job.stage.episodes if job.stage else lifetime.fitness_episodes
+        rounds = math.ceil(episodes / lifetime.num_envs) + len(job.opponents)
+        self._rollouts = rounds * math.ceil(task.episode_steps / lifetime.horizon)
+        self._clock, self._started = clock, clock()
+        self._updates, self._seconds_to_start = 0, 0.0
+        self.seconds_left: float = _SECONDS_TO_COMPILE + self._rollouts * _SECONDS_OF_A_SLOW_ROLLOUT
+
+    def renew(self) -> None:
+        """Begins the phase after an update. No rollout takes longer than a whole update has."""
+        seconds = self._clock() - self._started
+        self._updates += 1
+        if self._updates == 1:
+            self._seconds_to_start = seconds
+        playing = self._rollouts * seconds / self._updates
+        self.seconds_left = _MARGIN * (self._seconds_to_start + playing)
+
+
+@contextlib.contextmanager
+def heartbeat(beat: Callable[[], None], interval: float, deadline: Deadline) -> Iterator[None]:
+    """Calls `beat` after each `interval` of the block, while the `deadline` has not passed."""
     is_over = threading.Event()
 
-    def listen() -> None:
-        calls, cpu = _open_calls(), time.process_time()
+    def count_down() -> None:
+        # By intervals and not by the clock, so that time for which the run is suspended is free.
         while not is_over.wait(interval):
-            calls_before, cpu_before = calls, cpu
-            calls, cpu = _open_calls(), time.process_time() - time.thread_time()
-            is_compiling = any(_module(call) in _COMPILING for call in calls)
-            is_compiling &= cpu - cpu_before > interval / 100
-            if calls != calls_before or is_compiling:
+            if deadline.seconds_left > 0:
+                deadline.seconds_left -= interval
                 beat()
 
-    listener = threading.Thread(target=listen, daemon=True)
-    listener.start()
+    thread = threading.Thread(target=count_down, daemon=True)
+    thread.start()
     try:
         yield
     finally:
         is_over.set()
-        listener.join()
-
-
-def _open_calls() -> set[FrameType]:
-    """In every thread but this. Frames compare by identity, so a call made anew is another."""
-    stacks = sys._current_frames()
-    del stacks[threading.get_ident()]
-    frames = (frame for top in stacks.values() for frame, _ in traceback.walk_stack(top))
-    return {frame for frame in frames if _module(frame).startswith(_WORKING)}
-
-
-def _module(frame: FrameType) -> str:
-    return frame.f_globals.get("__name__") or ""
+        thread.join()

@@ -19,16 +19,10 @@ from darlei.config import to_gin
 from darlei.learning.job import OK, Job, Measures, Result
 from darlei.run_files import LOG, naming, read_arrays, write_arrays
 from darlei.settings import Experiment, Task
+from darlei.training import driver
 from darlei.training.checks import resolve_defaults
 from darlei.training.costs import estimate_resources
-from darlei.training.driver import (
-    LifetimePool,
-    Shared,
-    count_workers,
-    open_workers,
-    pickled_main_parts,
-    pickled_part,
-)
+from darlei.training.driver import Driver, Shared, count_workers, pickled_main_parts, pickled_part
 from lerl.common import files, stopping
 from lerl.common.errors import InputError, RunError
 from lerl.common.gin.registry import unscoped
@@ -37,11 +31,8 @@ from lerl.common.reporting.progress import Progress
 from lerl.common.runs.directory import locked, version_of
 from lerl.common.runs.resources import check_resources
 from lerl.common.settings import Natural, checked_argument
-from lerl.common.workers.pool import check_executor
-from lerl.common.workers.processes import check_main_guard
 
 LIFETIMES = "lifetimes"
-_POLL_SECONDS = 0.2
 _GROUPS = ("policy", "scene", "episodes")  # The fields of a result that hold named arrays.
 
 
@@ -66,7 +57,7 @@ def checked_seeds(seeds: Sequence[int]) -> tuple[int, ...]:
 
 class Batch:
     def __init__(
-        self, experiment: Experiment, folder: Path, workers: LifetimePool, progress: Progress
+        self, experiment: Experiment, folder: Path, workers: Driver, progress: Progress
     ) -> None:
         self._bindings, self._folder = experiment.bindings, folder
         self._workers, self._progress, self._steps = workers, progress, 0
@@ -75,28 +66,25 @@ class Batch:
         """Each job comes with a title for the log. A failure is not kept, so it is retried."""
         paths = [self._folder / f"{self._digest(job)}.npz" for _, job in jobs]
         distinct = {path: id for id, path in enumerate(paths)}
-        waiting = collections.deque(id for path, id in distinct.items() if not path.exists())
+        waiting = [id for path, id in distinct.items() if not path.exists()]
         self._steps += sum(_steps(job) for id, (_, job) in enumerate(jobs) if id not in waiting)
         self._progress.resume_at(self._steps)
         if kept := len(distinct) - len(waiting):
             self._progress.say(f"{kept} of {len(distinct)} results are in {self._folder} already.")
-        left, failures = len(waiting), {}
-        while left:
-            stopping.raise_if_stopped()
-            while waiting and self._workers.has_room:
-                id = waiting.popleft()
-                self._workers.submit(dataclasses.replace(jobs[id][1], id=id))
-            for job, result in self._workers.collect(_POLL_SECONDS):
-                title, left = jobs[job.id][0], left - 1
-                self._steps += _steps(job)
-                if result.status == OK:
-                    _save(result, paths[job.id])
-                    self._progress.say(f"{title}: return {result.measures.episode_return:.4g}")
-                else:
-                    failures[paths[job.id]] = result
-                    self._progress.say(f"Failed: {title}: {result.status}")
-            self._progress.update(self._steps + self._workers.steps_under_way)
+        numbered, failures = (dataclasses.replace(jobs[id][1], id=id) for id in waiting), {}
+        for job, result in self._workers.run_all(numbered, self._show_progress):
+            title = jobs[job.id][0]
+            self._steps += _steps(job)
+            if result.status == OK:
+                _save(result, paths[job.id])
+                self._progress.say(f"{title}: return {result.measures.episode_return:.4g}")
+            else:
+                failures[paths[job.id]] = result
+                self._progress.say(f"Failed: {title}: {result.status}")
         return [failures.get(path) or _load(path) for path in paths]
+
+    def _show_progress(self, steps_under_way: int) -> None:
+        self._progress.update(self._steps + steps_under_way)
 
     def _digest(self, job: Job) -> str:
         stage = job.stage and job.stage._replace(id=0)
@@ -134,16 +122,14 @@ def open_batch(
     workers = dataclasses.replace(experiment.workers, count=count)
     needs = estimate_resources(dataclasses.replace(experiment, workers=workers), device)
     check_resources([need for need in needs if need.resource != "disk"])
-    check_executor(workers)
-    if workers.executor == "local":
-        check_main_guard()
+    driver.check_workers(workers)
     parts = pickled_main_parts(experiment, tasks)
     shared = Shared(workers.timeout, to_gin(experiment), parts, device != "cpu")
     with (
         stopping.deferring_signals(),
         locked(out / LIFETIMES),
         Progress(steps, out / LIFETIMES / LOG) as progress,
-        open_workers(workers, count, shared) as pool,
+        driver.open_workers(workers, count, shared) as pool,
     ):
         files.remove_partials(out / LIFETIMES)
         progress.say(f"Steps of learning: {steps:,}. Workers: {count}, on {device}.")

@@ -49,7 +49,7 @@ def _named(given: Given, with_founders: bool) -> Iterator[tuple[str, Genotype]]:
         for file in body_files_in(path) if path.is_dir() else [path]:
             folder = file.absolute().parent
             is_of_a_run = folder.name == BODIES and holds_run(folder.parent)
-            yield f"{folder.parent.name} " * is_of_a_run + file.stem, read_body(file)
+            yield f"{folder.parent.name} {file.stem}" if is_of_a_run else file.stem, read_body(file)
 
 
 def gallery(bodies: Mapping[str, Genotype]) -> page.Section:

@@ -7,10 +7,11 @@ import numpy as np
 
 from darlei.analysis.history import History
 from darlei.analysis.scoring import choose
+from darlei.learning.job import Job
 from darlei.run_files import retraining_file
 from darlei.settings import RETRAINING_LIFETIMES
+from darlei.training.driver import InProcess
 from lerl.common import files
-from lerl.common.machine import available_cores
 from lerl.common.reporting.progress import Progress
 from lerl.common.reporting.statistics import mean_with_interval
 from lerl.common.settings import Count, checked_argument
@@ -35,25 +36,26 @@ def retrain(
     history, id = choose(history, individual)
     job = history.job(id)
 
-    # Only now, since JAX takes seconds to load.
-    from darlei.learning.lifetime import train_lifetime
-
-    found, steps = list(history.retrained.get(job.id, [])), job.settings.lifetime.steps_taken
+    found, steps = list(history.retrained.get(id, [])), job.settings.lifetime.steps_taken
+    jobs = [_from_scratch(job, number) for number in range(len(found), times)]
     with (
         Progress(times * steps) as progress,
         history.gin_in_force(),
         files.pinning(history.run.path),
     ):
         progress.resume_at(min(len(found), times) * steps)
-        while len(found) < times:
-            seed = int(np.random.default_rng([job.seed, len(found)]).integers(2**31))
-            again = dataclasses.replace(job, seed=seed, start=None, threshold=None, stage=None)
-            result = train_lifetime(
-                again, available_cores(), lambda n: progress.update(len(found) * steps + n)
-            )
+        # Without workers, so a script that calls this needs no `__main__` guard.
+        ended = InProcess().run_all(jobs, lambda taken: progress.update(len(found) * steps + taken))
+        for _, result in ended:
             found.append(result.measures.fitness)
-            files.write_json(retraining_file(history.run.path, job.id), {"fitness": found})
+            files.write_json(retraining_file(history.run.path, id), {"fitness": found})
     return found[:times]
+
+
+def _from_scratch(job: Job, number: int) -> Job:
+    """Returns a whole lifetime of the job's body, with a seed for each `number`."""
+    seed = int(np.random.default_rng([job.seed, number]).integers(2**31))
+    return dataclasses.replace(job, seed=seed, start=None, threshold=None, stage=None)
 
 
 def describe(fitness: list[float | None]) -> str:

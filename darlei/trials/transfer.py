@@ -266,7 +266,7 @@ def _mean(measure: Callable[[Result], float], seeds: Sequence[Trial]) -> float:
 
 def _score(trials: Sequence[Trial], seeds: int) -> str:
     if seeds > 1:
-        fewer = f" ({len(trials)} of {seeds} seeds)" * (len(trials) < seeds)
+        fewer = f" ({len(trials)} of {seeds} seeds)" if len(trials) < seeds else ""
         return f"{mean_with_interval([trial.score for trial in trials])}{fewer}"
     terms = [term for name, term in trials[0].trained.episodes.items() if name != "advance"]
     return str(mean_with_interval(np.sum(terms, axis=0)))

@@ -21,6 +21,7 @@ from darlei.learning.lifetime import train_lifetime
 from darlei.morphology import mutate
 from darlei.morphology.homology import differences
 from darlei.training.checks import resolve_defaults
+from tests.darlei.quick import SHAPES
 from tests.darlei.tasks.written_down import creature, step
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "darlei"
@@ -33,7 +34,7 @@ def _in_the_examples_folder(monkeypatch):
 
 
 def example(part):
-    return resolve_defaults(darlei.from_gin([f"own_{part}.gin"]))[0]
+    return resolve_defaults(darlei.from_gin([f"own_{part}.gin"], SHAPES))[0]
 
 
 def test_own_task():

@@ -1,4 +1,4 @@
-"""`transfer`, `contest` and a run of sumo, with real workers and physics but tiny lifetimes."""
+"""`transfer`, `contest` and a run of sumo, with real physics but tiny lifetimes."""
 
 import csv
 import json
@@ -17,11 +17,14 @@ from darlei.learning.agent import Agent
 from darlei.learning.games import MeanPolicy
 from darlei.learning.job import Result
 from darlei.run_files import read_policy
+from darlei.training import driver
 from darlei.trials.contest import Match, elo_ratings, tally
 from darlei.trials.entrants import read_entrants
 from darlei.trials.transfer import _upright_table, success_rate
 from lerl.common import files
+from tests.darlei.quick import blank_figures, in_process
 
+OPEN_WORKERS = driver.open_workers
 TINY = [
     *("Lifetime.num_steps = 1536", "Lifetime.num_envs = 8", "Lifetime.fitness_episodes = 4"),
     *("Task.episode_steps = 60", "PPO.hidden_sizes = (8,)", "PPO.epochs = 1", "Workers.count = 1"),
@@ -34,9 +37,8 @@ def rows(path):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _workers_compile_quickly(quick_compilation):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XLA_FLAGS", quick_compilation["XLA_FLAGS"])
+def _quickly():
+    with in_process():
         yield
 
 
@@ -56,7 +58,8 @@ def sumo_run(tmp_path_factory, quadruped, pogo):
     sizes = {"population_size": 2, "tournaments_per_generation": 1, "num_generations": 2, "size": 2}
     bindings = [f"Tournament.{name} = {value}" for name, value in sizes.items()]
     bindings += [*TINY, f"Founders.files = {founders}", "Lifetime.inherited_steps = 512"]
-    darlei.run_gin(run, [f"gin_configs/darlei/{name}.gin" for name in ("demo", "sumo")], bindings)
+    with blank_figures():
+        darlei.run_gin(run, ["gin_configs/darlei/sumo.gin"], bindings)
     return run
 
 
@@ -99,6 +102,7 @@ class Paid(darlei.Rules):
 def test_own_tasks_take_their_bindings_and_a_failure_spares_the_other_bodies(
     bodies, tmp_path, monkeypatch
 ):
+    monkeypatch.setattr(driver, "open_workers", OPEN_WORKERS)  # They import the edited task anew.
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
     bindings = [*TINY, "import wages", "low/Paid.wage = 1", "high/Paid.wage = 3"]
@@ -123,7 +127,7 @@ def test_tasks_become_rows_where_they_outnumber_the_bodies():
 
 def test_a_contest_counts_each_bout_for_both_and_films_one(bodies, tmp_path):
     assert (
-        main(["contest", str(bodies), "--game=race", f"--out={tmp_path}", "--seeds=0", *FLAGS]) == 0
+        main(["contest", str(bodies), "--game=sumo", f"--out={tmp_path}", "--seeds=0", *FLAGS]) == 0
     )
     assert (tmp_path / "contest.csv").read_text().startswith("body,opponent,wins,draws,losses")
     ours, theirs = (list(row.values()) for row in rows(tmp_path / "contest.csv"))
@@ -134,7 +138,8 @@ def test_a_contest_counts_each_bout_for_both_and_films_one(bodies, tmp_path):
     assert (tmp_path / "bout.mp4").stat().st_size > 5000
 
 
-def test_children_meet_the_hall_of_fame_whose_last_is_the_champion(sumo_run, tmp_path):
+def test_children_meet_the_hall_of_fame_whose_last_is_the_champion(sumo_run, tmp_path, monkeypatch):
+    monkeypatch.setattr("darlei.trials.contest.write_video", lambda *_: None)
     lines = files.read_json_lines(sumo_run / "individuals.jsonl")
     first = max(lines[:2], key=lambda line: line["fitness"])["id"]
     assert [line["opponents"] for line in lines] == [[], [], [first], [2, first]]
@@ -142,7 +147,7 @@ def test_children_meet_the_hall_of_fame_whose_last_is_the_champion(sumo_run, tmp
     assert history.champion.id == json.loads((sumo_run / "run.json").read_text())["champion"] == 3
     motion = history.motion(3, history.walk(3))
     assert motion.living - motion.own == 1 + history.genotype(2).num_limbs
-    assert len(darlei.evaluate(sumo_run, episodes=3, out=tmp_path / "played").returns) == 3
+    assert len(darlei.evaluate(sumo_run, episodes=9, out=tmp_path / "played").returns) == 9
     darlei.contest([sumo_run], tmp_path, game="sumo", seeds=[0], hall_of_fame=True)
     names = {row["body"] for row in rows(tmp_path / "contest.csv")}
     assert names == {f"generation {n} (body {id})" for n, id in enumerate((first, 2, 3))}

@@ -87,7 +87,7 @@ def body_map(history: History, settings: Tournament) -> Plot:
     for axis, places, descriptor in shown:
         axis.set_ticks(places, [_range(descriptor, place) for place in places])
         axis.set_label_text(_TITLES.get(name := name_of(descriptor[0]), name))
-    axes.tick_params("x", labelrotation=90 * (side < _SMALLEST_LABELLED_CELL))
+    axes.tick_params("x", labelrotation=90 if side < _SMALLEST_LABELLED_CELL else 0)
     axes.grid(False)
     numbers = [
         _lower_edges(cell, settings) | history.records[one.id].columns("id", "fitness", "steps")

@@ -66,7 +66,8 @@ def _founders_by(
     measures = {**measures, "fitness": _fitness_label(conditions)}
     is_ambiguous = len(set(values.values())) < len(names)
     ticks = [
-        ("alone" if values[name] is None else f"{values[name]:,g}") + f"\n{name}" * is_ambiguous
+        ("alone" if values[name] is None else f"{values[name]:,g}")
+        + (f"\n{name}" if is_ambiguous else "")
         for name in names
     ]
     figure = Figure(figsize=(WIDTH, 4))

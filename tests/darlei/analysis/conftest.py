@@ -3,13 +3,14 @@ import dataclasses
 import numpy as np
 import pytest
 
-from darlei.config import to_gin
+from darlei.config import from_gin, to_gin
 from darlei.evolution import Birth, Individual
 from darlei.learning.job import Job, Measures, Result
 from darlei.settings import Experiment, Run, Tournament
 from darlei.training.agenda import Breeder
 from darlei.training.recorder import Recorder
 from lerl.common.runs.directory import RunDirectory
+from tests.darlei.quick import DEMO, SHAPES
 
 
 def create_run(path, experiment):
@@ -80,11 +81,12 @@ def dictated_run(pogo):
 
 
 @pytest.fixture(scope="session")
-def lived_run(tmp_path_factory, quadruped, pogo, small):
+def lived_run(tmp_path_factory, quadruped, pogo):
     """Two real lifetimes and a failed one, recorded as training records them."""
     from darlei.learning.lifetime import train_lifetime
 
     path = tmp_path_factory.mktemp("lived")
+    small = from_gin([DEMO], [*SHAPES, "Lifetime.num_steps=1e3"]).lifetime_config
     create_run(
         path,
         Experiment(

@@ -14,6 +14,7 @@ from darlei.evolution import Birth
 from darlei.learning.job import STILLBORN, Job, Measures, Result
 from darlei.training.recorder import Recorder
 from tests.darlei.analysis.conftest import create_run
+from tests.darlei.quick import blank_figures
 
 
 @pytest.fixture
@@ -64,6 +65,7 @@ def test_each_figure_names_its_age(history):
     assert title == "1. gear\nbody 2, fitness 800\nafter 4k steps\n+600 on its parent at 4k"
 
 
+@blank_figures()
 def test_a_stillborn_body_has_not_failed(history):
     row = run_row(history, "race")
     assert (row["failed"], row["stillborn"]) == (0, 1)

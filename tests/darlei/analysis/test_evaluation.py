@@ -19,11 +19,13 @@ from darlei.physics.world import world_spec
 from darlei.settings import LifetimeConfig, Task
 from lerl.common import files
 from lerl.common.runs.directory import RunDirectory
+from tests.darlei.quick import in_process, only_figures
 
 
 @pytest.fixture
 def run(lived_run, tmp_path):
-    return shutil.copytree(lived_run, tmp_path / "run")
+    with in_process(), only_figures():
+        yield shutil.copytree(lived_run, tmp_path / "run")
 
 
 def test_the_champion_is_played_stored_recorded_and_reported(run, tmp_path, capsys):
@@ -58,11 +60,8 @@ def spoil(run, id):
 
 
 @pytest.fixture
-def lucky(run, monkeypatch):
+def lucky(run):
     """A stopped run, in which body 1 plays badly, but has the best fitness on record."""
-    monkeypatch.setattr("darlei.analysis.scoring.EPISODES_AT_ONCE", 32)
-    monkeypatch.setattr("darlei.analysis.report._figures", lambda *_: [])
-    monkeypatch.setattr("darlei.analysis.figures.overview.MAX_LABELLED_BODIES", 0)
     config, lines = run / "config.gin", files.read_json_lines(run / "individuals.jsonl")
     config.write_text(config.read_text().replace("playoff_episodes = 0", "playoff_episodes = 32"))
     lines[1]["fitness"] = 1e6

@@ -10,6 +10,7 @@ from darlei.analysis.report import refresh_report
 from darlei.evolution.population import ancestry
 from darlei.morphology.homology import differences
 from darlei.settings import Tournament
+from tests.darlei.quick import blank_figures
 
 MARKUP = "<img src=x onerror=alert(1)>"
 FAILURE = f"</script>{MARKUP}"
@@ -126,6 +127,7 @@ def test_the_viewer_plays_pauses_scrubs_orbits_and_zooms(large, open_page):
         (1, {}, "no recording"),
     ],
 )
+@blank_figures()
 def test_a_run_that_has_only_begun(made_up_run, tmp_path, capsys, lifetimes, failing, expected):
     made_up_run(tmp_path, lifetimes, Tournament(population_size=4), failing)
     with (tmp_path / "individuals.jsonl").open("a") as file:

@@ -9,6 +9,7 @@ from darlei.analysis.compare import run_row
 from darlei.analysis.history import History
 from darlei.settings import Tournament
 from lerl.common import files
+from tests.darlei.quick import only_figures
 
 
 def numbers(run, figure):
@@ -25,6 +26,7 @@ def test_a_body_is_trained_again_with_other_seeds_and_none_twice(lived_run, tmp_
         darlei.retrain(run, individual=2)
 
 
+@only_figures("operators", "body_map", "quality_diversity")
 def test_the_report_sets_mutations_beside_the_noise_and_maps_the_archive(
     dictated_run, tmp_path, quadruped, open_page, capsys
 ):

@@ -14,7 +14,7 @@ from darlei.records import stored_genotype
 from darlei.run_files import read_policy
 from darlei.settings import Experiment, Founders, Lifetime, Run, Tournament, Workers
 from darlei.tasks.building import model_xml
-from darlei.training import coordinator
+from darlei.training import coordinator, driver
 from lerl.common import files
 from lerl.common.errors import InputError, RunError
 from tests.fixtures.make import FORMAT_1
@@ -27,7 +27,7 @@ EXPERIMENT = Experiment(
 
 
 @dataclasses.dataclass
-class ScriptedWorkers:
+class ScriptedWorkers(driver.Driver):
     """The job that came last ends first. Ctrl-C comes when `stop_at` would end."""
 
     count: int
@@ -36,13 +36,12 @@ class ScriptedWorkers:
     is_varied: bool = False
     policy: dict = dataclasses.field(default_factory=dict)
     jobs: list = dataclasses.field(default_factory=list)
-    steps_under_way = 7
-    has_room = property(lambda self: len(self.jobs) < self.count)
 
-    def submit(self, job):
+    def _submit(self, job):
         self.jobs.append(job)
 
-    def collect(self, timeout):
+    def _wait(self, note):
+        note(7)
         job = self.jobs.pop()
         if job.id == self.stop_at:
             raise KeyboardInterrupt
@@ -62,7 +61,7 @@ def train(tmp_path, monkeypatch):
         def open_workers(settings, count, shared):
             return contextlib.nullcontext(ScriptedWorkers(count, **script))
 
-        monkeypatch.setattr(coordinator, "open_workers", open_workers)
+        monkeypatch.setattr(driver, "open_workers", open_workers)
         coordinator.train(experiment, tmp_path / name, callbacks=callbacks)
         return files.read_json_lines(tmp_path / name / "individuals.jsonl")
 

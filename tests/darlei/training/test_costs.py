@@ -1,4 +1,4 @@
-"""What a run will cost, worked out by hand from a given pace, and `--dry_run` with real workers."""
+"""What a run will cost, worked out by hand from a given pace, and `--dry_run` itself."""
 
 import pytest
 
@@ -6,6 +6,7 @@ from darlei import Experiment, Lifetime, Task, Tournament
 from darlei.__main__ import main
 from darlei.training.costs import Pace, seconds_left
 from tests.darlei.evolution.test_racing import experiment_of
+from tests.darlei.quick import SHAPES, in_process
 
 PACE = Pace(start=0, job=0, step=1)
 SCORE_AND_REPORT = 100 * 10 + 10
@@ -31,10 +32,11 @@ def test_the_winner_of_a_race_learns_alone():
     assert found == pytest.approx(2000 / 4 + 430 + (2000 - 860) + SCORE_AND_REPORT)
 
 
+@in_process()
 def test_a_dry_run_prints_the_cost_and_writes_nothing(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr("darlei.training.costs._STEPS", 256)
     flags = ["train", f"--base_dir={tmp_path / 'run'}", "--gin_files=gin_configs/darlei/demo.gin"]
-    bindings = ["Workers.count=1", "Lifetime.num_envs=8", "Task.episode_steps=60"]
+    bindings = ["Workers.count=1", *SHAPES]
     assert main([*flags, *(f"--gin_bindings={each}" for each in bindings), "--dry_run"]) == 0
     lines = dict(line.split(": ") for line in capsys.readouterr().out.splitlines())
     assert list(lines) == ["Steps", "Time", "Memory", "Disk"]

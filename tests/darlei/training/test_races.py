@@ -1,4 +1,4 @@
-"""Runs with a budget: with scripted workers, and with real ones."""
+"""Runs with a budget: with scripted lifetimes, and with real ones."""
 
 import contextlib
 import dataclasses
@@ -11,18 +11,18 @@ import pytest
 import darlei
 from darlei.analysis.history import History
 from darlei.learning.job import STILLBORN, Measures, Result
-from darlei.training import coordinator
+from darlei.training import coordinator, driver
 from lerl.common import files, machine
 from tests.darlei.evolution.test_racing import experiment_of
+from tests.darlei.quick import DEMO, SHAPES, blank_figures, in_process
 from tests.darlei.training.test_coordinator import ScriptedWorkers
 from tests.killing import command, events_of
 from tests.processes import no_cluster, ray_node
 
-DEMO = "gin_configs/darlei/demo.gin"
 SMALL_RACE = (
     *("Tournament.population_size=3", "Tournament.size=2", "Tournament.total_steps=12_000"),
-    *("Lifetime.num_steps=1024", "Lifetime.num_envs=8", "Lifetime.fitness_episodes=2"),
-    *("Task.episode_steps=40", "Racing.ages=(0.5, 1)", "Racing.promoted_share=0.5"),
+    *("Lifetime.num_steps=1024", *SHAPES, "Lifetime.fitness_episodes=2"),
+    *("Racing.ages=(0.5, 1)", "Racing.promoted_share=0.5"),
     *("Racing.final_share=0.5", "Racing.finalists=2", "Racing.playoff_episodes=4"),
 )
 
@@ -31,7 +31,8 @@ SMALL_RACE = (
 class RacingWorkers(ScriptedWorkers):
     """`stop_at` counts the stages that end. Body 1 is stillborn."""
 
-    def collect(self, timeout):
+    def _wait(self, note):
+        note(7)
         job, self.stop_at = self.jobs.pop(), self.stop_at and self.stop_at - 1
         if self.stop_at == 0:
             raise KeyboardInterrupt
@@ -53,7 +54,7 @@ def train(tmp_path, monkeypatch):
         def open_workers(settings, count, shared):
             return contextlib.nullcontext(RacingWorkers(count, **script))
 
-        monkeypatch.setattr(coordinator, "open_workers", open_workers)
+        monkeypatch.setattr(driver, "open_workers", open_workers)
         experiment = experiment_of(total_steps)
         experiment = dataclasses.replace(experiment, workers=darlei.Workers(count=workers))
         coordinator.train(experiment, tmp_path / name)
@@ -128,26 +129,28 @@ def test_a_raise_is_refused_if_a_paused_lifetime_is_gone(train, tmp_path):
 def test_a_raise_that_fails_leaves_the_finished_run(
     train, tmp_path, monkeypatch, is_every_stage_failing
 ):
-    def collect(self, timeout):
+    def _wait(self, note):
         if is_every_stage_failing:
             return [(self.jobs.pop(), Result("out of luck", 1.0, cost=1))]
         raise darlei.RunError("Workers cannot start here.")
 
     lines, before = train(6000), contents(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(darlei.RunError):  # noqa: PT012
-        patch.setattr(RacingWorkers, "collect", collect)
+        patch.setattr(RacingWorkers, "_wait", _wait)
         train(12_000)
     assert contents(tmp_path) == before
     assert train(6000) == lines
     assert len(train(9000)) > len(lines)
 
 
-def test_a_real_race_on_two_workers_is_evaluated_and_reported(tmp_path):
+@in_process()
+@blank_figures()
+def test_a_real_race_with_two_stages_at_once_is_evaluated_and_reported(tmp_path):
     report = darlei.run_gin(tmp_path, [DEMO], SMALL_RACE)
     history = History.read(tmp_path)
     champion, last = history.champion, history.lines[-1]
     assert (history.has_bred, last.id, last.steps > 4096) == (True, champion.id, True)
-    assert 12_000 - 256 - 160 < history.total_steps <= 12_000
+    assert 12_000 - 256 - 240 < history.total_steps <= 12_000
     assert history.curve(champion.id, [])["steps"][-1] == last.steps
     assert "The race" in report.read_text()
     score = history.evaluation(champion)

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+import types
 from pathlib import Path
 
 import numpy as np
@@ -12,26 +13,42 @@ import darlei
 from darlei.__main__ import main
 from darlei.training.checks import plan_run
 from tests import killing
+from tests.darlei.quick import DEMO, SHAPES, in_process, only_figures
 from tests.killing import KILLS, events_of, file_names
 
-DEMO = "gin_configs/darlei/demo.gin"
-GENERATIONS = 1 + KILLS
+GENERATIONS = 2 + KILLS
 TINY = [
     *("Tournament.population_size=3", "Tournament.size=2", "Run.seed=5", "Workers.count=1"),
     *("Tournament.tournaments_per_generation=2", f"Tournament.num_generations={GENERATIONS}"),
-    *("Lifetime.num_steps=1e3", "Lifetime.num_envs=8", "Task.episode_steps=60"),
-    "Physics.backend='auto'",
+    *("Lifetime.num_steps=1e3", "Physics.backend='auto'", "Tournament.playoff_episodes=8"),
+    *SHAPES,
 ]
 
 
 @pytest.fixture(scope="module")
-def unbroken(tmp_path_factory, quick_compilation):
+def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken") / "run"
-    with pytest.MonkeyPatch.context() as patch:
-        for name, value in quick_compilation.items():
-            patch.setenv(name, value)
+    with in_process(), only_figures():
         darlei.run_gin(folder, [DEMO], TINY)
-        yield folder
+    return folder
+
+
+@pytest.fixture(scope="module")
+def killed(tmp_path_factory):
+    """A run whose real command was killed, and what each of its tries had printed."""
+    folder, said, read_to = tmp_path_factory.mktemp("killed") / "run", [], killing.read_to
+
+    def read_and_keep(process, *until):
+        said.append([])
+        lines = (said[-1].append(line) or line for line in process.stderr)
+        read_to(types.SimpleNamespace(stderr=lines), *until)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPROFILEIMPORTTIME", "1")
+        patch.setattr(killing, "read_to", read_and_keep)
+        command = killing.command("darlei", folder, DEMO, TINY)
+        killing.kill_at_random(command, r"\[(\d+)/", 2 * GENERATIONS)
+    return folder, said
 
 
 def records_of(folder):
@@ -50,11 +67,19 @@ def records_of(folder):
     }
 
 
-def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(unbroken, tmp_path):
-    command = killing.command("darlei", tmp_path / "run", DEMO, TINY)
-    killing.kill_at_random(command, r"\[(\d+)/", 2 * GENERATIONS)
-    assert main(["train", *command[3:]]) == 0
-    assert records_of(tmp_path / "run") == records_of(unbroken)
+@in_process()
+@only_figures()
+def test_a_run_that_is_killed_again_and_again_ends_as_the_unbroken_one(unbroken, killed):
+    folder, _ = killed
+    assert main(["train", *killing.command("darlei", folder, DEMO, TINY)[3:]]) == 0
+    assert records_of(folder) == records_of(unbroken)
+
+
+def test_training_loads_the_learner_only_in_the_worker_and_no_unused_library(killed):
+    trained = next(lines for lines in killed[1] if "] Body" in lines[-1])
+    imports = [line.split("|")[-1].strip() for line in trained]
+    assert imports.count("darlei.learning.lifetime") == 1
+    assert not {"tensorflow", "cv2", "dopamine", "glfw", "OpenGL"} & set(imports)
 
 
 @pytest.mark.parametrize(
@@ -114,7 +139,8 @@ def test_an_extension_that_is_refused_has_written_nothing(unbroken, tmp_path):
     assert records_of(folder) == before
 
 
-@pytest.mark.slow
+@in_process()
+@only_figures()
 def test_a_moved_project_resumes_from_its_folder_of_founders(unbroken, tmp_path, monkeypatch):
     founders = tmp_path / "project/founders"
     founders.mkdir(parents=True)

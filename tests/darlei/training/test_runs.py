@@ -1,4 +1,4 @@
-"""Whole runs, through the real command and real worker processes."""
+"""Whole runs through the command: what they leave, and what becomes of their real workers."""
 
 import contextlib
 import json
@@ -15,7 +15,9 @@ import pytest
 from darlei.config import from_gin
 from darlei.learning.job import Job
 from darlei.morphology.mutations import topology
+from darlei.train import main
 from lerl.common.machine import pin_to_share
+from tests.darlei.quick import SHAPES, in_process, only_figures
 from tests.processes import has_ended, wait_until
 
 P, T, GENERATIONS = 5, 3, 3
@@ -24,7 +26,7 @@ TINY = (
     f"Tournament.population_size={P}",
     f"Tournament.tournaments_per_generation={T}",
     f"Tournament.num_generations={GENERATIONS}",
-    *("Lifetime.num_steps=1e3", "Lifetime.num_envs=8", "Task.episode_steps=60"),
+    *("Lifetime.num_steps=1e3", "Tournament.playoff_episodes=8", *SHAPES),
 )
 
 
@@ -60,8 +62,12 @@ def train(start, tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def run(train):
-    return train(DEMO, "--seed=5", bindings=TINY, PYTHONPROFILEIMPORTTIME="1")
+def run(tmp_path_factory):
+    """Two lifetimes are under way at once."""
+    run, bindings = tmp_path_factory.mktemp("darlei") / "run", [f"--gin_bindings={b}" for b in TINY]
+    with in_process(), only_figures():
+        assert main([f"--base_dir={run}", DEMO, "--seed=5", *bindings]) == 0
+    return run
 
 
 def errors_of(run):
@@ -137,15 +143,14 @@ def test_a_run_leaves_its_description_log_events_and_report(run):
     assert '<div id="viewer">' in report
 
 
-def test_no_training_process_loads_tensorflow_opencv_dopamine_or_opengl(run):
-    imports = [line.split("|")[-1].strip() for line in errors_of(run).splitlines()]
-    assert imports.count("darlei.learning.lifetime") == 3  # Two workers, and then the score.
-    assert not {"tensorflow", "cv2", "dopamine", "glfw", "OpenGL"} & set(imports)
+@pytest.fixture
+def on_two_workers(train):
+    return train(DEMO, "--seed=5", bindings=TINY)
 
 
 @pytest.fixture
-def share_of_one_worker(run):
-    """The cores that one of `run`'s two workers had. XLA's rounding depends on their number."""
+def share_of_one_worker(on_two_workers):
+    """The cores that one of those workers had. XLA's rounding depends on their number."""
     if not hasattr(os, "sched_setaffinity"):
         yield
         return
@@ -159,7 +164,8 @@ def share_of_one_worker(run):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("share_of_one_worker")
-def test_config_gin_repeats_the_founders_with_another_number_of_workers(train, run):
+def test_config_gin_repeats_the_founders_with_another_number_of_workers(train, on_two_workers):
+    run = on_two_workers
     first = train(
         f"--gin_files={run / 'config.gin'}",
         bindings=["Workers.count=1", "Tournament.num_generations=0"],
@@ -210,7 +216,7 @@ def workers_under_way(coordinator):
 )
 def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exit_status):
     run = tmp_path / "run"
-    coordinator = start(run, DEMO, bindings=["Lifetime.num_steps=1e9"])
+    coordinator = start(run, DEMO, bindings=["Lifetime.num_steps=1e9"], PYTHONPROFILEIMPORTTIME="1")
     wait_until((run / "bodies/1.job.json").exists, seconds=120)
     wait_until(lambda: workers_under_way(coordinator) == 2, seconds=120)
     children = psutil.Process(coordinator.pid).children()
@@ -224,3 +230,6 @@ def test_no_worker_outlives_the_run(start, tmp_path, victim, number, status, exi
     assert "Traceback" not in errors_of(run)
     assert ("to be done again: 2" in errors_of(run)) == (status == "stopped")
     assert (f"-m darlei.train --base_dir {run} " in errors_of(run)) == (status == "stopped")
+    imports = {line.split("|")[-1].strip() for line in errors_of(run).splitlines()}
+    assert ("darlei.analysis.report" in imports) == (status == "stopped")
+    assert not {"tensorflow", "cv2", "dopamine", "glfw", "OpenGL"} & imports

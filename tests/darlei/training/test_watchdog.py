@@ -1,69 +1,58 @@
-"""What counts as a sign of life."""
+"""How long a lifetime may be silent."""
 
-import subprocess
-import sys
+import hashlib
 import threading
+import time
 
 import jax
-import jax.numpy as jnp
-import numpy as np
 import pytest
 
-from darlei.training import worker
+from darlei.learning.job import Job
+from darlei.settings import Lifetime, LifetimeConfig, Task
+from darlei.training.worker import Deadline, heartbeat
+from tests.processes import wait_until
 
 
-def test_a_compilation_is_life_though_no_call_is_made():
-    in_the_compiler = []
-
-    def beat():
-        top = sys._current_frames()[threading.main_thread().ident]
-        in_the_compiler.append(top.f_globals["__name__"] == "jax._src.compiler")
-
-    def long_sum(x):
-        for term in np.random.default_rng().random(60):  # New each time, so never in a cache.
-            x = jnp.sin(x @ x) + term
-        return x
-
-    lowered = jax.jit(long_sum).lower(jnp.eye(3))
-    with worker.heartbeat(beat, 0.002):
-        lowered.compile()
-    assert sum(in_the_compiler) > 2  # One may be for entering it.
+@pytest.fixture
+def job(pogo):
+    """Its fitness episodes take three rounds of five rollouts."""
+    lifetime = Lifetime(num_envs=4, horizon=20, fitness_episodes=9)
+    return Job(0, 0, pogo, LifetimeConfig(lifetime=lifetime, task=Task(episode_steps=100)))
 
 
-STUCK = """
-import hashlib, os, time
-from darlei.training import worker
+def test_each_phase_has_time_to_compile_and_to_play_the_fitness_episodes(job):
+    deadline = Deadline(job, clock=iter([100, 130, 132, 133]).__next__)
+    allowed = [deadline.seconds_left]
+    for _ in range(3):
+        deadline.renew()
+        allowed.append(deadline.seconds_left)
+    assert allowed == [3600 + 15, *(2 * (30 + 15 * pace) for pace in (30, 16, 11))]
 
-def loop():
-    while True:
-        pass
 
-jax = worker.jax
-endless = jax.jit(lambda x: jax.lax.while_loop(lambda x: x < 1, jax.lax.sin, x))
-endless = endless.lower(0.0).compile()
-
-def device():
-    jax.device_get(endless(0.0))
-
-beats, looks, open_calls = [], [], worker._open_calls
-
-def count_looks():
-    looks.append(None)
-    if len(looks) == 10:
-        print(len(beats), flush=True)
-        os._exit(0)
-    return open_calls()
-
-worker._open_calls = count_looks
-with worker.heartbeat(lambda: beats.append(None), 0.02):
-    {}
-"""
+def test_a_compilation_is_life_though_nothing_is_reported(job):
+    beats = []
+    with heartbeat(lambda: beats.append(None), 0.002, Deadline(job)):
+        wait_until(lambda: len(beats) > 2, seconds=60)
 
 
 @pytest.mark.parametrize(
     "stuck",
-    ["loop()", "time.sleep(1e6)", "hashlib.pbkdf2_hmac('sha1', b'', b'', 2**31 - 1)", "device()"],
+    [
+        lambda: None,
+        lambda: time.sleep(0.01),
+        lambda: hashlib.pbkdf2_hmac("sha1", b"", b"", 10_000),
+        lambda: jax.device_get(jax.device_put(0.0)),
+    ],
+    ids=["a loop", "a wait", "native code", "calls of JAX"],
 )
-def test_a_loop_a_wait_busy_native_code_and_a_stuck_device_are_no_life(stuck):
-    beats = subprocess.check_output([sys.executable, "-c", STUCK.format(stuck)], timeout=600)
-    assert int(beats) <= 1  # One may be for entering the block.
+def test_nothing_but_an_update_is_life_once_the_deadline_has_passed(job, stuck):
+    deadline, beats, later = Deadline(job), [], threading.Event()
+    deadline.seconds_left = 3 / 256
+    with heartbeat(lambda: beats.append(None), 1 / 256, deadline):
+        wait_until(lambda: len(beats) >= 3, seconds=60)
+        threading.Timer(0.1, later.set).start()
+        while not later.is_set():
+            stuck()
+        assert len(beats) == 3
+        deadline.renew()
+        wait_until(lambda: len(beats) > 3, seconds=60)

@@ -10,7 +10,8 @@ import jax
 import pytest
 
 from darlei.learning import lifetime
-from darlei.settings import Workers
+from darlei.learning.job import Job
+from darlei.settings import LifetimeConfig, Workers
 from darlei.training.driver import Shared, count_workers, open_workers
 from darlei.training.worker import run_job
 from lerl.common.errors import InputError
@@ -40,8 +41,13 @@ sys.addaudithook(hold)
 """
 
 
+JOB = Job(0, 0, None, LifetimeConfig())
+
+
 class Probe:
     """A job that has its worker name its device, in place of training."""
+
+    settings, stage, opponents = LifetimeConfig(), None, ()
 
     def __init__(self, id, folder):
         self.id, self.folder = id, folder
@@ -60,16 +66,17 @@ def name_the_device(job, threads, report):
 def test_workers_take_the_devices_in_turn_and_an_error_is_a_failed_lifetime(tmp_path, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "--xla_force_host_platform_device_count=2")
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
-    ended = []
+    waiting, were_seen_learning = [Probe(id, tmp_path) for id in range(3)], tmp_path / "go"
+
+    def watch(steps):
+        if steps == 2 * 64 and not were_seen_learning.exists():
+            assert len(waiting) == 1  # There is no room for a third.
+            waiting.clear()
+            were_seen_learning.touch()
+
     with open_workers(Workers(count=2), 2) as workers:
-        for id in range(2):
-            assert workers.has_room
-            workers.submit(Probe(id, tmp_path))
-        assert not workers.has_room
-        wait_until(lambda: workers.steps_under_way == 2 * 64)
-        (tmp_path / "go").touch()
-        wait_until(lambda: ended.extend(workers.collect(0.1)) or len(ended) == 2)
-        assert workers.steps_under_way == 0
+        ended = list(workers.run(lambda: waiting.pop() if waiting else None, watch))
+        assert workers._pool.progress == 0
     assert {result.status for _, result in ended} == {"LookupError: 0 of 2", "LookupError: 1 of 2"}
 
 
@@ -85,12 +92,12 @@ def test_workers_take_the_devices_in_turn_and_an_error_is_a_failed_lifetime(tmp_
 def test_a_worker_tells_its_devices_errors_from_a_lifetimes(error, raised, monkeypatch):
     monkeypatch.setattr(lifetime, "train_lifetime", mock.Mock(side_effect=error))
     with pytest.raises(raised, match=str(error)):
-        run_job((pickle.dumps(None), Shared(600)), WorkerContext(0, 1, print))
+        run_job((pickle.dumps(JOB), Shared(600)), WorkerContext(0, 1, print))
 
 
 def test_a_worker_that_finds_no_gpu_does_not_train_on_the_cpu_instead():
     with pytest.raises(DeviceUnusable, match="no accelerator"):
-        run_job((pickle.dumps(None), Shared(600, on_accelerators=True)), WorkerContext(0, 1, print))
+        run_job((pickle.dumps(JOB), Shared(600, on_accelerators=True)), WorkerContext(0, 1, print))
 
 
 @pytest.mark.parametrize(
