@@ -78,7 +78,10 @@ class LifetimeRecord(Settings):
 
 
 def read_records(run: Path) -> list[LifetimeRecord]:
-    """In the order of finishing. With racing, a body has one for each of its stages."""
+    """Reads and checks a run's lines, in the order of finishing.
+
+    With racing, a body has one for each of its stages.
+    """
     records: list[LifetimeRecord] = []
     stages: dict[int, int] = {}
     places: dict[int, int] = {}
@@ -107,7 +110,7 @@ def read_records(run: Path) -> list[LifetimeRecord]:
 
 
 def individuals_of(run: Path, records: Sequence[LifetimeRecord]) -> list[Individual]:
-    """One for each of the `records`."""
+    """Returns an individual, with its stored body, for each of the `records`."""
     genotypes = {id: stored_genotype(run, id) for id in {record.id for record in records}}
     return [record.with_body(genotypes[record.id]) for record in records]
 

@@ -21,6 +21,8 @@ _DAMAGE = (*NUMPY_FILE_ERRORS, ArithmeticError, AttributeError, LookupError, Typ
 
 
 class BodyFiles(NamedTuple):
+    """The paths of one body's files."""
+
     model: Path
     job: Path
     policy: Path
@@ -46,7 +48,7 @@ def body_files(run: Path, id: int) -> BodyFiles:
 
 
 def paused_file(run: Path, id: int, age: int) -> Path:
-    """A lifetime as it stood after `age` learning steps."""
+    """Returns the path of a lifetime as it stood after `age` learning steps."""
     return run / f"{BODIES}/{id}.paused_{age}.npz"
 
 
@@ -60,6 +62,7 @@ def retraining_file(run: Path, id: int) -> Path:
 
 
 def read_arrays(path: Path, contents: str) -> dict[str, np.ndarray]:
+    """Reads a `.npz` file. If it is damaged, the error says that it should hold `contents`."""
     with naming(path, contents), np.load(path) as stored:
         return dict(stored)
 

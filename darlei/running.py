@@ -41,7 +41,7 @@ def run_gin(
     seed: int | None = None,
     callbacks: Sequence[Callback] = (),
 ) -> Path:
-    """As `run_experiment`, with the settings in Gin. This is the `train` command.
+    """Does what `run_experiment` does, with the settings in Gin. This is the `train` command.
 
     Args:
         base_dir: The run's folder. The stored settings of a run there lie beneath the given ones.
@@ -80,7 +80,7 @@ def _load(
 
 
 def _refuse_the_papers_run_on_a_cpu(experiment: Experiment) -> None:
-    """The defaults are the paper's, so a forgotten file would start weeks of work."""
+    """Refuses the default lifetime on a CPU, where a forgotten file would start weeks of work."""
     from darlei.training.checks import resolve_defaults
 
     if experiment.lifetime.num_steps == Lifetime.num_steps:

@@ -60,13 +60,16 @@ def _is_decided(results: racing.Results, experiment: Experiment) -> bool:
 
 
 def _roughness_crossed(record: LifetimeRecord, experiment: Experiment) -> float:
-    """The fittest body is apt to be on the easiest terrain, so the terrain counts first."""
+    """Returns the roughness of the body's terrain if it has crossed that, and otherwise 0.
+
+    The fittest body is apt to be on the easiest terrain, so the terrain counts first.
+    """
     has_crossed = (record.distance or 0) >= experiment.tournament.min_travel
     return record.terrain[1] if record.terrain and has_crossed else 0
 
 
 def _in_a_game(records: Sequence[LifetimeRecord], experiment: Experiment) -> list[int]:
-    """Later generations come first, but not one whose best may be yet to come."""
+    """Ranks later generations first, but not one whose best may be yet to come."""
     settings = experiment.tournament
     children = len(records) - settings.population_size
     whole = len(records) - max(children, 0) % settings.tournaments_per_generation

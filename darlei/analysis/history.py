@@ -59,7 +59,10 @@ class SharedAge(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class History:
-    """`lines` are those of `individuals.jsonl`. With racing, a body has one for each stage."""
+    """All that a run has recorded so far, read when it is first needed.
+
+    `lines` are those of `individuals.jsonl`. With racing, a body has one for each stage.
+    """
 
     run: RunDirectory
     lines: list[LifetimeRecord]
@@ -173,7 +176,7 @@ class History:
 
     @property
     def total_steps(self) -> int:
-        """Those of learning. In a run with a budget, all that it has spent."""
+        """The steps of learning so far. In a run with a budget, all the steps that it has spent."""
         return sum(result.cost for result in self.results)
 
     def gin_in_force(self) -> AbstractContextManager[None]:
@@ -181,7 +184,7 @@ class History:
         return stored_config_in_force(self.run, VOCABULARY)
 
     def selection_in_force(self) -> AbstractContextManager[None]:
-        """`gin_in_force`, but only for a selection or descriptors of the user's that are here."""
+        """Enters `gin_in_force`, but only for a selection of the user's whose code is here."""
         is_needed = self._has_own_selection and self.tournament
         return self.gin_in_force() if is_needed else nullcontext()
 
@@ -196,7 +199,7 @@ class History:
 
     @functools.cached_property
     def ranked(self) -> list[LifetimeRecord]:
-        """The same, but the finalists come first, as they did in the play-off."""
+        """The lifetimes that succeeded, with the champion first. Finalists rank by the play-off."""
         return sorted(self.fittest, key=lambda record: -self.playoff.get(record.id, -math.inf))
 
     @functools.cached_property
@@ -243,7 +246,7 @@ class History:
 
     @functools.cached_property
     def fitness(self) -> dict[int, float]:
-        """Of the lifetimes that succeeded, as in their `first_lines`."""
+        """The fitness of each body that has one. In a race it is that after the first stage."""
         first = self.first_lines.values()
         return {line.id: line.fitness for line in first if line.fitness is not None}
 
@@ -259,7 +262,7 @@ class History:
 
     @functools.cached_property
     def tournament(self) -> Tournament | None:
-        """With the strategy that decides who is alive. None if that is the user's, and absent."""
+        """The settings of selection, or None if they name a user's code that is absent."""
         if not self._has_own_selection:
             return self.experiment.tournament
         try:
@@ -268,7 +271,7 @@ class History:
             return None
 
     def written(self, setting: str) -> str:
-        """A setting as `config.gin` has it, without quotes or the modules of the user's parts."""
+        """Returns a setting as `config.gin` has it, without quotes or the modules of parts."""
         return _PART.sub("", self._values.get(setting, "")).replace("'", "")
 
     @functools.cached_property
@@ -277,7 +280,7 @@ class History:
         return dict(line.rstrip().partition(" = ")[::2] for line in lines)
 
     def written_in_full(self, setting: str) -> tuple[str, ...]:
-        """`written`, and then the lines that give those parts their arguments."""
+        """Returns what `written` does, and then the lines that give those parts their arguments."""
         parts = tuple(f"{name}." for name in re.findall(r"\w+", self.written(setting)))
         return self.written(setting), *(line for line in self._config if line.startswith(parts))
 
@@ -296,7 +299,7 @@ class History:
 
     @functools.cached_property
     def population(self) -> list[Individual]:
-        """As tournaments see it."""
+        """The individuals as tournaments see them, with ranks for fitness in a game or a race."""
         individuals = [line.with_body(self.genotype(line.id)) for line in self.lines]
         if self.is_game:
             return hall_of_fame.with_ranks(individuals)
@@ -314,7 +317,10 @@ class History:
         return found
 
     def chosen(self, individual: int | None) -> LifetimeRecord:
-        """The one that a user names, or the champion. It must have succeeded."""
+        """Returns the body that a user names, or else the champion so far.
+
+        It must have a policy.
+        """
         run = self.run.path
         if self.champion is None:
             raise InputError(f"No lifetime in {run} has succeeded yet, so there is no policy.")
@@ -336,6 +342,7 @@ class History:
         return self._genotypes[id]
 
     def job(self, id: int) -> Job:
+        """Reads a body's job, with the policies of its opponents."""
         path = body_files(self.run.path, id).job
         with naming(path, "a job"):
             job = Job.from_dict(files.read_json(path))
@@ -346,7 +353,7 @@ class History:
         return Opponent(id, self.genotype(id), read_policy(body_files(self.run.path, id).policy))
 
     def motion(self, id: int, walk: np.ndarray) -> Motion:
-        """The body and its stored scene, posed as in `walk`."""
+        """Returns the body and its stored scene, posed as in `walk`."""
         paths = body_files(self.run.path, id)
         scene = read_arrays(paths.scene, "a scene") if paths.scene.exists() else None
         opponent = next(map(self.genotype, self.records[id].opponents), None)
@@ -356,7 +363,7 @@ class History:
             return Motion.of(self.genotype(id), model, walk, scene, opponent)
 
     def walk(self, id: int) -> np.ndarray | None:
-        """The `qpos` at each step of a recorded episode, padded with zeros, if there is one."""
+        """Reads the zero-padded `qpos` at each step of a recorded episode, if there is one."""
         path = body_files(self.run.path, id).walk
         if not path.exists():
             return None
@@ -367,11 +374,11 @@ class History:
             return poses
 
     def finished_with(self, id: int) -> int:
-        """How many lines there were when its policy last changed."""
+        """Returns how many lines there were when the body's policy last changed."""
         return self.lines.index(self.records[id]) + 1
 
     def evaluation(self, record: LifetimeRecord | None) -> Evaluation | None:
-        """What `evaluate` has stored for it."""
+        """Reads the stored evaluation of the body's present policy, if there is one."""
         if record is None:
             return None
         for folder in filter(None, (self.out, self.run.path)):
@@ -381,7 +388,7 @@ class History:
         return None
 
     def curve(self, id: int, columns: Iterable[str] | None = None) -> dict[str, np.ndarray]:
-        """Columns of a body's learning curve, with NaN for an empty cell."""
+        """Reads columns of a body's learning curve, with NaN for an empty cell."""
         path = body_files(self.run.path, id).curve
         with naming(path, "a learning curve"):
             table = read_table(path, ["steps"], columns or (), with_others=columns is None)

@@ -27,6 +27,8 @@ _TREE_WIDTH, _NARROWEST_COLUMN, _WIDEST_COLUMN, _MARGIN = 900, 12, 70, 28
 
 
 def viewer(motion: Motion) -> Markup:
+    """Returns the HTML of a player that shows a motion in 3D."""
+
     def millimetres(points: np.ndarray) -> list[list[int]]:
         return np.rint(1000 * points).astype(int).reshape(len(points), points[0].size).tolist()
 
@@ -50,6 +52,7 @@ def viewer(motion: Motion) -> Markup:
 
 
 def family_tree(history: History) -> Markup:
+    """Returns the HTML of a family tree in which the reader can choose a body."""
     layout = overview.tree_layout(history.parents)
     columns, depths = np.max(list(layout.values()), axis=0)
     is_small = len(layout) <= overview.MAX_LABELLED_BODIES
@@ -97,6 +100,7 @@ def family_tree(history: History) -> Markup:
 
 
 def gallery(history: History) -> Markup:
+    """Returns the HTML of a portrait of every body, by generation."""
     records = sorted(_fittest_first(history), key=lambda record: record.generation)
     generations = itertools.groupby(records, key=lambda record: record.generation)
     return render(
@@ -112,7 +116,7 @@ def gallery(history: History) -> Markup:
 
 
 def _details(history: History, id: int, with_curves: bool) -> dict[str, Any]:
-    """What the tree shows of the individual that is chosen."""
+    """Returns what the tree shows of the individual that is chosen."""
     record = history.records[id]
     details: dict[str, Any] = record.columns("parent", "mutation")
     details |= {"changes": [], "curves": [], "terms": [], "outcome": record.outcome}
@@ -154,5 +158,5 @@ def _source(name: str) -> str:
 
 
 def _script(name: str) -> Markup:
-    """A module, so that it has names of its own and runs once the whole page has been read."""
+    """Embeds a script as a module, which has its own names and runs once the page is read."""
     return Markup(f'<script type="module">\n{_source(name)}</script>')

@@ -129,7 +129,10 @@ def _facts(history: History) -> dict[str, Any]:
 
 
 def _archive_settings(history: History) -> Tournament | None:
-    """Descriptors that a user has chosen are shown under any strategy."""
+    """Returns the settings of the archive, if the report should show one.
+
+    Descriptors that a user has chosen are shown under any strategy.
+    """
     settings = history.tournament
     is_chosen = settings and settings.descriptors != Tournament.descriptors
     return settings if settings and (is_chosen or settings.selection == "archive") else None
@@ -258,6 +261,7 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
 
 
 def _what_else_counts(history: History) -> str:
+    """Returns the caption's words on what moves a child's fitness beside its mutation."""
     if history.is_game:
         return "A child meets other opponents than its parent did, so these say little."
     lifetime = history.experiment.lifetime

@@ -125,6 +125,7 @@ def _hold_playoff(history: History) -> History:
 
 
 def _fitness_in_play(job: Job, policy: Path, episodes: int) -> float:
+    """Returns the body's fitness on the episodes of the play-off."""
     results = _play(job, policy, episodes, _PLAYOFF_SEED)
     from darlei.learning.fitness import measure
 
@@ -136,7 +137,7 @@ def _fitness_in_play(job: Job, policy: Path, episodes: int) -> float:
 
 
 def _record_champion(history: History) -> None:
-    """Names it in a finished run's `run.json`. That of another run is its coordinator's."""
+    """Names the champion in a finished run's `run.json`. Until then the coordinator does."""
     is_ours = history.out in (None, history.run.path)
     if is_ours and history.champion and history.run.describe().get("status") == "finished":
         history.run.update(champion=history.champion.id)
@@ -161,6 +162,7 @@ def score(run: Path, out: Path | None = None) -> History:
 
 
 def describe(evaluation: Evaluation) -> str:
+    """Returns the lines that `darlei evaluate` prints."""
     count, measures = len(evaluation.returns), evaluation.measures
     episodes = "1 evaluation episode" if count == 1 else f"{count} evaluation episodes"
     if evaluation.estimate.low is not None:
@@ -173,6 +175,7 @@ def describe(evaluation: Evaluation) -> str:
 
 
 def _on_course(job: Job, course: int | None, roughness: float | None) -> Job:
+    """Returns the job on the one course that the user asks for, if any."""
     task = job.settings.task
     if roughness is not None:
         if course is None or task.name != "variable_terrain":
@@ -190,7 +193,7 @@ def _on_course(job: Job, course: int | None, roughness: float | None) -> Job:
 
 
 def _play(job: Job, policy: Path, episodes: int, seed: int) -> EpisodeResults:
-    """On the back end that the body learned on, since each integrates in its own way."""
+    """Plays a stored policy on the back end that it learned on, since each has its own errors."""
     arrays = read_policy(policy)
 
     # Only now, so that bad input is refused without the seconds that JAX takes to load.

@@ -21,7 +21,7 @@ _MOST_MOMENTS = 50
 
 
 def living(history: History, finished: int) -> list[int]:
-    """The ids that could still be drawn for a tournament once `finished` lifetimes were over.
+    """Returns the ids that a tournament could still draw once `finished` lifetimes were over.
 
     Where the strategy's code is absent, nobody is known to have died.
     """
@@ -34,12 +34,12 @@ def living(history: History, finished: int) -> list[int]:
 
 
 def founders_alive(history: History, finished: int) -> set[int]:
-    """Those who were then alive, or had a living descendant."""
+    """Returns the founders that were then alive, or had a living descendant."""
     return {history.origins[id].founder for id in living(history, finished)}
 
 
 def diversity(history: History) -> list[Row]:
-    """A row for the end of each generation, and one for now."""
+    """Returns a row of `diversity_at` for the end of each generation, and one for now."""
     settings, finished = history.experiment.tournament, len(history.records)
     ends = range(settings.population_size, finished, settings.tournaments_per_generation)
 
@@ -48,6 +48,7 @@ def diversity(history: History) -> list[Row]:
 
 
 def diversity_at(history: History, finished: int) -> Row:
+    """Counts the founders alive after `finished` lifetimes, and how far apart the living are."""
     if history.tournament is None:
         return {"founders_alive": None, "body_distance": None}
     compared = thinned(living(history, finished), _MOST_COMPARED)
@@ -68,8 +69,11 @@ def fitness_changes(history: History) -> dict[str, dict[int, SharedAge | None]]:
 
 
 def noise(history: History) -> list[tuple[int, float]]:
-    """What a child that changed nothing would gain: a parent's fitness when trained again, less
-    the one on record. Where children inherit or stop early or race, `retrain` is no such child."""
+    """Returns what a child that changed nothing would gain, for each retrained parent.
+
+    That is its fitness when trained again, less the one on record. Where children inherit, stop
+    early or race, a retraining is no such child.
+    """
     lifetime, parents = history.experiment.lifetime, set(history.parents.values())
     if lifetime.inherited_steps or lifetime.early_stop or history.experiment.racing.ages[0] != 1:
         return []
@@ -82,7 +86,7 @@ def noise(history: History) -> list[tuple[int, float]]:
 
 
 def by_mutations(histories: Sequence[History]) -> list[Row]:
-    """Figure 7's numbers, with the individuals of all runs pooled. `count` is per run.
+    """Returns Figure 7's numbers, with the individuals of all runs pooled. `count` is per run.
 
     `change` is the percentage by which the end of a line, a body with no child, beats its founder,
     at the greatest age that the two share. `fitness` is that of the first stage.
@@ -117,4 +121,5 @@ def _spread(name: str, values: Sequence[float]) -> Row:
 
 
 def thinned(items: Sequence[int], most: int) -> Sequence[int]:
+    """Returns at most `most` of the items, evenly spaced."""
     return items[:: max(math.ceil(len(items) / most), 1)]

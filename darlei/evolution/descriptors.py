@@ -39,7 +39,10 @@ DESCRIPTORS: Mapping[str, Callable[[Individual], float]] = {
 
 
 def cell_of(one: Individual, settings: Tournament) -> Cell:
-    """A value beyond a descriptor's range falls in the cell at that end, and NaN in the first."""
+    """Returns an individual's cell.
+
+    A value beyond a descriptor's range falls in the cell at that end, and NaN in the first.
+    """
     return tuple(_place(one, descriptor) for descriptor in settings.descriptors)
 
 
@@ -55,13 +58,17 @@ def _place(one: Individual, descriptor: Descriptor) -> int:
 
 
 def distances(ours: Sequence[Genotype], theirs: Sequence[Genotype]) -> np.ndarray:
-    """Jaccard's distance between traits, for each pair: 0 for clones, 1 with nothing in common."""
+    """Returns Jaccard's distance between the traits of each pair.
+
+    It is 0 for clones, and 1 with nothing in common.
+    """
     rows, columns = list(map(_traits, ours)), list(map(_traits, theirs))
     apart = [len(a ^ b) / len(a | b) for a in rows for b in columns]
     return np.reshape(apart, (len(rows), len(columns)))
 
 
 def mean_distance(bodies: Sequence[Genotype]) -> float:
+    """Returns the mean of `distances` over all pairs of the bodies."""
     pairs = len(bodies) * (len(bodies) - 1)
     return float(distances(bodies, bodies).sum() / pairs) if pairs else 0.0
 

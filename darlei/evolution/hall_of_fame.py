@@ -13,13 +13,13 @@ from darlei.settings import Tournament
 
 
 def standings(population: Population) -> list[Individual]:
-    """Those with a fitness: the latest generation first, and each generation by its fitness."""
+    """Ranks those with a fitness: the latest generation first, and each generation by fitness."""
     succeeded = (one for one in population if one.fitness is not None)
     return sorted(succeeded, key=lambda one: (one.birth.generation, one.merit), reverse=True)
 
 
 def hall_of_fame(population: Population, settings: Tournament) -> list[int]:
-    """The ids of the champions at the end of each generation, from the founders' on."""
+    """Returns the ids of the champions at the end of each generation, from the founders' on."""
     first, step = settings.population_size, settings.tournaments_per_generation
     champions: list[Individual] = []
     for end in range(first, len(population) + 1, step):
@@ -29,14 +29,14 @@ def hall_of_fame(population: Population, settings: Tournament) -> list[int]:
 
 
 def opponents(population: Population, settings: Tournament, count: int) -> tuple[int, ...]:
-    """The newest champion, and then earlier ones, spread evenly back to the first."""
+    """Picks the newest champion, and then earlier ones, spread evenly back to the first."""
     hall = hall_of_fame(population, settings)
     places = np.linspace(len(hall) - 1, 0, min(count, len(hall))).round().astype(int)
     return tuple(hall[place] for place in places)
 
 
 def with_ranks(population: Population) -> list[Individual]:
-    """With each fitness replaced by its rank within its generation, between 0 and 1."""
+    """Replaces each fitness by its rank within its generation, between 0 and 1."""
     generations = collections.defaultdict(list)
     for one in standings(population):
         generations[one.birth.generation].append(one.id)

@@ -1,4 +1,7 @@
-"""Who has lived. A population is a sequence of individuals in the order that they finished."""
+"""Who has lived, and who descends from whom.
+
+A population is a sequence of individuals in the order in which they finished.
+"""
 
 import dataclasses
 import math
@@ -13,7 +16,10 @@ Parents = Mapping[int, int | None]
 
 
 class Terrain(NamedTuple):
-    """What replaces `Task.seed` and `Task.roughness`, where terrains evolve."""
+    """A course of rough ground.
+
+    Where terrains evolve, it replaces `Task.seed` and `Task.roughness`.
+    """
 
     seed: int
     roughness: float
@@ -81,17 +87,19 @@ Strategy = Callable[[Population, Tournament], Sequence[Niche]]
 
 
 def fittest(individuals: Iterable[Individual]) -> Individual:
-    """The earlier one wins a tie."""
+    """Returns the individual with the highest fitness. The earlier one wins a tie."""
     return max(individuals, key=lambda one: one.merit)
 
 
 class Origin(NamedTuple):
+    """The founder that a body descends from, and the mutations since."""
+
     founder: int
     mutations: int
 
 
 def origins(parents: Parents) -> dict[int, Origin]:
-    """Each individual's founder, and the mutations since. Parents must precede their children."""
+    """Returns each individual's `Origin`. Parents must precede their children."""
     found: dict[int, Origin] = {}
     for id, parent in parents.items():
         if parent is None:
@@ -102,7 +110,7 @@ def origins(parents: Parents) -> dict[int, Origin]:
 
 
 def ancestry(id: int, parents: Parents) -> list[int]:
-    """The line from a founder down to `id`, with both ends."""
+    """Returns the line of descent from a founder down to `id`, with both ends."""
     line = [id]
     while (parent := parents[line[-1]]) is not None:
         line.append(parent)
@@ -110,7 +118,7 @@ def ancestry(id: int, parents: Parents) -> list[int]:
 
 
 def children_of(parents: Parents) -> dict[int | None, list[int]]:
-    """Each individual's children, in the order given. The founders are the children of None."""
+    """Returns each individual's children, in the order given. Founders are the children of None."""
     children: dict[int | None, list[int]] = {id: [] for id in (None, *parents)}
     for id, parent in parents.items():
         children[parent].append(id)

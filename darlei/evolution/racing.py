@@ -20,7 +20,10 @@ _MOST_FAILURES = 2
 
 
 class StageResult(NamedTuple):
-    """`age` is the body's learning steps so far, and `cost` all the steps of this stage alone."""
+    """What came of one stage.
+
+    `age` is the body's learning steps so far, and `cost` all the steps of this stage alone.
+    """
 
     id: int
     stage: int
@@ -35,7 +38,7 @@ Results = Sequence[StageResult]  # In the order of finishing.
 def next_stage(
     results: Results, under_way: Collection[Stage], experiment: Experiment
 ) -> Stage | None:
-    """What a free worker should do. With None and nothing `under_way`, the run is over."""
+    """Returns what a free worker should do. With None and nothing `under_way`, the run is over."""
     racing, founders = experiment.racing, experiment.tournament.population_size
     born = {result.id for result in results} | {stage.id for stage in under_way}
     newest = next(id for id in range(len(born) + 1) if id not in born)
@@ -68,7 +71,7 @@ def next_stage(
 
 
 def kept_stages(results: Results, racing: Racing) -> dict[int, StageResult]:
-    """For each body that has a fitness, the stage whose policy it keeps.
+    """Returns, for each body that has a fitness, the stage whose policy it keeps.
 
     That is its last, except that further training must improve on it. PPO can lose a good gait.
     """
@@ -82,7 +85,7 @@ def kept_stages(results: Results, racing: Racing) -> dict[int, StageResult]:
 
 
 def standings(results: Results, racing: Racing) -> list[int]:
-    """The ids of the bodies that have a fitness, with the champion first.
+    """Returns the ids of the bodies that have a fitness, with the leader first.
 
     A body is above all those that it has outlasted, and is compared only with those of its age.
     The winners of several play-offs, as after a raised budget, are compared as they now stand.
@@ -94,7 +97,7 @@ def standings(results: Results, racing: Racing) -> list[int]:
 
 
 def contenders(population: Population, results: Results, racing: Racing) -> list[Individual]:
-    """Who enters tournaments: each body once, as its last stage of the search left it.
+    """Returns who enters tournaments: each body once, as its last stage of the search left it.
 
     `population` has an individual for each of the `results`. Fitness at different ages cannot be
     compared, so with several ages a body's rank stands in for it, from just above 0 to 1.
@@ -119,7 +122,7 @@ def contenders(population: Population, results: Results, racing: Racing) -> list
 def _promotions(
     results: Results, busy: Collection[int], racing: Racing
 ) -> Iterator[tuple[int, int]]:
-    """Each body that has earned its next stage, and that stage's number.
+    """Yields each body that has earned its next stage, and that stage's number.
 
     The youngest come first, so that more peers are known when a longer stage is granted.
     """
@@ -134,7 +137,7 @@ def _promotions(
 
 
 def _playoff(results: Results, busy: Collection[int], experiment: Experiment) -> Iterator[Stage]:
-    """The stages of the finalists that have not played in one yet."""
+    """Yields a stage of the play-off for each finalist that has not played in one yet."""
     racing, latest = experiment.racing, {result.id: result for result in results}
     search = [result for result in results if result.stage < racing.playoff]
     failed = {one.id for one in results if one.fitness is None and one.stage <= racing.playoff}
@@ -145,9 +148,10 @@ def _playoff(results: Results, busy: Collection[int], experiment: Experiment) ->
 
 
 def _further_training(results: Results, left: int, experiment: Experiment) -> Stage | None:
-    """At most a lifetime at once, so that a run that is killed loses no more than usual.
+    """Returns the winner's next stage.
 
-    The next best takes over from a winner that keeps failing, or where no play-off was affordable.
+    It is at most a lifetime, so that a run that is killed loses no more than usual. The next best
+    takes over from a winner that keeps failing, or where no play-off was affordable.
     """
     racing, lifetime = experiment.racing, experiment.lifetime
     order = standings([result for result in results if result.stage <= racing.playoff], racing)

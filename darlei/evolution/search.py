@@ -17,13 +17,15 @@ from lerl.common.settings import Natural, checked_argument
 
 
 class Stream(enum.IntEnum):
+    """The independent random streams of a run."""
+
     FOUNDERS = 0
     TOURNAMENT = 1
     LIFETIME = 2
 
 
 def generator(seed: int, stream: Stream, id: int = 0) -> np.random.Generator:
-    """Each draw has a generator of its own, from the run's seed and the individual's id."""
+    """Returns the generator of one draw, from the run's seed and the individual's id."""
     return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(stream, id)))
 
 
@@ -70,17 +72,20 @@ class Search:
 
     @property
     def can_ask(self) -> bool:
-        """False only while all founders have been asked for, and some have not been told."""
+        """Whether `ask` would give a birth.
+
+        It is false only while all founders have been asked for, and some have not been told.
+        """
         return self._can_draw(len(self.population) + len(self._untold), self.population)
 
     @property
     def champion(self) -> Individual | None:
-        """The fittest so far, with its `genotype` and `fitness`."""
+        """The fittest individual so far, with its `genotype` and `fitness`."""
         succeeded = [one for one in self.population if one.fitness is not None]
         return fittest(succeeded) if succeeded else None
 
     def ask(self) -> Birth:
-        """The next birth, with its `id`, `genotype`, `parent`, `generation` and `mutation`."""
+        """Returns a birth, with its `id`, `genotype`, `parent`, `generation` and `mutation`."""
         birth = self.draw(len(self.population) + len(self._untold), self.population)
         if birth is None:
             raise InputError(
@@ -113,7 +118,7 @@ class Search:
         del self._untold[birth.id]
 
     def draw(self, id: int, population: Population) -> Birth | None:
-        """What `ask` would return as `id`, had `population` been told. It changes nothing."""
+        """Returns what `ask` would give as `id`, had `population` been told. It changes nothing."""
         if not self._can_draw(id, population):
             return None
         if id < len(self._founders):
@@ -138,7 +143,10 @@ def _measures_read(settings: Tournament) -> list[str]:
 
 
 def _checked_measure(name: str, value: Any) -> Any:
-    """A birth is told only once, so a measure that cannot be read would spoil every later ask."""
+    """Refuses a measure that cannot be read.
+
+    A birth is told only once, so a bad one would spoil every later ask.
+    """
     if name not in MEASURES:
         raise InputError(f"There is no measure {name!r}. They are {', '.join(MEASURES)}.")
     numbers, is_list = np.asarray(value), name == "ground_time"

@@ -32,7 +32,7 @@ def found(
     given: Sequence[Genotype] = (),
     terrain: Terrain | None = None,
 ) -> list[Birth]:
-    """The P founders, with ids from 0. `given` bodies take the first places."""
+    """Makes the P founders, with ids from 0. `given` bodies take the first places."""
     bodies = grow_founders(settings.population_size, rng, given)
     return [
         Birth(id, genotype, terrain=terrain and first_terrain(id, terrain, settings))
@@ -41,13 +41,14 @@ def found(
 
 
 def niches(population: Population, settings: Tournament) -> list[Niche]:
-    """The niches of the run's strategy, or the paper's if that strategy leaves nobody alive."""
+    """Returns the niches of the run's strategy, or the paper's if it leaves nobody alive."""
     choice = settings.selection
     strategy = STRATEGIES[choice] if isinstance(choice, str) else choice
     return list(filter(None, strategy(population, settings))) or ageing(population, settings)
 
 
 def operators(settings: Tournament) -> dict[str, Operator]:
+    """Returns the run's mutation operators by name."""
     chosen = settings.mutations
     return {name_of(each): OPERATORS[each] if isinstance(each, str) else each for each in chosen}
 
@@ -114,9 +115,10 @@ def winner_at_shared_ages(
 
 
 def early_stop_threshold(population: Population, settings: Lifetime) -> float | None:
-    """A quantile of the earlier lifetimes' predicted returns, or None if no child is to stop.
+    """Returns the predicted return below which a child stops early, or None if none is to stop.
 
-    Where children inherit a policy, they are compared with each other and not with founders.
+    It is a quantile of the earlier lifetimes' predictions. Where children inherit a policy, they
+    are compared with each other and not with founders.
     """
     children_only = settings.inherited_steps is not None
     peers = (one for one in population if not (children_only and one.birth.parent is None))

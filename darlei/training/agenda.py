@@ -23,6 +23,8 @@ from darlei.training.recorder import interrupted_stages, stored_pool_size
 
 
 class Breeder:
+    """Draws a run's births, and makes their jobs. It knows nothing of workers or files."""
+
     def __init__(self, experiment: Experiment, imported: Sequence[Genotype] = ()) -> None:
         self._experiment = experiment
         settings, task = experiment.tournament, experiment.task
@@ -30,7 +32,7 @@ class Breeder:
         self._search = Search(settings, experiment.run.seed, founders=imported, terrain=terrain)
 
     def birth(self, id: int, population: Sequence[Individual]) -> Birth | None:
-        """Individual `id`, or None if the run is full, or if it must wait for others to finish."""
+        """Draws individual `id`. It gives None if the run is full, or others must finish first."""
         experiment, settings = self._experiment, self._experiment.tournament
         if not settings.has_budget and id >= settings.num_lifetimes:
             return None
@@ -51,7 +53,10 @@ class Breeder:
         policy_of: Callable[[int], Mapping[str, np.ndarray]],
         stage: Stage | None = None,
     ) -> Job:
-        """It depends only on those who had finished when `birth` was drawn."""
+        """Makes the job of a birth.
+
+        It depends only on those who had finished when `birth` was drawn.
+        """
         seed = int(generator(self._experiment.run.seed, Stream.LIFETIME, birth.id).integers(2**31))
         settings, earlier = self._experiment.lifetime_config, population[: birth.pool_size or 0]
         if birth.terrain:
@@ -80,6 +85,8 @@ class _Work(NamedTuple):
 
 
 class Agenda(abc.ABC):
+    """Knows what a run has done, what is under way and what comes next."""
+
     unit: str  # What a line of `individuals.jsonl` stands for.
 
     def __init__(
@@ -93,7 +100,7 @@ class Agenda(abc.ABC):
 
     @abc.abstractmethod
     def start_next(self) -> tuple[Job, int | None] | None:
-        """A job, if one can start now, and the lines that its body's tournament had seen."""
+        """Returns a job, if one can start now, and the lines that its body's tournament saw."""
 
     @property
     @abc.abstractmethod
@@ -106,7 +113,8 @@ class Agenda(abc.ABC):
 
     @property
     @abc.abstractmethod
-    def introduction(self) -> str: ...
+    def introduction(self) -> str:
+        """The log's sentence on the size of the run."""
 
     @property
     @abc.abstractmethod
@@ -118,7 +126,7 @@ class Agenda(abc.ABC):
         return next(iter(standings(self.records, self._experiment)), None)
 
     def keeps(self, stage: Stage | None, fitness: float | None) -> bool:
-        """Whether a job's policy takes the place of any that its body has."""
+        """Says whether a job's policy takes the place of any that its body has."""
         if stage is None:
             return fitness is not None
         result = racing.StageResult(stage.id, stage.number, stage.end, 0, fitness)
@@ -126,6 +134,7 @@ class Agenda(abc.ABC):
         return kept.get(stage.id) is result
 
     def finish(self, record: LifetimeRecord) -> None:
+        """Notes a job that has ended, so that its body can enter tournaments."""
         self._population.append(record.with_body(self.under_way.pop(record.id).birth.genotype))
         self.records.append(record)
         self.results.append(record.stage_result)
@@ -238,6 +247,6 @@ class _Race(Agenda):
 
 
 def open_agenda(experiment: Experiment, breeder: Breeder, run: Path) -> Agenda:
-    """It reads the run, and writes nothing."""
+    """Reads how far the run has come, and writes nothing."""
     kind = _Race if experiment.tournament.has_budget else _Generations
     return kind(experiment, breeder, run, read_records(run))

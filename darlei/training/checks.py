@@ -45,7 +45,10 @@ _SIMULATORS = ("brax", "mujoco", "mujoco-mjx", "warp-lang")
 
 
 def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]:
-    """The experiment as it will be run in `folder`, where `auto` stays what it first chose."""
+    """Returns the experiment as it will be run in `folder`, and the plan of that run.
+
+    In a stored run, each `auto` stays what it first became.
+    """
     stored = RunDirectory.open(folder, run_files.SYSTEM).describe() if holds_run(folder) else {}
     experiment, hardware = _resolve(_with_stored_choices(experiment, stored))
     device, reason = hardware.device, hardware.reason or stored.get("backend_reason", "")
@@ -68,7 +71,7 @@ def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]
 
 
 def length_setting(experiment: Experiment) -> str:
-    """The Gin name that extends the run."""
+    """Returns the Gin name that extends the run."""
     return "Tournament.total_steps" if experiment.tournament.has_budget else _GENERATIONS
 
 
@@ -88,7 +91,7 @@ def _is_complete(experiment: Experiment, folder: Path) -> bool:
 
 
 def resolve_defaults(experiment: Experiment) -> tuple[Experiment, str]:
-    """The experiment with `auto` resolved and absolute paths, and the device that will run it.
+    """Settles each `auto` and makes paths absolute. Also returns the device that will be used.
 
     What cannot work is refused here, before anything is written.
     """
@@ -132,6 +135,7 @@ def _bodies_in(given: str) -> list[str]:
 
 
 def validate_user_parts(experiment: Experiment) -> None:
+    """Tries the user's own parts on one body, so that a mistake shows at once."""
     rng = np.random.default_rng(0)
     (body,) = grow_founders(1, rng)
     task, fitness = experiment.task, experiment.lifetime.fitness
@@ -166,7 +170,7 @@ def validate_user_parts(experiment: Experiment) -> None:
 
 
 def _validate_selection(body: Genotype, settings: Tournament) -> None:
-    """On founders of whom one has failed."""
+    """Tries a user's selection on founders of whom one has failed."""
     ids = range(settings.population_size)
     founders = [Individual(Birth(0, body), None)]
     founders += [
@@ -179,6 +183,8 @@ def _validate_selection(body: Genotype, settings: Tournament) -> None:
 
 
 def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
+    """Traces one step of the task, and tries the user's network and fitness."""
+
     def first_step(environment: Environment, key: jax.Array) -> TimeStep:
         episodes = environment.reset(key, 2)
         action = np.zeros((*episodes.length.shape, MAX_JOINTS), np.float32)
@@ -215,7 +221,7 @@ def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
 
 
 def _check_task_state(started: Creatures, stepped: Creatures) -> None:
-    """A compiled loop carries it, and resets it creature by creature."""
+    """Refuses a `task_state` that a compiled loop could not carry, or reset for one creature."""
     first, second = (
         jax.tree.map(lambda x: (jnp.result_type(x).name, jnp.shape(x)), creatures.task_state)
         for creatures in (started, stepped)

@@ -118,7 +118,10 @@ def _at_once(experiment: Experiment, device: str, count: int) -> int:
 
 
 def _imported(paths: Sequence[str], folder: Path) -> list[Genotype]:
-    """A founder that has begun needs its file no longer, but must not have another body in it."""
+    """Reads the founders' files.
+
+    A founder that has begun needs its file no longer, but must not have another body in it.
+    """
     bodies = []
     for id, path in enumerate(paths):
         has_begun = holds_run(folder) and run_files.body_files(folder, id).job.exists()
@@ -134,6 +137,8 @@ def _imported(paths: Sequence[str], folder: Path) -> list[Genotype]:
 
 
 class _Coordinator:
+    """Hands out the jobs of an open run, and records and logs what comes back."""
+
     def __init__(
         self,
         experiment: Experiment,
@@ -147,6 +152,7 @@ class _Coordinator:
         self._failures_in_a_row = 0
 
     def begin(self, count: int, device: str, estimate: str) -> None:
+        """Says what the run will do, and mends what an earlier process has left damaged."""
         hardware = costs.describe_hardware(self._run.describe(), device)
         self._progress.say(f"{self._agenda.introduction} Workers: {count}. {hardware} {estimate}")
         records, racing = self._agenda.records, self._experiment.racing
@@ -206,6 +212,7 @@ class _Coordinator:
             )
 
     def _name_champion(self) -> None:
+        """Puts the best body on record in `run.json`. It fails a run that has no founder left."""
         self._run.update(champion=(champion := self._agenda.champion))
         founders = self._experiment.tournament.population_size
         if champion is None and len(self._agenda.results) == founders:

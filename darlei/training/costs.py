@@ -48,7 +48,10 @@ _COST_OF_A_PLAYED_STEP = 0.5  # Roughly, beside one that is learned from.
 
 
 class Hardware(NamedTuple):
-    """`device` is `cpu`, or the name of the accelerator. `reason` says why `auto` chose so."""
+    """Where a run is computed.
+
+    `device` is `cpu`, or the name of the accelerator. `reason` says why `auto` chose so.
+    """
 
     backend: BackendName
     device: str
@@ -113,7 +116,10 @@ def _suits_mjx(model: mujoco.MjModel) -> bool:
 
 
 def estimate_resources(experiment: Experiment, device: str) -> list[Requirement]:
-    """Ray's workers may be on other machines, so they are left out."""
+    """Estimates the memory and disk that a run needs.
+
+    Ray's workers may be on other machines, so they are left out.
+    """
     lifetime, ppo = experiment.lifetime, experiment.ppo
     layers = itertools.pairwise((OBSERVATION_SIZE, *ppo.hidden_sizes, MAX_JOINTS))
     policy = 0 if ppo.network else 4 * sum(inputs * outputs for inputs, outputs in layers)
@@ -155,7 +161,10 @@ def estimate_resources(experiment: Experiment, device: str) -> list[Requirement]
 
 
 def _count_bodies(experiment: Experiment) -> int:
-    """With a budget, that is as many as its search can take through their likely stages."""
+    """Returns the bodies of a run.
+
+    With a budget, that is as many as its search can take through their likely stages.
+    """
     if not experiment.tournament.has_budget:
         return experiment.tournament.num_lifetimes
     racing = experiment.racing
@@ -232,7 +241,10 @@ def _seconds_of_generations(experiment: Experiment, steps: int, pace: Pace, coun
 
 
 def _seconds_of_a_race(experiment: Experiment, steps: int, pace: Pace, count: int) -> float:
-    """Only the finalists are busy in the play-off, and only its winner after that."""
+    """Returns the time of a race.
+
+    Only the finalists are busy in the play-off, and only its winner after that.
+    """
     racing = experiment.racing
     alone = min(steps, experiment.steps_of_the_winner)
     playoff = min(steps - alone, experiment.playoff_cost)

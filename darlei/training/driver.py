@@ -150,7 +150,7 @@ def check_workers(settings: Workers) -> None:
 
 
 def count_workers(settings: Workers, device: str) -> int:
-    """`Workers.count`, with `auto` resolved for lifetimes that run on this kind of `device`."""
+    """Returns `Workers.count`, with `auto` resolved for lifetimes on this kind of `device`."""
     if settings.count != "auto":
         return settings.count
     if settings.executor == "ray":
@@ -164,7 +164,7 @@ def count_workers(settings: Workers, device: str) -> int:
 
 @contextlib.contextmanager
 def open_workers(settings: Workers, count: int, shared: Shared | None = None) -> Iterator[Driver]:
-    """Leaving the block ends every worker, and so does the death of this process."""
+    """Starts `count` workers. Leaving the block ends them, as does this process's death."""
     shared = shared or Shared(settings.timeout)
     with (
         launcher(settings, "darlei.training.worker:run_job", count) as launch,

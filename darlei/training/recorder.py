@@ -30,7 +30,7 @@ from lerl.common.reporting.progress import EventWriter, Scalar
 
 
 class Recorder:
-    """Its TensorBoard events start again from the `earlier` ones."""
+    """Writes a run's records. Its TensorBoard events start again from the `earlier` ones."""
 
     def __init__(self, run: Path, earlier: Iterable[Scalar] = ()) -> None:
         self._run, self._events = run, EventWriter(run, earlier)
@@ -42,7 +42,11 @@ class Recorder:
         self._events.close()
 
     def started(self, job: Job, pool_size: int | None = None) -> None:
-        """From the `pool_size` lines so far, a birth can be drawn again if it is interrupted."""
+        """Writes a job's files.
+
+        With `pool_size`, the number of lines so far, its birth can be drawn again if it is
+        interrupted.
+        """
         paths = body_files(self._run, job.id)
         if job.paused is None:
             files.write_text(paths.model, model_xml(job.genotype, job.settings))
@@ -60,7 +64,10 @@ class Recorder:
         stage: Stage | None = None,
         keeps_policy: bool = True,
     ) -> dict[str, Any]:
-        """Returns the individual's line. `place` is its index in the order of finishing."""
+        """Writes a result's files and its line, which it returns.
+
+        `place` is its index in the order of finishing.
+        """
         paths, line = body_files(self._run, birth.id), describe(birth, result)
         if stage:
             line |= {"stage": stage.number, "cost": result.cost, "rewards": result.reward_terms}
@@ -84,14 +91,17 @@ class Recorder:
         return files.plain(line)
 
     def _prune(self, stage: Stage) -> None:
-        """Keeps what the stage began with too, since a line that is cut short is made again."""
+        """Deletes a body's older pauses.
+
+        The one that the stage began with stays, since a line that is cut short is made again.
+        """
         kept = {paused_file(self._run, stage.id, age) for age in (stage.start, stage.end)}
         for path in set((self._run / BODIES).glob(f"{stage.id}.paused_*.npz")) - kept:
             path.unlink()
 
 
 def describe(birth: Birth, result: Result) -> dict[str, object]:
-    """A line of `individuals.jsonl`."""
+    """Returns a lifetime's line of `individuals.jsonl`."""
     return {
         **{name: value for name, value in vars(birth).items() if name != "genotype"},
         **dataclasses.asdict(result.measures),
@@ -104,7 +114,7 @@ def describe(birth: Birth, result: Result) -> dict[str, object]:
 
 
 def interrupted_stages(run: Path, records: Sequence[LifetimeRecord]) -> list[Stage]:
-    """Those that have begun, and have no line."""
+    """Returns the stages that have begun, and have no line."""
     finished, begun = {(record.id, record.stage) for record in records}, []
     for path in (run / BODIES).glob("*.job.json"):
         with naming(path, "a job"):
@@ -113,13 +123,14 @@ def interrupted_stages(run: Path, records: Sequence[LifetimeRecord]) -> list[Sta
 
 
 def stored_events(run: Path) -> list[Scalar]:
+    """Makes the TensorBoard scalars of all the lifetimes on record again."""
     lines = enumerate(files.read_json_lines(run / INDIVIDUALS))
     with naming(run / INDIVIDUALS, "lifetimes whose reward terms are stored"):
         return [scalar for place, line in lines for scalar in _scalars(run, line, place)]
 
 
 def stored_pool_size(run: Path, id: int) -> int | None:
-    """The lines that there were when `id` was drawn, if it has been. Without racing that is Q."""
+    """Returns how many lines there were when `id` was drawn, if it has been."""
     with contextlib.suppress(ValueError, LookupError, TypeError):
         return operator.index(files.read_json(body_files(run, id).job)["pool_size"])
     return None

@@ -55,7 +55,10 @@ def run_job(task: tuple[bytes, Shared], context: WorkerContext) -> Result:
 
 
 def _working_device(number: int, must_accelerate: bool) -> Any:
-    """JAX only warns if CUDA does not start, and a lifetime would then take days on the CPU."""
+    """Returns this worker's device, and refuses one that does not work.
+
+    JAX only warns if CUDA does not start, and a lifetime would then take days on the CPU.
+    """
     try:
         device = jax.local_devices()[number % jax.local_device_count()]
         jax.device_put(0, device).block_until_ready()
@@ -68,7 +71,10 @@ def _working_device(number: int, must_accelerate: bool) -> Any:
 
 @contextlib.contextmanager
 def _naming_device_errors() -> Iterator[None]:
-    """After one, CUDA refuses all further work in this process."""
+    """Turns a device's errors into `DeviceError`, so that the job is tried in a new process.
+
+    After one, CUDA refuses all further work in this process.
+    """
     try:
         yield
     except DeviceError:

@@ -1,1 +1,1 @@
-"""Given bodies, put to the test outside evolution: on other tasks, and against each other."""
+"""Tests given bodies outside evolution: on other tasks, against each other, and trained again."""

@@ -37,7 +37,7 @@ _GROUPS = ("policy", "scene", "episodes")  # The fields of a result that hold na
 
 
 def for_trials(given: Experiment) -> Experiment:
-    """The settings of lifetimes and workers. Files may have a run's others, which are dropped."""
+    """Keeps the settings of lifetimes and workers, and drops those that only a run has."""
     settings = given.lifetime_config
     lifetime = dataclasses.replace(settings.lifetime, inherited_steps=None, early_stop=0)
     groups: dict[str, Any] = vars(settings) | {"lifetime": lifetime}
@@ -56,6 +56,8 @@ def checked_seeds(seeds: Sequence[int]) -> tuple[int, ...]:
 
 
 class Batch:
+    """Runs the jobs whose results its folder lacks, and stores each as it comes."""
+
     def __init__(
         self, experiment: Experiment, folder: Path, workers: Driver, progress: Progress
     ) -> None:
@@ -63,7 +65,10 @@ class Batch:
         self._workers, self._progress, self._steps = workers, progress, 0
 
     def run(self, jobs: Sequence[tuple[str, Job]]) -> list[Result]:
-        """Each job comes with a title for the log. A failure is not kept, so it is retried."""
+        """Returns the result of each job, which comes with a title for the log.
+
+        A failure is not kept, so the next command tries it again.
+        """
         paths = [self._folder / f"{self._digest(job)}.npz" for _, job in jobs]
         distinct = {path: id for id, path in enumerate(paths)}
         waiting = [id for path, id in distinct.items() if not path.exists()]
@@ -87,6 +92,7 @@ class Batch:
         self._progress.update(self._steps + steps_under_way)
 
     def _digest(self, job: Job) -> str:
+        """Returns a name for all that a job's result depends on, with the user's own code."""
         stage = job.stage and job.stage._replace(id=0)
         described = dataclasses.replace(job, id=0, stage=stage, opponents=()).to_dict()
         bodies = [opponent.genotype.to_dict() for opponent in job.opponents]
@@ -100,6 +106,7 @@ class Batch:
 
 
 def check_succeeded(titles: Sequence[str], results: Sequence[Result], outcome: str) -> None:
+    """Raises an error that names the first failure, if there is one."""
     failed = [pair for pair in zip(titles, results, strict=True) if pair[1].status != OK]
     if failed:
         title, result = failed[0]
@@ -107,7 +114,10 @@ def check_succeeded(titles: Sequence[str], results: Sequence[Result], outcome: s
 
 
 def _code_of(part: Any) -> bytes:
-    """Its module's file. A notebook has none, so its part is taken as workers are sent it."""
+    """Returns the code of a user's part, which is its module's file.
+
+    A notebook has none, so its part is taken as workers are sent it.
+    """
     file = getattr(sys.modules[part.__module__], "__file__", None)
     return Path(file).read_bytes() if file else pickled_part(part)
 
@@ -116,7 +126,7 @@ def _code_of(part: Any) -> bytes:
 def open_batch(
     experiment: Experiment, out: Path, jobs: int, steps: int, tasks: Sequence[Task] = ()
 ) -> Iterator[Batch]:
-    """For at most that many `jobs` at once, and that many `steps` of learning in all."""
+    """Checks and starts workers for at most `jobs` at once, and `steps` of learning in all."""
     experiment, device = resolve_defaults(experiment)
     count = min(count_workers(experiment.workers, device), jobs)
     workers = dataclasses.replace(experiment.workers, count=count)
@@ -168,6 +178,6 @@ def _load(path: Path) -> Result:
 
 
 def columns_of(result: Result) -> dict[str, np.ndarray]:
-    """Its learning curve."""
+    """Returns a result's learning curve, with an array for each column."""
     names = result.curve[0] if result.curve else ()
     return {name: np.array([row[name] for row in result.curve]) for name in names}

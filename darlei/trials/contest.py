@@ -1,4 +1,4 @@
-"""A round robin: bodies learn a game against each other, and then every pair meets."""
+"""`darlei contest`: bodies learn a game against each other, and then every pair meets."""
 
 import dataclasses
 import itertools
@@ -127,6 +127,7 @@ def contest(
 def _hall_of_fame(
     runs: Sequence[Given], game: str, gin_files: Sequence[str | Path], gin_bindings: Sequence[str]
 ) -> tuple[Experiment, dict[str, Opponent]]:
+    """Returns the settings of a run of this game, and each generation's champion by name."""
     if len(runs) != 1 or isinstance(runs[0], Genotype):
         raise InputError("--hall_of_fame takes one run, and no other body.")
     history = History.read(runs[0])
@@ -145,7 +146,7 @@ def _hall_of_fame(
 
 
 def _of_a_phase(settings: LifetimeConfig, opponents: int) -> LifetimeConfig:
-    """With equally many rounds against each of the `opponents`."""
+    """Returns the settings of one phase, with equally many rounds against each opponent."""
     lifetime, rounds = settings.lifetime, opponents * math.ceil(settings.contest.rounds / opponents)
     return dataclasses.replace(
         settings,
@@ -161,7 +162,7 @@ def _train(
     phase: int,
     settings: LifetimeConfig,
 ) -> dict[int, dict[str, Opponent]]:
-    """Each body goes on from its last phase, against the others as they were after theirs."""
+    """Trains each body on from its last phase, against the others as they were after theirs."""
     cells, jobs = list(itertools.product(by_seed, enumerate(entrants))), []
     for seed, (place, name) in cells:
         players = by_seed[seed]
@@ -181,6 +182,7 @@ def _train(
 def _round_robin(
     batch: Batch, by_seed: Mapping[int, Players], settings: LifetimeConfig
 ) -> list[Match]:
+    """Plays each pair from both sides, for each seed."""
     cells, jobs = [], []
     only_bouts = Stage(0, 0, 0, 0, settings.lifetime.fitness_episodes)
     for seed, players in by_seed.items():
@@ -203,7 +205,7 @@ def _seed(*numbers: int) -> int:
 
 
 def tally(matches: Sequence[Match], names: Sequence[str]) -> np.ndarray:
-    """Wins, draws and losses from both sides, shaped (body, opponent, outcome)."""
+    """Counts wins, draws and losses from both sides, shaped (body, opponent, outcome)."""
     counts = np.zeros((len(names), len(names), len(_OUTCOMES)), int)
     for match in matches:
         outcomes = [np.count_nonzero(match.result.episodes[term]) for term in _OUTCOMES.values()]
@@ -212,6 +214,7 @@ def tally(matches: Sequence[Match], names: Sequence[str]) -> np.ndarray:
 
 
 def write_contest(matches: Sequence[Match], config: str, out: Path, is_trained: bool) -> Path:
+    """Writes the tables, the figure, the video and the report, and returns the report's path."""
     bodies = {match.body: match.job.genotype for match in matches}
     names, seeds = list(bodies), sorted({match.seed for match in matches})
     by_seed = [tally([one for one in matches if one.seed == seed], names) for seed in seeds]
@@ -289,9 +292,10 @@ def _pairs(names: Sequence[str], counts: np.ndarray, numbers: list[dict]) -> Plo
 
 
 def elo_ratings(points: np.ndarray) -> np.ndarray:
-    """`points[i, j]` is i's wins against j, and half of their draws.
+    """Fits Elo ratings to all bouts at once, by Bradley and Terry's model.
 
-    Each pair gets one more draw, without which an unbeaten body's rating would be infinite.
+    `points[i, j]` is i's wins against j, and half of their draws. Each pair gets one more draw,
+    without which an unbeaten body's rating would be infinite.
     """
     points = points + (1 - np.eye(len(points))) / 2
 

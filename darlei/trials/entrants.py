@@ -1,4 +1,4 @@
-"""The bodies that a user has named, each with a name for tables."""
+"""Reads the bodies that a user has named for a trial, and shows them in its report."""
 
 import collections
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ _ROW = """<div style="display: flex; flex-wrap: wrap; gap: 1rem">{% for name in 
 
 
 def read_entrants(bodies: Given | Sequence[Given], with_founders: bool) -> dict[str, Genotype]:
-    """By name. Of several that would have one name, the later ones are numbered."""
+    """Reads the given bodies, by name. Of several with one name, the later ones are numbered."""
     given = [bodies] if isinstance(bodies, Genotype) else as_list(bodies)
     entrants: dict[str, Genotype] = {}
     seen: collections.Counter[str] = collections.Counter()
@@ -53,5 +53,6 @@ def _named(given: Given, with_founders: bool) -> Iterator[tuple[str, Genotype]]:
 
 
 def gallery(bodies: Mapping[str, Genotype]) -> page.Section:
+    """Returns a report's section with a portrait of each body."""
     row = page.render(_ROW, bodies=bodies, portrait=portraits.svg)
     return page.Section("The bodies", "At rest, facing right.", row)

@@ -59,6 +59,7 @@ def _from_scratch(job: Job, number: int) -> Job:
 
 
 def describe(fitness: list[float | None]) -> str:
+    """Returns the command's sentence on the fitness of the further lifetimes."""
     succeeded = [value for value in fitness if value is not None]
     if not succeeded:
         return "Every lifetime failed."

@@ -109,7 +109,7 @@ def transfer(
 def _read_settings(
     tasks: Sequence[Any], gin_files: Sequence[str | Path], gin_bindings: Sequence[str]
 ) -> tuple[Experiment, dict[str, Experiment]]:
-    """Those that all tasks share, and each task's under its name."""
+    """Returns the settings that all tasks share, and each task's under its name."""
     references = [task for task in tasks if isinstance(task, str) and task.startswith("@")]
     files = as_list(gin_files) or ["gin_configs/darlei/transfer.gin"]
     given, found = from_gin_with_tasks(files, gin_bindings, references)
@@ -136,6 +136,8 @@ def _checked(task: str) -> str:
 
 
 class Trial(NamedTuple):
+    """One body on one task with one seed, before and after learning."""
+
     body: str
     task: str
     job: Job
@@ -159,7 +161,7 @@ Grid = Mapping[str, Mapping[str, Sequence[Trial]]]  # By task and body, with a t
 
 
 def success_rate(result: Result) -> float:
-    """The share of episodes that moved their prop, or else reached a goal, or else travelled."""
+    """Returns the share of episodes that moved their prop, or else reached a goal or travelled."""
     episodes = result.episodes
     if "approach" in episodes:
         return float(np.mean(episodes["advance"] >= PROP_METRES))
@@ -169,6 +171,7 @@ def success_rate(result: Result) -> float:
 
 
 def write_transfer(trials: Sequence[Trial], config: str, out: Path) -> Path:
+    """Writes the tables, the figures and the report, and returns the report's path."""
     entrants = {trial.body: trial.job.genotype for trial in trials}
     failures = sum(not trial.has_succeeded for trial in trials)
     trials = [trial for trial in trials if trial.has_succeeded]
@@ -232,7 +235,10 @@ def write_transfer(trials: Sequence[Trial], config: str, out: Path) -> Path:
 
 
 def _upright_table(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> Markup:
-    """A page has more room for rows, so they go to the tasks if those outnumber the bodies."""
+    """Makes a table of bodies by tasks.
+
+    A page has more room for rows, so they go to the tasks if those outnumber the bodies.
+    """
     if len(header) - 1 <= len(rows):
         return page.table(header, rows)
     names, *by_task = zip(header, *rows, strict=True)

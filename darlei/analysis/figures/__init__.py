@@ -16,11 +16,15 @@ BLUE, RED, GREY = colour(0), colour(3), "#8a94a3"
 
 
 def whole_ticks(axis: Axis) -> None:
+    """Puts an axis's ticks on whole numbers."""
     axis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
 
 
 def spread(numbers: Iterable[int]) -> np.ndarray:
-    """Offsets that keep dots apart. Multiples of the golden ratio are even, and repeatable."""
+    """Returns offsets that keep dots apart.
+
+    Multiples of the golden ratio are even, and repeatable.
+    """
     return 0.4 * ((np.fromiter(numbers, float) * 0.618 + 0.5) % 1 - 0.5)
 
 

@@ -30,7 +30,10 @@ _TITLES = {
 
 
 def archive_growth(history: History, settings: Tournament) -> list[Row]:
-    """A row for each body that has a fitness. The QD-score sums the cells' best, from 0 up."""
+    """Returns the archive's coverage and QD-score after each body that has a fitness.
+
+    The QD-score sums the best fitness of each cell, or 0 where that is negative.
+    """
     best: dict[Cell, float] = {}
     rows, score = [], 0.0
     for lifetimes, one in enumerate(history.population, start=1):
@@ -44,6 +47,7 @@ def archive_growth(history: History, settings: Tournament) -> list[Row]:
 
 
 def quality_diversity(history: History, settings: Tournament) -> Plot:
+    """Draws the cells filled and the QD-score against the lifetimes."""
     rows, figure = archive_growth(history, settings), Figure(figsize=(WIDTH, 3.4))
     labels = {"cells": f"Cells filled, of {count_cells(settings):,}", "qd_score": "QD-score"}
     for axes, (name, label) in zip(figure.subplots(1, 2), labels.items(), strict=True):
@@ -56,7 +60,10 @@ def quality_diversity(history: History, settings: Tournament) -> Plot:
 
 
 def body_map(history: History, settings: Tournament) -> Plot:
-    """Over the first two descriptors. Where there are more, a tile has the best of its cells."""
+    """Draws the fittest body in each cell of the first two descriptors.
+
+    Where there are more, a tile has the best of its cells.
+    """
     cells = holders(history.population, settings)
     tiles: dict[Cell, Individual] = {}
     for cell, one in cells.items():

@@ -31,7 +31,7 @@ class ReturnCurve(NamedTuple):
 
     @classmethod
     def of(cls, curve: Mapping[str, np.ndarray], episode_steps: int) -> "ReturnCurve":
-        """It is the reward per step, times the length that the rate of terminations implies.
+        """Estimates the return as the reward per step times the length that terminations imply.
 
         The episodes that happened to end would mislead, since all the long ones time out together.
         """
@@ -44,12 +44,15 @@ class ReturnCurve(NamedTuple):
         return cls(curve["steps"][[part[-1] for part in parts]].astype(int), reward * length)
 
     def steps_to(self, mark: float) -> float:
-        """Infinite if it never gets there."""
+        """Returns the steps after which the return first reaches `mark`, or infinity."""
         return float(np.min(self.steps[self.returns >= mark].astype(float), initial=math.inf))
 
 
 def baldwin_effect(history: History) -> Plot:
-    """With racing, it shows the first stage, which is an age that all bodies have."""
+    """Draws how soon each generation's bodies reach a mark.
+
+    With racing, it shows the first stage, which is an age that all bodies have.
+    """
     generations = collections.defaultdict(list)
     for id in history.fitness:
         generations[history.records[id].generation].append(id)

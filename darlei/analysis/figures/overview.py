@@ -1,4 +1,4 @@
-"""A run's figures other than the paper's. Each takes a history that has a champion."""
+"""Draws a run's figures other than the paper's, each from a history that has a champion."""
 
 import collections
 import math
@@ -24,7 +24,7 @@ _MOST_LABELS = 20  # Along the champion's line.
 
 
 def fitness_by_generation(history: History) -> Plot:
-    """With racing, it has a panel for each age of the search."""
+    """Draws every body's fitness by generation. A race has a panel for each age of the search."""
     lines = [line for line in history.lines if line.stage < history.experiment.racing.playoff]
     stages = sorted({line.stage for line in lines if line.fitness is not None})
     figure = Figure(figsize=(WIDTH, 4 * math.ceil(len(stages) / _AGES_IN_A_ROW)))
@@ -47,7 +47,7 @@ def fitness_by_generation(history: History) -> Plot:
 
 
 def race(history: History) -> Plot:
-    """Each body's fitness at the end of each of its stages."""
+    """Draws each body's fitness at the end of each of its stages."""
     lines = [line for line in history.lines if line.fitness is not None]
     by_body = collections.defaultdict(list)
     for line in lines:
@@ -75,7 +75,7 @@ def race(history: History) -> Plot:
 
 
 def tree_layout(parents: Parents) -> dict[int, tuple[float, int]]:
-    """Each individual's (column, depth). Leaves take a column each, and a parent is centred."""
+    """Returns each body's (column, depth). Leaves take a column each, and a parent is centred."""
     children = children_of(parents)
     depth_first, stack = [], [(id, 0) for id in reversed(children[None])]
     while stack:
@@ -91,6 +91,7 @@ def tree_layout(parents: Parents) -> dict[int, tuple[float, int]]:
 
 
 def family_tree(history: History) -> Plot:
+    """Draws the whole family tree, with the champion's line in red."""
     place = tree_layout(history.parents)
     deepest = max(depth for _, depth in place.values())
     is_small = len(place) <= MAX_LABELLED_BODIES
@@ -132,6 +133,7 @@ def family_tree(history: History) -> Plot:
 
 
 def best_bodies(history: History) -> Plot:
+    """Draws the ten best bodies at rest, to one scale."""
     best = history.ranked[:10]
     drawings = [portraits.strokes(history.genotype(record.id)) for record in best]
     size = max(map(portraits.frame_size, drawings))
@@ -149,7 +151,7 @@ def best_bodies(history: History) -> Plot:
 
 
 def learning_curves(history: History) -> Plot:
-    """Those of the five fittest."""
+    """Draws how the five best bodies learned."""
     figure = Figure(figsize=(WIDTH, 4))
     panels = figure.subplots(1, 2)
     numbers = []
@@ -168,7 +170,7 @@ def learning_curves(history: History) -> Plot:
 
 
 def operators(history: History) -> Plot:
-    """What each mutation operator did to fitness, and what training a body again did."""
+    """Draws what each mutation operator did to fitness, and what training a body again did."""
     numbers: list[trends.Row] = [
         {"mutation": name, "id": id, "parent": history.parents[id]}
         | {"change": pair and pair.lead, "steps": pair and pair.steps}
@@ -203,11 +205,12 @@ def operators(history: History) -> Plot:
 
 
 def learning_curve(history: History, id: int, most_points: int) -> list[dict[str, float]]:
+    """Reads a body's learning curve, in at most that many points."""
     return binned(history.curve(id, ("steps", "episodes", *CURVE_LABELS)), most_points)
 
 
 def binned(curve: dict[str, np.ndarray], most_points: int) -> list[dict[str, float]]:
-    """A curve in fewer points. Lengths are weighted by the episodes that ended in each update."""
+    """Reduces a curve to fewer points. Lengths are weighted by the episodes that ended."""
     updates = len(curve["steps"])
     count = min(most_points, updates)
     sizes = updates // count + (np.arange(count) < updates % count)

@@ -34,13 +34,13 @@ _BODIES_IN_A_ROW = 6
 
 
 def figure_2(conditions: Conditions) -> Plot:
-    """The founders' fitness and training time against the number of environments."""
+    """Draws the founders' fitness and training time against the number of environments."""
     num_envs = {name: runs[0].experiment.lifetime.num_envs for name, runs in conditions.items()}
     return _founders_by(conditions, num_envs, "num_envs", "Environments", _FOUNDER_MEASURES)
 
 
 def figure_3(conditions: Conditions) -> Plot:
-    """The same against the arena's radius, and how often the founders collide."""
+    """Draws the founders' fitness, training time and collisions against the arena's radius."""
     radii = {name: runs[0].experiment.arena.radius for name, runs in conditions.items()}
     measures = _FOUNDER_MEASURES | {"collisions": "Collisions in an episode"}
     return _founders_by(conditions, radii, "radius", "Radius, m", measures)
@@ -53,7 +53,7 @@ def _founders_by(
     label: str,
     measures: Mapping[str, str],
 ) -> Plot:
-    """A panel for each measure, with a box for each condition in the order of their `values`."""
+    """Draws a panel for each measure, with a box for each condition in the order of `values`."""
     names = sorted(conditions, key=lambda name: values[name] or math.inf)
     numbers: list[trends.Row] = [
         {"condition": name, column: values[name], "seed": run.experiment.run.seed}
@@ -82,7 +82,7 @@ def _founders_by(
 
 
 def figure_5(history: History) -> Plot:
-    """Each lineage's fitness over the generations, with a line from every parent to its child."""
+    """Draws each lineage's fitness over the generations, with a line from parent to child."""
     alive = trends.living(history, len(history.records))
     sizes = collections.Counter(history.origins[id].founder for id in alive)
     largest = [founder for founder, _ in sizes.most_common(_COLOURED_LINEAGES)]
@@ -117,7 +117,7 @@ def figure_5(history: History) -> Plot:
 
 
 def figure_6(history: History) -> Plot:
-    """The champion's body at each mutation since its founder."""
+    """Draws the champion's body at each mutation since its founder."""
     line = [history.records[id] for id in ancestry(history.ranked[0].id, history.parents)]
     shown = np.unique(np.linspace(0, len(line) - 1, MOST_ANCESTORS).round().astype(int)).tolist()
     drawings = [portraits.strokes(history.genotype(line[index].id)) for index in shown]
@@ -135,7 +135,7 @@ def figure_6(history: History) -> Plot:
 
 
 def _ancestor(history: History, record: LifetimeRecord) -> str:
-    """Gives its fitness, and with racing how it compares with its parent at an equal age."""
+    """Returns an ancestor's label: its fitness, and in a race its lead on its parent."""
     text = f"body {record.id}, fitness {readable(record.fitness)}"
     if not history.has_stages:
         return text
@@ -154,7 +154,7 @@ def _named_with_age(name: str, runs: Sequence[History]) -> str:
 
 
 def figure_7(conditions: Conditions, colours: Colours) -> Plot:
-    """Against the number of mutations: fitness, its change since the founder, and a head count."""
+    """Draws fitness, its change since the founder and a head count, by the number of mutations."""
     figure = Figure(figsize=(WIDTH, 7.5))
     top, middle, bottom = figure.subplots(3, sharex=True)
     width, numbers = 0.8 / len(conditions), []

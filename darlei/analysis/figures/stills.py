@@ -17,7 +17,10 @@ _CROP = np.s_[:, (video.WIDTH - 480) // 2 : (video.WIDTH + 480) // 2]
 
 
 def stride_frames(motion: Motion) -> int:
-    """The shortest time after which the limbs come back, about as closely as they ever do."""
+    """Returns the frames of one stride.
+
+    That is the shortest time after which the limbs come back, about as closely as they ever do.
+    """
     own = motion.ends[:, : motion.own]
     pose = own - own[:, :1]
     lags = np.arange(_SHORTEST_STRIDE, min(_LONGEST_STRIDE, len(pose) // 2) + 1)
@@ -29,7 +32,7 @@ def stride_frames(motion: Motion) -> int:
 
 
 def gait(motion: Motion) -> Plot:
-    """One stride from the middle of the episode."""
+    """Draws one stride from the middle of the episode."""
     stride = stride_frames(motion)
     start = (len(motion.ends) - stride) // 2
     frames = np.unique(start + np.arange(_STILLS) * stride // _STILLS)
@@ -40,7 +43,7 @@ def gait(motion: Motion) -> Plot:
 
 
 def sheet(stills: Sequence[tuple[str, Motion, int]]) -> Figure:
-    """Each still is a title, a motion and one of its frames."""
+    """Lays stills out in rows. Each is a title, a motion and one of its frames."""
     rows = math.ceil(len(stills) / _COLUMNS)
     figure = Figure(figsize=(WIDTH, 2.15 * rows))
     for place, (title, motion, frame) in enumerate(stills, start=1):

@@ -36,7 +36,10 @@ _FACES = np.array([np.insert(_SQUARE, axis, side, 1) for axis in range(3) for si
 
 
 class Terrain(NamedTuple):
-    """`heights` is indexed by (x, y), in steps of `cell` from `corner`. Beyond it is the floor."""
+    """The height of the ground.
+
+    `heights` is indexed by (x, y), in steps of `cell` from `corner`. Beyond it is the floor.
+    """
 
     corner: np.ndarray
     cell: np.ndarray
@@ -44,7 +47,7 @@ class Terrain(NamedTuple):
 
     @classmethod
     def of(cls, model: mujoco.MjModel) -> Terrain | None:
-        """The model's first height field, or its floor if that is tilted."""
+        """Reads the model's first height field, or its floor if that is tilted."""
         fields = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD)
         if not fields.size:
             return cls._of_floor(model)
@@ -64,7 +67,7 @@ class Terrain(NamedTuple):
         return cls(_SLOPE_CORNER, np.ones(2), -points @ up[:2] / up[2])
 
     def under(self, points: np.ndarray) -> np.ndarray:
-        """The height of the ground at each point."""
+        """Returns the height of the ground at each point."""
         cells = np.moveaxis((points[..., :2] - self.corner) / self.cell, -1, 0)
         return map_coordinates(self.heights, cells, order=1)
 
@@ -76,9 +79,10 @@ class _Solids(NamedTuple):
 
 
 class Motion(NamedTuple):
-    """`ends` is shaped (frame, solid, 2, xyz). The head comes first, as a capsule of no length.
+    """The solids of an episode, frame by frame.
 
-    The first `own` solids are the recorded creature's, and the first `living` are those of all
+    `ends` is shaped (frame, solid, 2, xyz). The head comes first, as a capsule of no length. The
+    first `own` solids are the recorded creature's, and the first `living` are those of all
     creatures. Balls and a goal's pole follow. `faces` is shaped (frame, face, 4, xyz), and has the
     sides of the scenery's boxes.
     """
@@ -101,7 +105,7 @@ class Motion(NamedTuple):
         scene: Mapping[str, np.ndarray] | None = None,
         opponent: Genotype | None = None,
     ) -> Motion:
-        """`model` is the body in its surroundings, and `walk` its padded `qpos` at each step.
+        """Poses `model`, the body in its surroundings, by the padded `qpos` at each step of `walk`.
 
         The `scene` may have a `goal`, and `others`, which are the `opponent` or else copies.
         """
@@ -125,7 +129,7 @@ class Motion(NamedTuple):
 
     @property
     def tilt(self) -> float:
-        """The camera's, in degrees. From higher up, one creature hides less of another."""
+        """The camera's tilt in degrees. From higher up, one creature hides less of another."""
         return 30 if self.has_others else 14
 
     @property
@@ -149,7 +153,7 @@ class Motion(NamedTuple):
 
     @property
     def height(self) -> float:
-        """Of the point that the camera looks at, above its footing."""
+        """The height of the point that the camera looks at, above its footing."""
         return float(np.mean(self.track[:, 2] - self.footing[:, 2]))
 
     @property
@@ -160,7 +164,7 @@ class Motion(NamedTuple):
 
     @property
     def distance(self) -> float:
-        """From which the body is seen whole, with some of its scenery."""
+        """The camera's distance, from which the body is seen whole with some of its scenery."""
         has_solids = len(self.radii[: self.living]) < len(self.radii)
         has_scenery = self.terrain is not None or self.faces.size > 0 or has_solids
         whole = 3.2 * max(self.reach, 1.2 if has_scenery else 0.7)
@@ -214,7 +218,7 @@ def _pole(goal: np.ndarray, terrain: Terrain | None) -> _Solids:
 
 
 def motion_of(job: Job, walk: np.ndarray, scene: Mapping[str, np.ndarray]) -> Motion:
-    """Of an episode that no run has stored, so the job's world is built again."""
+    """Returns the motion of an episode that no run has stored, by building its world again."""
     from darlei.tasks.building import build_world  # It loads JAX.
 
     model = build_world(job.genotype, job.settings.task, Arena()).compile()

@@ -36,7 +36,10 @@ class Stroke(NamedTuple):
 
 
 def camera_axes(turn: float, tilt: float) -> np.ndarray:
-    """A camera's right, up and backward. At 0° and 0° it is level, with the target to its right."""
+    """Returns a camera's right, up and backward.
+
+    At 0° and 0° it is level, with the target to its right.
+    """
     turn, tilt = np.radians([turn, tilt])
     right = np.array([np.cos(turn), np.sin(turn), 0])
     back = np.array([np.sin(turn) * np.cos(tilt), -np.cos(turn) * np.cos(tilt), np.sin(tilt)])
@@ -44,13 +47,13 @@ def camera_axes(turn: float, tilt: float) -> np.ndarray:
 
 
 def limb_colour(part: Part, is_other: bool = False) -> str:
-    """Blue, or pink for another creature than the recorded one."""
+    """Returns a limb's shade of blue, or of pink for another creature than the recorded one."""
     side = int(np.sign(round(part.start[1] + part.end[1], 6)))
     return (_PINKS if is_other else _BLUES)[side]
 
 
 def strokes(genotype: Genotype) -> list[Stroke]:
-    """The body standing on its shadow, from back to front, centred on the origin."""
+    """Returns the body standing on its shadow, from back to front, centred on the origin."""
     parts, camera = express(genotype), camera_axes(turn=35, tilt=20)
     solids = [Stroke(np.zeros(3), np.zeros(3), HEAD_RADIUS, HEAD_COLOUR)]
     solids += [Stroke(part.start, part.end, LIMB_RADIUS, limb_colour(part)) for part in parts]
@@ -68,12 +71,13 @@ def strokes(genotype: Genotype) -> list[Stroke]:
 
 
 def frame_size(drawing: Sequence[Stroke]) -> float:
-    """The side of the square that holds the strokes. All but large bodies share one scale."""
+    """Returns the side of the square that holds the strokes. All but large bodies share one."""
     reach = max(np.abs([stroke.start, stroke.end]).max() + stroke.radius for stroke in drawing)
     return max(2.1 * float(reach), _SMALLEST_FRAME)
 
 
 def draw(axes: Axes, drawing: Sequence[Stroke], size: float) -> None:
+    """Draws the strokes on `axes`, in a square whose side is `size`."""
     half_turn = np.linspace(-np.pi / 2, np.pi / 2, 24)
     outlines = []
     for start, end, radius, _ in drawing:
@@ -87,6 +91,7 @@ def draw(axes: Axes, drawing: Sequence[Stroke], size: float) -> None:
 
 
 def svg(genotype: Genotype) -> Markup:
+    """Returns a portrait of the body as an element of a page."""
     drawing = strokes(genotype)
     scale = 1000 / frame_size(drawing)
     path = '<path d="M{:.0f} {:.0f}L{:.0f} {:.0f}" stroke="{}" stroke-width="{:.0f}"/>'
@@ -103,6 +108,8 @@ def svg(genotype: Genotype) -> Markup:
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
+    """An SVG picture that a notebook shows."""
+
     svg: str = dataclasses.field(repr=False)
 
     def _repr_svg_(self) -> str:
@@ -110,7 +117,10 @@ class Picture:
 
 
 def draw_body(genotype: Genotype) -> Picture:
-    """A picture of the body at rest, which a notebook shows. Its `svg` is the text of a file."""
+    """Returns a picture of the body at rest, which a notebook shows.
+
+    Its `svg` is the text of a file.
+    """
     check_body(checked_argument("genotype", genotype, Genotype))
     standalone = '<svg xmlns="http://www.w3.org/2000/svg" width="240" height="240"'
     return Picture(str(svg(genotype)).replace("<svg", standalone, 1))

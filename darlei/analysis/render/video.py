@@ -35,6 +35,7 @@ Projection = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 def write_video(motion: Motion, path: Path) -> None:
+    """Films a motion in real time."""
     camera = _camera(motion.distance, motion.height, motion.tilt)
     with video_writer(path, FRAMES_PER_SECOND) as show:
         for frame, footing in enumerate(motion.footing):
@@ -42,7 +43,7 @@ def write_video(motion: Motion, path: Path) -> None:
 
 
 def still(motion: Motion, frame: int) -> np.ndarray:
-    """That frame of the video."""
+    """Renders one frame of the video."""
     camera = _camera(motion.distance, motion.height, motion.tilt)
     return camera.picture(motion, frame, motion.footing[frame])
 
@@ -71,7 +72,7 @@ class Camera:
         self._contrast = (_CHECKER_CONTRAST * clarity).astype(np.float32)
 
     def picture(self, motion: Motion, frame: int, footing: np.ndarray) -> np.ndarray:
-        """One frame, when the camera looks at a point above `footing`."""
+        """Renders one frame, in which the camera looks at a point above `footing`."""
         ends, faces = motion.ends[frame] - footing, motion.faces[frame] - footing
         middle = ends[: motion.own].mean(axis=(0, 1))
         shown = np.flatnonzero(self._project(ends)[1].min(axis=1) > _NEAREST)
@@ -116,7 +117,7 @@ class Camera:
         return 1 + self._contrast * side[..., 0] * side[..., 1]
 
     def _shadows(self, ends: np.ndarray, radii: np.ndarray, ground: Any = 0.0) -> np.ndarray:
-        """Those of a light straight above, on ground of that height under each capsule."""
+        """Returns the shadows of a light straight above, on `ground` of that height."""
         shade, rise = np.zeros((HEIGHT, WIDTH), np.float32), np.reshape(ground, (-1, 1, 1))
         # A raised shadow looks like a larger one on the floor, along the same rays from the eye.
         from_eye = ends * (1, 1, 0) + rise * (0, 0, 1) - self._eye
@@ -137,7 +138,7 @@ class Camera:
         radius: float,
         colour: np.ndarray,
     ) -> None:
-        """Each pixel shows the ball, of all that make up the capsule, whose centre is closest."""
+        """Paints a capsule. Each pixel shows the closest of all the balls that make it up."""
         places, depths = self._project(capsule)
         box = _box(places, radius * _FOCAL_LENGTH / depths.min() + 1)
         offset, fraction = _from_segment(self._pixels[box], places)
@@ -154,7 +155,7 @@ class Camera:
         nearest[box] = np.where(cover > 0.5, surface, nearest[box])
 
     def _project(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each point's (column, row), and its depth in metres."""
+        """Returns each point's (column, row), and its depth in metres."""
         seen = (points - self._eye) @ self._axes.T
         depths = np.maximum(-seen[..., 2], 0.1)
         places = seen[..., :2] * (_FOCAL_LENGTH, -_FOCAL_LENGTH) / depths[..., None]
@@ -166,21 +167,21 @@ def _rgb(colours: Sequence[str]) -> np.ndarray:
 
 
 def _box(places: np.ndarray, margin: float) -> tuple[slice, slice]:
-    """The rows and columns around `places`."""
+    """Returns the rows and columns of the image around `places`."""
     left, top = np.maximum(places.min(axis=0) - margin, 0).astype(int)
     right, bottom = np.maximum(places.max(axis=0) + margin + 1, 0).astype(int)
     return slice(top, bottom), slice(left, right)
 
 
 def _from_segment(points: np.ndarray, segment: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's offset from the closest point of the segment, and how far along that lies."""
+    """Returns each point's offset from the segment, and how far along that it lies."""
     axis, offset = segment[1] - segment[0], points - segment[0]
     fraction = (offset @ axis / max(axis @ axis, 1e-12)).clip(0, 1)
     return offset - fraction[..., None] * axis, fraction
 
 
 def ground_faces(terrain: Terrain, around: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The cells near (x, y) = `around`, shaped (face, 4, xyz), and their chequered colours."""
+    """Returns the ground's cells near `around`, shaped (face, 4, xyz), and their colours."""
     first, last = np.floor((around + _SEEN - terrain.corner) / terrain.cell)
     cells = np.stack(np.meshgrid(*map(np.arange, first, last), indexing="ij"), axis=-1)
     points = terrain.corner + terrain.cell * cells
@@ -192,7 +193,7 @@ def ground_faces(terrain: Terrain, around: np.ndarray) -> tuple[np.ndarray, np.n
 
 
 def shaded(faces: np.ndarray, colours: np.ndarray) -> np.ndarray:
-    """`colours` in the sun, such that a level face keeps its own."""
+    """Returns the faces' `colours` in the sun, such that a level face keeps its own."""
     normals = np.cross(faces[:, 2] - faces[:, 0], faces[:, 3] - faces[:, 1])
     facing = np.abs(normals @ _SUN) / np.linalg.norm(normals, axis=-1)
     return colours * (0.55 + 0.45 * facing / _SUN[2])[:, None]
@@ -201,6 +202,7 @@ def shaded(faces: np.ndarray, colours: np.ndarray) -> np.ndarray:
 def painted(
     image: np.ndarray, faces: np.ndarray, colours: np.ndarray, project: Projection
 ) -> np.ndarray:
+    """Returns the image with the faces painted over it, from back to front."""
     if not len(faces):
         return image
     places, depths = project(faces)
