@@ -22,6 +22,7 @@ def _report(run: Path, out: Path | None = None) -> Path:
 
 
 def _evaluate(flags: argparse.Namespace) -> None:
+    from lerl.analysis.report import refresh_report
     from lerl.analysis.scoring import evaluate
 
     result = evaluate(
@@ -33,14 +34,15 @@ def _evaluate(flags: argparse.Namespace) -> None:
         video=flags.video,
         out=flags.out,
     )
+    when = " at its best" if flags.best else ""
+    interval = "" if result.estimate.low is None else ", with its 95% interval"
     show(
-        f"Member {result.individual}{' at its best' * flags.best}: "
-        f"mean return {result.estimate} over {len(result.returns)} "
-        f"evaluation episodes{', with its 95% interval' * (result.estimate.low is not None)}."
+        f"Member {result.individual}{when}: mean return {result.estimate} over "
+        f"{len(result.returns)} evaluation episodes{interval}."
     )
     if flags.video:
         show(f"Video: {flags.video}")
-    _report(flags.run, flags.out)
+    refresh_report(flags.run, flags.out)
 
 
 def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.Namespace) -> None:

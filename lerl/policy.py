@@ -191,7 +191,7 @@ def settle(
         )
     standing = playoff | {"progress": iterations, "champion": champion, "last_beats_best": wins}
     with contextlib.suppress(OSError, InputError):
-        files.write_json(folder / records.STANDING, standing)
+        files.write_json((run.out or folder) / records.STANDING, standing)
     return standing
 
 

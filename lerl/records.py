@@ -121,10 +121,17 @@ class Run:
     @functools.cached_property
     def standing(self) -> dict[str, Any] | None:
         """Returns any play-off that has been held among an unfinished run's present weights."""
-        if not (self.awaits_playoff and (path := self.directory.path / STANDING).exists()):
-            return None
-        held = files.read_json(path)
-        return held if held.get("progress") == self.num_iterations else None
+        paths = self._paths_of(STANDING) if self.awaits_playoff else []
+        held = map(files.read_json, paths)
+        return next((each for each in held if each.get("progress") == self.num_iterations), None)
+
+    def find(self, name: str) -> Path | None:
+        """Returns the file `name` among the run's own, or else among those in `out`."""
+        return next(iter(self._paths_of(name)), None)
+
+    def _paths_of(self, name: str) -> list[Path]:
+        folders = filter(None, [self.directory.path, self.out])
+        return [folder / name for folder in folders if (folder / name).exists()]
 
     @property
     def champion(self) -> int | None:

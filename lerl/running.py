@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lerl import records, training
 from lerl.analysis.compare import compare
-from lerl.analysis.report import write_report
+from lerl.analysis.report import refresh_report
 from lerl.analysis.scoring import score_champion
 from lerl.common.gin.read import GinFiles
 from lerl.common.reporting.progress import Callback, check_wandb, checked_callbacks
@@ -148,4 +148,4 @@ def _finish(setup: Setup, folder: Path) -> None:
         if RunDirectory(folder).describe()["status"] == "finished":
             score_champion(setup, folder)
     finally:
-        write_report(folder)
+        refresh_report(folder)

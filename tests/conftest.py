@@ -1,11 +1,13 @@
 import gc
 import importlib.metadata
+import io
 import os
 import shutil
 from pathlib import Path
 
 import hypothesis
 import pytest
+from PIL import Image
 
 from lerl.common import machine
 
@@ -41,6 +43,35 @@ def quick_children():
     """Not before the tests begin, or xdist's own workers would take it too."""
     tests = Path(__file__).parent
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, [tests / "children", tests.parent]))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def quick_fonts():
+    """Cutting a TrueType font down for each PDF is a third of a report's time, so use Type 3.
+
+    Gives the type that users get, for `real_fonts`.
+    """
+    from lerl.common.reporting.figures import _STYLE
+
+    real, _STYLE["pdf.fonttype"] = _STYLE["pdf.fonttype"], 3
+    return real
+
+
+@pytest.fixture
+def real_fonts(quick_fonts, monkeypatch):
+    from lerl.common.reporting.figures import _STYLE
+
+    monkeypatch.setitem(_STYLE, "pdf.fonttype", quick_fonts)
+
+
+@pytest.fixture
+def blank_figures(monkeypatch):
+    """Figures are still built, and their numbers written. Rendering them is most of their time."""
+    dot = io.BytesIO()
+    Image.new("L", (1, 1)).save(dot, "png")
+    monkeypatch.setattr(
+        "lerl.common.reporting.figures._pictures", lambda _: {"png": dot.getvalue()}
+    )
 
 
 @pytest.fixture(scope="module")

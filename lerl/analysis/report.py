@@ -13,10 +13,12 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter, MaxNLocator
 
+from lerl.common.errors import in_one_line
 from lerl.common.files import read_text
 from lerl.common.reporting import report
 from lerl.common.reporting.figures import COLOURS, FigureSpec, Plot, colour, save_figures
 from lerl.common.runs.outputs import output_folder, writing_report
+from lerl.common.terminal import say
 from lerl.evolution.hyperparameters import is_logarithmic
 from lerl.records import PLAYING, Run, read_run
 
@@ -37,12 +39,38 @@ _PARENT_STYLES = {
 def write_report(path: str | Path, *, out: str | Path | None = None) -> Path:
     """Writes `report.html` and `figures/` for the run at `path`, and returns the report's path.
 
-    They go into the run, or else to the folder `out`.
+    They go into the run, or else to the folder `out`. If the run was stopped, its champion is first
+    chosen and scored by play. A run that is still going is only read.
     """
     run = read_run(path)
-    out = output_folder(run.directory.path, out)
-    with writing_report(run.directory.path, out) as draft:
-        return out / _write(dataclasses.replace(run, out=out), draft).name
+    folder = output_folder(run.directory.path, out)
+    run = dataclasses.replace(run, out=folder)
+    if _lacks_its_score(run) and not run.directory.is_being_trained():
+        from lerl.analysis.scoring import score_stopped_run  # Dopamine takes seconds to load.
+
+        try:
+            score_stopped_run(run)
+        except Exception as error:  # The run's parts are anyone's code, and may be absent.
+            say(f"The report has no score. {in_one_line(error)}")
+    return refresh_report(path, out)
+
+
+def refresh_report(path: str | Path, out: str | Path | None = None) -> Path:
+    """Writes the report from what is stored, and plays no episode."""
+    run = read_run(path)
+    folder = output_folder(run.directory.path, out)
+    with writing_report(run.directory.path, folder) as draft:
+        return folder / _write(dataclasses.replace(run, out=folder), draft).name
+
+
+def _lacks_its_score(run: Run) -> bool:
+    """Says whether an unfinished run has weights and an environment, but no champion's score."""
+    description = run.description
+    if description["status"] == "finished" or not description.get("is_playable", True):
+        return False
+    if description["champion"] is None or not run.num_iterations:
+        return False
+    return run.evaluation is None or (run.awaits_playoff and run.standing is None)
 
 
 def _write(run: Run, out: Path) -> Path:
@@ -50,9 +78,9 @@ def _write(run: Run, out: Path) -> Path:
     sections = [report.Section("No results", "No iteration has finished.")]
     if run.num_iterations:
         sections = [*save_figures(_figures(run), out).values(), _members(run)]
-    if run.evaluation is not None and (folder / PLAYING).exists():
+    if run.evaluation is not None and (playing := run.find(PLAYING)):
         caption = "The start of its first evaluation episode."
-        video = report.video((folder / PLAYING).read_bytes())
+        video = report.video(playing.read_bytes())
         sections.insert(0, report.Section("The champion playing", caption, video))
     if run.lack_of_updates:
         sections.insert(0, report.Section("Nothing was learned", run.lack_of_updates))

@@ -22,7 +22,7 @@ from lerl.common.terminal import say
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.opening import closing_environments
 from lerl.envs.video import RecordedBatch, RecordedEnvironment, without_a_screen
-from lerl.policy import chosen_weights, stored_setup
+from lerl.policy import chosen_weights, settle, stored_setup
 from lerl.population import MemberState, take
 from lerl.records import Run, read_run
 from lerl.seeds import EVALUATION_EPISODES, Stream, seeds_for
@@ -72,10 +72,8 @@ def evaluate(
     folder = recorded.directory.path
     if not recorded.description.get("is_playable", True) and experiment is None:
         raise InputError(f"{folder} learned from a data set, and has no environment to play in.")
-    out, (member, weights) = (
-        output_folder(folder, out),
-        chosen_weights(run, member, best, experiment),
-    )
+    out = output_folder(folder, out)
+    member, weights = chosen_weights(run, member, best, experiment)
     with stored_setup(recorded.directory, experiment) as setup, files.pinning(folder):
         if setup.environment is None:
             raise InputError("The experiment has no environment to play in.")
@@ -96,12 +94,20 @@ def evaluate(
     return evaluation
 
 
-def score_champion(setup: Setup, folder: Path) -> None:
-    """Evaluates and films the champion of a run that has just finished, for its report.
+def score_stopped_run(run: Run) -> None:
+    """Gives an unfinished run what a finished one has: a play-off, a score and a video."""
+    settle(run)
+    with stored_setup(run.directory, None) as setup:
+        score_champion(setup, run.directory.path, run.out)
+
+
+def score_champion(setup: Setup, folder: Path, out: Path | None = None) -> None:
+    """Evaluates and films a run's champion for its report, into the run's `folder` or into `out`.
 
     It plays the episodes of `evaluate`, or fewer if they are long beside the training.
     """
-    run = Run.read(folder)
+    out = out or folder
+    run = dataclasses.replace(Run.read(folder), out=out)
     if setup.environment is None or run.champion is None:
         return
     player = contestants(setup, records.read_weights(folder, run.champion))
@@ -112,7 +118,7 @@ def score_champion(setup: Setup, folder: Path) -> None:
             returns += played.returns.tolist()
             if (budget := budget - played.steps.sum()) <= 0:
                 break
-        Evaluation(run.champion, run.num_iterations, 0, tuple(returns)).save(folder)
+        Evaluation(run.champion, run.num_iterations, 0, tuple(returns)).save(out)
     runner = setup.experiment.runner
     steps = min(runner.longest_episode, _SECONDS_IN_A_REPORT * _frame_rate(setup))
     runner = dataclasses.replace(runner, max_steps_per_episode=steps)
@@ -120,7 +126,7 @@ def score_champion(setup: Setup, folder: Path) -> None:
         setup, experiment=dataclasses.replace(setup.experiment, runner=runner)
     )
     try:
-        _record(short, player, seeds[:1], folder / records.PLAYING)
+        _record(short, player, seeds[:1], out / records.PLAYING)
     except Exception as error:  # A renderer is anyone's code, and the run is whole without it.
         say(f"The report has no video. {in_one_line(error)}")
 

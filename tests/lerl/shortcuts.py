@@ -6,7 +6,7 @@ from unittest import mock
 def without_reports():
     return mock.patch.multiple(
         "lerl.running",
-        write_report=lambda run: (run / "report.html").touch(),
+        refresh_report=lambda run: (run / "report.html").touch(),
         score_champion=lambda *_: None,
         compare=lambda *_, **__: None,
     )

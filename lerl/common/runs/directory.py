@@ -16,6 +16,7 @@ from lerl.common.errors import InputError, RunError
 FORMAT = 1
 CONFIG = "config.gin"
 REPORT = "report.html"
+_LOCK = ".lock"
 # `logs` and `checkpoints` also mark a run that Dopamine itself wrote.
 _MARKS_OF_A_RUN = ("run.json", CONFIG, REPORT, "figures", "logs", "checkpoints")
 
@@ -79,6 +80,18 @@ class RunDirectory:
         """The contents of `run.json`."""
         return files.read_json(self.path / "run.json")
 
+    def is_being_trained(self) -> bool:
+        """Says whether a process holds the run's lock. A killed run's status is still `running`."""
+        if not (self.path / _LOCK).exists():
+            return False
+        try:
+            with filelock.FileLock(self.path / _LOCK, timeout=0):
+                return False
+        except filelock.Timeout:
+            return True
+        except OSError:  # The folder is read-only to us, so only its status can tell.
+            return self.describe().get("status") == "running"
+
     def update(self, **fields: Any) -> None:
         before = self.describe()
         if before | fields != before:
@@ -133,7 +146,7 @@ def check_unoccupied(path: Path, writes: Iterable[str] = (), config: str | None 
 
 
 @contextlib.contextmanager
-def locked(folder: Path, name: str = ".lock", doing: str = "training") -> Iterator[None]:
+def locked(folder: Path, name: str = _LOCK, doing: str = "training") -> Iterator[None]:
     """Makes `folder`, and keeps other processes out. The lock ends with its process."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
