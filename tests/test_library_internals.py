@@ -6,7 +6,6 @@ import gin
 import jax
 import jax.numpy as jnp
 import mujoco
-import orbax.checkpoint as ocp
 import pytest
 
 from darlei.learning import loop
@@ -48,13 +47,6 @@ def test_gin_keeps_its_state_where_we_save_and_restore_it():
         assert probe() == 4
     assert (probe(), registry.registered("StandIn")) == (3, [])
     gin.clear_config()
-
-
-def test_orbax_writes_through_the_method_that_we_override():
-    handler = ocp.type_handlers.NumpyHandler
-    parameters = inspect.signature(handler._background_serialize).parameters
-    assert list(parameters) == ["self", "values", "infos", "args"]
-    assert "_background_serialize" in inspect.getsource(handler.serialize)
 
 
 def test_mjx_has_the_impl_fields_of_its_jax_implementation():

@@ -186,16 +186,30 @@ class _DrainingHandler(ocp.type_handlers.NumpyHandler):
     traceback, and may leave a file in a folder that we have removed.
     """
 
-    async def _background_serialize(self, values: Any, infos: Any, args: Any = None) -> None:
-        await _for_each(super()._background_serialize, values, infos, args)
+    async def serialize(self, values: Any, infos: Any, args: Any = None) -> list["_Writes"]:
+        args = args or [ocp.SaveArgs()] * len(values)
+        begun = await _for_each(super().serialize, values, infos, args)
+        return [_Writes([write for writes in begun for write in writes])]
 
     async def deserialize(self, infos: Any, args: Any = None) -> list[np.ndarray]:
         args = args or [ocp.RestoreArgs()] * len(infos)
         return [array for (array,) in await _for_each(super().deserialize, infos, args)]
 
 
+class _Writes(ocp.future.Future):
+    """Stands for several writes, and has its result only once all of them have ended."""
+
+    def __init__(self, writes: list[ocp.future.Future]) -> None:
+        self._writes = writes
+
+    def result(self, timeout: float | None = None) -> None:
+        with contextlib.ExitStack() as waits:  # It goes on after an error, and raises at its end.
+            for write in self._writes:
+                waits.callback(write.result, timeout)
+
+
 async def _for_each(call: Callable[..., Awaitable[Any]], *columns: Any) -> list[Any]:
-    """`call` takes lists, and is given one item of each at a time."""
+    """Gives `call` each row of `columns` as lists of one, and raises only once all have ended."""
     calls = [call(*([item] for item in row)) for row in zip(*columns, strict=True)]
     results = await asyncio.gather(*calls, return_exceptions=True)
     for result in results:
