@@ -47,7 +47,7 @@ def _is_evaluated(path: Path) -> bool:
 def _evaluate(path: Path) -> None:
     if not _is_evaluated(path):
         evaluate(path)
-    write_report(path)
+        write_report(path)
 
 
 SYSTEM = System(_plan, run_gin, _is_evaluated, _evaluate, COMPARISON)

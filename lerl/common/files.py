@@ -256,15 +256,14 @@ def read_text(path: Path, errors: str = "strict") -> str:
     try:
         return decoded(data, errors)
     except UnicodeDecodeError as error:
-        before = decoded(data[: error.start], "replace")
-        line = line_at(before, len(before))
+        line = decoded(data[: error.start], "replace").count("\n") + 1
         raise InputError(f"{path}:{line}: this is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def decoded(data: bytes, errors: str = "strict") -> str:
-    """Returns UTF-8 as `plain_lines`, or UTF-16, which PowerShell and Excel write."""
-    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
-    return plain_lines(data.decode(encoding, errors))
+    """Decodes UTF-8, or the UTF-16 that PowerShell and Excel write, and gives it plain lines."""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return plain_lines(data.decode("utf-16" if is_utf16 else "utf-8", errors))
 
 
 def plain_lines(text: str) -> str:

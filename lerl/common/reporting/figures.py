@@ -95,16 +95,24 @@ def save_figures(specs: Iterable[FigureSpec], folder: Path) -> dict[str, report.
     with figure_style():
         # All before the first is saved, so that a damaged run leaves nothing written.
         for spec, plot in [(spec, spec.draw()) for spec in specs]:
-            path, image = folder / "figures" / spec.name, png_bytes(plot.figure)
-            with files.replacing(Path(f"{path}.png")) as file:
-                file.write(image)
-            plot.figure.set_layout_engine("none")  # The PDF keeps the layout that the PNG found.
-            with files.replacing(Path(f"{path}.pdf")) as file:
-                plot.figure.savefig(file, format="pdf", metadata={"CreationDate": None})
+            path, pictures = folder / "figures" / spec.name, _pictures(plot.figure)
+            for kind, contents in pictures.items():
+                with files.replacing(Path(f"{path}.{kind}")) as file:
+                    file.write(contents)
             files.write_csv(Path(f"{path}.csv"), plot.numbers)
-            picture = report.picture(image, spec.title)
+            picture = report.picture(pictures["png"], spec.title)
             sections[spec.name] = report.Section(spec.title, spec.caption, picture)
     return sections
+
+
+def _pictures(figure: Figure) -> dict[str, bytes]:
+    """Returns the figure as a PNG and as a PDF, which keeps the layout that the PNG found."""
+    png, pdf = png_bytes(figure), io.BytesIO()
+    # With any layout engine, even the one called "none", Matplotlib draws a figure twice.
+    with mpl.rc_context({"figure.constrained_layout.use": False, "figure.autolayout": False}):
+        figure.set_layout_engine(None)
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None})
+    return {"png": png, "pdf": pdf.getvalue()}
 
 
 def _make_legible(figure: Figure) -> None:

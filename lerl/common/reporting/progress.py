@@ -14,9 +14,6 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import rich.console
 import rich.progress
-from tensorboardX.proto.event_pb2 import Event
-from tensorboardX.record_writer import RecordWriter
-from tensorboardX.summary import scalar
 
 from lerl.common import files
 from lerl.common.errors import InputError, RunError, in_one_line
@@ -24,7 +21,7 @@ from lerl.common.terminal import printable, say, tolerating_no_reader
 
 SECONDS_BETWEEN_PLAIN_LINES = 30
 Callback = Callable[[dict[str, Any]], object]
-_NAME = "events.out.tfevents.{}.lineage-rl"
+_EVENTS = "events.out.tfevents.{}.lineage-rl"
 
 
 class Progress:
@@ -190,23 +187,32 @@ class Scalar(NamedTuple):
 
 
 class EventWriter:
-    """Starts a file with `earlier`, in place of the run's files so far.
+    """Writes a run's TensorBoard events. Its file starts with `earlier`, and replaces all others.
 
     It has a new name, since a TensorBoard that is watching never reads a file's start again.
+
+    tensorboardX's `SummaryWriter` writes from a thread, which loses its queue in a kill and hangs
+    on a full disk, so this uses the layer below. That is imported late, since it is slow to load.
     """
 
     def __init__(self, folder: Path, earlier: Iterable[Scalar] = ()) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.record_writer import RecordWriter
+
         files.check_pinned()
-        for path in folder.glob(_NAME.format("*")):
+        for path in folder.glob(_EVENTS.format("*")):
             path.unlink()
         # Absolute, since tensorboardX takes a name such as `s3:run` for a bucket.
-        self._writer = RecordWriter(str(folder.absolute() / _NAME.format(int(time.time()))))
+        self._writer = RecordWriter(str(folder.absolute() / _EVENTS.format(int(time.time()))))
         self._writer.write(
             Event(wall_time=time.time(), file_version="brain.Event:2").SerializeToString()
         )
         self.add(earlier)
 
     def add(self, scalars: Iterable[Scalar]) -> None:
+        from tensorboardX.proto.event_pb2 import Event
+        from tensorboardX.summary import scalar
+
         for tag, value, step, wall_time in scalars:
             event = Event(wall_time=wall_time, step=step, summary=scalar(tag, value))
             self._writer.write(event.SerializeToString())

@@ -1,11 +1,13 @@
-"""Summaries over episodes, seeds and games, after Agarwal and others (2021)."""
+"""Summarises results over episodes, seeds and games, after Agarwal and others (2021).
+
+It does without `scipy.stats`, whose import would cost every process most of a second.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.stats
 
 CONFIDENCE = 0.95
 RESAMPLES = 5000
@@ -34,15 +36,16 @@ def mean_with_interval(values: Sequence[float] | np.ndarray) -> Estimate:
     mean = float(np.mean(values))
     if len(values) < FEWEST_FOR_AN_INTERVAL:
         return Estimate(mean)
-    margin = float(
-        scipy.stats.t.ppf((1 + CONFIDENCE) / 2, len(values) - 1) * scipy.stats.sem(values)
-    )
+    from scipy.special import stdtrit  # The quantile function of Student's distribution.
+
+    standard_error = np.std(values, ddof=1) / len(values) ** 0.5
+    margin = float(stdtrit(len(values) - 1, (1 + CONFIDENCE) / 2) * standard_error)
     return Estimate(mean, mean - margin, mean + margin)
 
 
 def interquartile_mean(values: Sequence[float] | np.ndarray) -> Estimate:
     """The mean of the middle half of the seeds, with a bootstrap interval."""
-    return _bootstrapped(lambda sample: scipy.stats.trim_mean(sample, 0.25, axis=-1), values)
+    return _bootstrapped(_mean_of_middle_half, values)
 
 
 def probability_of_improvement(
@@ -106,6 +109,14 @@ def too_few_seeds(name: str, count: int) -> str | None:
     return f"{name} has {seeds}, {effect}. Use {FEWEST_TO_TRUST} or more."
 
 
+def _mean_of_middle_half(samples: np.ndarray) -> np.ndarray:
+    """Returns the mean along the last axis without the outer quarters, or NaN if a value is."""
+    cut = samples.shape[-1] // 4
+    end = samples.shape[-1] - cut
+    middle = np.partition(samples, (cut, end - 1))[..., cut:end]
+    return np.where(np.isnan(samples).any(axis=-1), np.nan, middle.mean(axis=-1))
+
+
 def _pooled_interquartile_mean(*games: np.ndarray) -> np.ndarray:
     """With as many seeds in each game, this is SciPy's `trim_mean`, which takes no weights."""
     pooled = np.concatenate(games, axis=-1)
@@ -132,7 +143,14 @@ def _with_interval(
     value = statistic(*arrays)
     if min(map(len, arrays)) < FEWEST_FOR_AN_INTERVAL:
         return np.array([value])
-    random = np.random.default_rng(0)
-    resampled = statistic(*(random.choice(array, (RESAMPLES, len(array))) for array in arrays))
+    draws = _draws(*map(len, arrays))
+    resampled = statistic(*(array[drawn] for array, drawn in zip(arrays, draws, strict=True)))
     ends = np.quantile(resampled, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2], axis=0)
     return np.array([value, *ends])
+
+
+@functools.lru_cache(maxsize=4)
+def _draws(*sizes: int) -> list[np.ndarray]:
+    """Returns the bootstrap's indices into samples of these sizes. A curve's points share them."""
+    random = np.random.default_rng(0)
+    return [random.choice(size, (RESAMPLES, size)) for size in sizes]

@@ -150,6 +150,7 @@ def test_a_game_on_which_a_method_has_only_stopped_runs_is_left_out(tmp_path):
     assert list(aggregated(tmp_path).scales) == ["Boxing", "Pong"]
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_run_that_was_not_evaluated_leaves_the_others_their_scores(tmp_path):
     two_methods(tmp_path)
     shutil.rmtree(tmp_path / "b_Pong/seed_0/evaluations")

@@ -25,6 +25,11 @@ from lerl.common.runs.evaluation import Evaluation
 ITERATION = 250_000
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr(comparison, "_figures", lambda _: [])
+
+
 def rows(path):
     with path.open() as file:
         return list(csv.DictReader(file))
@@ -78,6 +83,7 @@ def test_a_single_agent_that_stopped_early_is_a_control_beside_the_one_that_does
     assert [other.name for other in references(plus, [*conditions, plus])] == ["apart", "single"]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_population_is_set_beside_a_single_agent_with_its_steps_or_a_note_says_so(tmp_path):
     def compared(*names):
         folders = [tmp_path / name for name in names]
@@ -94,6 +100,7 @@ def test_a_population_is_set_beside_a_single_agent_with_its_steps_or_a_note_says
     assert compared("seven", "one", "whole") == (False, True)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_returns_are_drawn_against_the_cpu_time_of_runs_that_have_recorded_it(tmp_path):
     for seed, seconds in enumerate([(30, 60), (90, 60)]):
         folder = made_up_run(tmp_path / f"runs/new_seed{seed}", [[1, 2], [5, 3 + 4 * seed]], seed)
@@ -140,13 +147,16 @@ def published(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("game", "tensorflow", "jax"),
+    ("game", "tensorflow", "jax", "shortcut"),
     [
-        ("Asterix", [2711, 13453, 18367, 10374], [16655, 25834, 18125, 13048]),
-        ("chopper_command", [2691, 5718, 12338, 9282], [1107, 1437, 2952, 2693]),
+        ("Asterix", [2711, 13453, 18367, 10374], [16655, 25834, 18125, 13048], "blank_figures"),
+        ("chopper_command", [2691, 5718, 12338, 9282], [1107, 1437, 2952, 2693], "no_figures"),
     ],
 )
-def test_the_published_means_at_the_last_iteration(shared_data, tmp_path, game, tensorflow, jax):
+def test_the_published_means_at_the_last_iteration(
+    shared_data, tmp_path, request, game, tensorflow, jax, shortcut
+):
+    request.getfixturevalue(shortcut)
     flags = [f"--baselines={shared_data / 'dopamine-baselines'}", f"--game={game}"]
     assert main(["compare", *flags, f"--out={tmp_path}"]) == 0
     found = {
@@ -225,6 +235,7 @@ def test_a_published_curve_is_drawn_only_beside_runs_that_reach_it(tmp_path, pub
     assert axes.get_xlabel() == "Frames per agent"
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_long_names_leave_the_numbers_in_view(tmp_path, open_page):
     for name, cycle in (("population", 2), ("no_evolution", None)):
         folder = tmp_path / "runs" / f"{name}_game_name=space_invaders_learning_rate=0.00025"
@@ -276,6 +287,7 @@ def test_a_comparison_worked_out_by_hand(tmp_path, published, open_page):
     assert_allclose(curves[name, "ratio of best scores"], [40 / 24, 84 / 44])
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_short_run_with_one_seed_is_told_so(tmp_path, published, capsys):
     run = made_up_run(tmp_path / "short", [[1, 2]] * 4, steps=1000)
     assert main(["compare", str(run), f"--out={tmp_path / 'out'}", f"--baselines={published}"]) == 0
@@ -337,6 +349,7 @@ def write_dopamine_log(folder, content):
     return folder
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_run_that_dopamine_wrote_is_read(tmp_path):
     iteration = {
         "train_episode_returns": [np.float64(1), np.int32(4)],
@@ -459,6 +472,7 @@ def test_the_game_flag_chooses_among_the_runs_in_any_spelling(tmp_path, typed, t
     assert [c.task for c in load_inputs([tmp_path], typed, None, "none").conditions] == [task]
 
 
+@pytest.mark.usefixtures("real_fonts")
 def test_a_runs_name_stays_text_in_every_output(tmp_path, capsys):
     name = "=1+1 $\\frac$ <b>&--[red] 実験 \x1b \udce9"
     runs = [

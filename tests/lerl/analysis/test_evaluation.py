@@ -19,6 +19,7 @@ def folder(cartpole_run, tmp_path):
     return shutil.copytree(cartpole_run, tmp_path / "run", ignore=ignored)
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_the_champion_is_played_recorded_and_its_score_stored(folder, tmp_path, capsys):
     video = tmp_path / "new folder" / "-100% pole.mp4"
     assert main(["evaluate", str(folder), "--episodes=12", f"--video={video}"]) == 0

@@ -65,12 +65,12 @@ def all_have_ended(pids):
 
 
 @pytest.mark.parametrize(
-    ("executor", "place"),
-    [("local", "alone"), pytest.param("ray", "cluster", marks=pytest.mark.slow)],
+    ("executor", "place", "timeout"),
+    [("local", "alone", 2), pytest.param("ray", "cluster", 5, marks=pytest.mark.slow)],
 )
-def test_a_worker_that_dies_or_hangs_is_replaced(executor, place, tmp_path, request):
+def test_a_worker_that_dies_or_hangs_is_replaced(executor, place, timeout, tmp_path, request):
     chores = ("die", "always_die", "freeze", "hold_the_gil", "raise")
-    settings = {"executor": executor, "count": 2, "tries": 2, "timeout": 5}
+    settings = {"executor": executor, "count": 2, "tries": 2, "timeout": timeout}
     with coordinator(request.getfixturevalue(place), tmp_path, *chores, **settings) as process:
         ended = outcomes(process)
     assert [len(tries(tmp_path, chore)) for chore in chores] == [2, 2, 2, 2, 1]
@@ -78,7 +78,7 @@ def test_a_worker_that_dies_or_hangs_is_replaced(executor, place, tmp_path, requ
     assert "cores" in ended["freeze"]
     assert ended["always_die"].startswith("its worker was killed by SIGKILL")
     assert ended["hold_the_gil"] == (
-        "its worker hung: no sign of life for 5 s (Workers.timeout), on try 2 of 2"
+        f"its worker hung: no sign of life for {timeout} s (Workers.timeout), on try 2 of 2"
     )
     assert ended["raise"] == "ValueError: no room"
     wait_until(lambda: all(all_have_ended(tries(tmp_path, chore)) for chore in chores))

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy.stats
 
 from lerl.common.reporting import statistics
 
@@ -13,12 +14,18 @@ def test_the_interquartile_mean_ignores_the_outer_quarters():
     assert statistics.interquartile_mean([1000, 3, 4, 5, 6, 1, 2, -1000]).value == 3.5
 
 
+def test_the_interquartile_mean_is_scipys_for_any_number_of_seeds():
+    values = np.random.default_rng(0).normal(size=9)
+    for seeds in [*(values[:count] for count in range(1, 10)), [1, 2, 3, np.nan]]:
+        expected = pytest.approx(scipy.stats.trim_mean(seeds, 0.25), nan_ok=True)
+        assert statistics.interquartile_mean(seeds).value == expected
+
+
 def test_the_probability_of_improvement_counts_a_tie_as_half():
     assert statistics.probability_of_improvement([2, 3], [1, 2]) == (3.5 / 4, None, None)
 
 
 def test_students_interval():
-    # The standard error is 1, and t is 12.706 for one degree of freedom.
     # Student's 4.303 for two degrees of freedom, times a standard error of 1 / √3.
     found = statistics.mean_with_interval([9, 10, 11])
     assert found == pytest.approx((10, 7.516, 12.484), abs=1e-3)

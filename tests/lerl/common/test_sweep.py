@@ -181,6 +181,7 @@ def test_the_papers_sweep_states_its_cost(tmp_path, capsys):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.usefixtures("blank_figures")
 def test_a_lerl_sweep_trains_evaluates_and_compares(tmp_path):
     short = ["--gin_bindings=Runner.num_iterations=2", "--gin_bindings=Runner.training_steps=20"]
     flags = ["sweep", "gin_configs/lerl/sweeps/cartpole.gin", f"--base_dir={tmp_path}", *short]
@@ -194,7 +195,9 @@ def test_a_lerl_sweep_trains_evaluates_and_compares(tmp_path):
     # Nothing has evolved yet, so the two conditions are the same run.
     assert float(rows[0]["score"]) == float(rows[1]["score"]) > 5
 
-    assert main([*flags, "--seeds", "4", "--gin_bindings=Runner.num_iterations=3"]) == 0
+    one_cell = ["--condition=lerl", "--gin_files=gin_configs/lerl/dqn_cartpole.gin", "--seeds=4"]
+    longer = [*one_cell, *short, "--gin_bindings=Runner.num_iterations=3"]
+    assert main(["sweep", f"--base_dir={tmp_path}", *longer]) == 0
     assert "Continuing from iteration 2." in (tmp_path / "lerl/seed_4/train.log").read_text()
     assert Run.read(tmp_path / "lerl/seed_4").evaluation is not None
     assert main([*flags, "--seeds", "4"]) == 2
