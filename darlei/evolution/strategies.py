@@ -1,4 +1,7 @@
-"""Who may become a parent, and who beats whom. The paper's is `ageing`.
+"""The strategies of selection, which say who may become a parent and who beats whom.
+
+The paper's is `ageing`. In its notation, P is the number of founders, T the tournaments in a
+generation, and Q the lifetimes finished.
 
 A strategy is a pure function from the population, in the order of finishing, and the `Tournament`
 settings to a list of niches. A niche maps the id of each individual that lives there to its merit.
@@ -20,18 +23,19 @@ ROUGHNESS_STEP = 0.1
 
 
 def ageing(population: Population, settings: Tournament) -> list[Niche]:
+    """Lets the young compete by fitness, as the paper does (section 2.3)."""
     return [{one.id: one.merit for one in young(population, settings)}]
 
 
 def generations_completed(num_finished: int, settings: Tournament) -> int:
-    """G = ⌊(Q − P) / T⌋."""
+    """Returns G = ⌊(Q − P) / T⌋."""
     if num_finished < settings.population_size:
         raise ValueError("Tournaments start once every founder has finished.")
     return (num_finished - settings.population_size) // settings.tournaments_per_generation
 
 
 def young(population: Population, settings: Tournament) -> Population:
-    """The places [T·G, Q), which may still compete. Each generation retires the oldest T."""
+    """Returns those in places [T·G, Q), who may still compete. Each generation retires T."""
     generations = generations_completed(len(population), settings)
     return population[settings.tournaments_per_generation * generations :]
 
@@ -41,7 +45,9 @@ def young_and_successful(population: Population, settings: Tournament) -> list[I
 
 
 def speciation(population: Population, settings: Tournament) -> list[Niche]:
-    """Every species is as likely to breed, however few or unfit its members.
+    """Makes a niche of each species of like bodies, after Stanley and Miikkulainen (2002).
+
+    So every species is as likely to breed, however few or unfit its members.
 
     From the oldest on, a body joins the first species whose first member is within `niche_radius`.
     """
@@ -55,7 +61,10 @@ def speciation(population: Population, settings: Tournament) -> list[Niche]:
 
 
 def sharing(population: Population, settings: Tournament) -> list[Niche]:
-    """Fitness is divided by Σ max(0, 1 − distance / `niche_radius`), over the young with itself."""
+    """Shares fitness among like bodies, after Goldberg and Richardson (1987).
+
+    Each is divided by Σ max(0, 1 − distance / `niche_radius`), over the young and with itself.
+    """
     living = young_and_successful(population, settings)
     bodies = [one.genotype for one in living]
     crowds = np.maximum(1 - distances(bodies, bodies) / settings.niche_radius, 0).sum(axis=1)
@@ -65,7 +74,9 @@ def sharing(population: Population, settings: Tournament) -> list[Niche]:
 
 
 def novelty(population: Population, settings: Tournament) -> list[Niche]:
-    """A body that covers `min_travel` beats any that does not, and then the more novel wins.
+    """Selects novel bodies that meet a minimal criterion, after Lehman and Stanley (2010).
+
+    A body that covers `min_travel` beats any that does not, and then the more novel wins.
 
     Novelty is the mean distance to the nearest `neighbours` among all who have ever lived. Those
     that fall short compete by how far they came, so that a run can reach the criterion.
@@ -83,7 +94,9 @@ def novelty(population: Population, settings: Tournament) -> list[Niche]:
 
 
 def pareto(population: Population, settings: Tournament) -> list[Niche]:
-    """More speed, less effort and fewer limbs. The earlier front wins, then the lonelier body.
+    """Selects for more speed, less effort and fewer limbs, as in NSGA-II (Deb et al., 2002).
+
+    The earlier front wins, and within a front the larger crowding distance.
 
     Speed counts as the distance in an episode, or a body that dives and dies would be the fastest.
     """
@@ -97,7 +110,7 @@ def pareto(population: Population, settings: Tournament) -> list[Niche]:
 
 
 def fronts(gains: np.ndarray) -> list[np.ndarray]:
-    """The rows that no other dominates, then those that only these do, and so on."""
+    """Lists the rows that no other dominates, then those that only these dominate, and so on."""
     ours, theirs = gains[:, None], gains[None]
     dominates: np.ndarray = np.all(ours >= theirs, axis=-1) & np.any(ours > theirs, axis=-1)
     found, is_left = [], np.ones(len(gains), bool)
@@ -108,7 +121,7 @@ def fronts(gains: np.ndarray) -> list[np.ndarray]:
 
 
 def crowding_distance(front: np.ndarray) -> np.ndarray:
-    """The crowding distance: the gaps around each row, summed. The extremes have endless room."""
+    """Sums the gaps around each row over the objectives. For an extreme the sum is infinite."""
     room = np.zeros(len(front))
     for values in front.T:
         if span := np.ptp(values):
@@ -119,11 +132,15 @@ def crowding_distance(front: np.ndarray) -> np.ndarray:
 
 
 def archive(population: Population, settings: Tournament) -> list[Niche]:
-    """The holders compete by fitness. With `Tournament.size = 1`, each is as likely to breed."""
+    """Keeps the best body of each cell for good, as MAP-Elites does (Mouret and Clune, 2015).
+
+    Those bodies compete by fitness. With `Tournament.size = 1`, each is as likely to breed.
+    """
     return [{one.id: one.merit for one in holders(population, settings).values()}]
 
 
 def holders(population: Population, settings: Tournament) -> dict[Cell, Individual]:
+    """Returns the fittest body that has ever been in each cell of the archive."""
     best: dict[Cell, Individual] = {}
     for one in population:
         if one.fitness is not None:
@@ -133,7 +150,10 @@ def holders(population: Population, settings: Tournament) -> dict[Cell, Individu
 
 
 def coevolution(population: Population, settings: Tournament) -> list[Niche]:
-    """A niche for each terrain, with the newest `bodies_per_terrain` that crossed it, as equals.
+    """Evolves bodies and terrains by a minimal criterion, after Brant and Stanley (2017, 2020).
+
+    A lifetime is one body on one terrain. If the body crosses it, both live. Each terrain is a
+    niche, with the newest `bodies_per_terrain` that crossed it as equals.
 
     The P terrains that were crossed last live. Until enough bodies have crossed to fill a
     tournament, the young compete by distance.
@@ -149,12 +169,12 @@ def coevolution(population: Population, settings: Tournament) -> list[Niche]:
 
 
 def first_terrain(founder: int, given: Terrain, settings: Tournament) -> Terrain:
-    """Equally rough courses, enough to support every founder."""
+    """Returns a founder's terrain: one of enough equally rough courses to support them all."""
     return given._replace(seed=(given.seed + founder // settings.bodies_per_terrain) % 2**31)
 
 
 def mutate_terrain(terrain: Terrain, rng: Generator) -> Terrain:
-    """Another course, a step rougher or, half as often, smoother."""
+    """Draws another course, which is a step rougher or, half as often, smoother."""
     roughness = terrain.roughness + ROUGHNESS_STEP * rng.choice([-1, 1, 1])
     return Terrain(
         int(rng.integers(2**31)), round(min(max(float(roughness), ROUGHNESS_STEP), 1), 6)

@@ -27,7 +27,7 @@ OBSERVATION_CLIP = 5.0
 
 
 class Gaussian(NamedTuple):
-    """Independent normal actions. Each method sums over the joints that `has_joint` marks."""
+    """A policy of independent normal actions. Its methods sum over the joints in `has_joint`."""
 
     mean: jax.Array
     log_std: jax.Array
@@ -46,7 +46,7 @@ class Gaussian(NamedTuple):
 
 
 class ActorCritic(nn.Module):
-    """From a normalised observation to the policy and the normalised value."""
+    """Maps a normalised observation to the policy and the normalised value."""
 
     settings: PPO
 
@@ -83,15 +83,16 @@ class Agent(NamedTuple):
     params: Any
     observations: Statistics
     values: Statistics
-    joints: Joints | None = None  # Only a user's network is told them.
+    joints: Joints | None = None  # The body's joints, which only a user's network is given.
 
     @classmethod
     def create(
         cls, key: jax.Array, observation_size: int, settings: PPO, joints: Joints | None = None
     ) -> Agent:
+        """Returns an agent with random weights, which has seen nothing yet."""
         return cls(
             params=ActorCritic(settings).init(
-                key, _selected(jnp.zeros(observation_size), settings), joints
+                key, _seen_parts(jnp.zeros(observation_size), settings), joints
             ),
             observations=_initial_statistics((observation_size,)),
             values=_initial_statistics(()),
@@ -99,12 +100,12 @@ class Agent(NamedTuple):
         )
 
     def features(self, observation: jax.Array, settings: PPO) -> jax.Array:
-        """What the network sees."""
+        """Returns what the network sees: the chosen parts of the normalised observation."""
         normalised = running_statistics.normalize(observation, self.observations, OBSERVATION_CLIP)
-        return _selected(normalised, settings)
+        return _seen_parts(normalised, settings)
 
     def predict(self, observation: jax.Array, settings: PPO) -> tuple[Gaussian, jax.Array]:
-        """The policy at `observation`, and its value in units of scaled reward."""
+        """Returns the policy at `observation`, and its value in units of scaled reward."""
         features = self.features(observation, settings)
         output: Any = ActorCritic(settings).apply(self.params, features, self.joints)
         policy, value = output
@@ -113,12 +114,13 @@ class Agent(NamedTuple):
         return policy, running_statistics.denormalize(value, self.values)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """Plain arrays by path, such as `params/params/mean/kernel`, for `numpy.savez`."""
+        """Returns plain arrays by path, such as `params/params/mean/kernel`, for `numpy.savez`."""
         flat = traverse_util.flatten_dict(serialization.to_state_dict(self), sep="/")
         return {path: np.asarray(array) for path, array in flat.items() if array is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: PPO) -> Agent:
+        """Returns the agent whose `to_arrays` gave `arrays`."""
         joints = jax.device_put(Joints.blank()) if settings.network else None
         blank = cls.create(jax.random.key(0), arrays["observations/mean"].size, settings, joints)
         on_device = {path: jnp.asarray(array) for path, array in arrays.items()}
@@ -127,7 +129,10 @@ class Agent(NamedTuple):
 
 
 def with_feedback(action: jax.Array, body: Body, creatures: Creatures, settings: PPO) -> jax.Array:
-    """What the motors are given. It is a part of the policy, so the task stays as it is."""
+    """Returns what the motors are given: `action`, less the gains times angles and speeds.
+
+    The feedback is a part of the policy, so the task stays as it is.
+    """
     if not (settings.position_gain or settings.velocity_gain):
         return action
     angles = scaled_joint_positions(body, creatures)
@@ -135,13 +140,13 @@ def with_feedback(action: jax.Array, body: Body, creatures: Creatures, settings:
     return action - settings.position_gain * angles - settings.velocity_gain * speeds
 
 
-def _selected(observation: jax.Array, settings: PPO) -> jax.Array:
+def _seen_parts(observation: jax.Array, settings: PPO) -> jax.Array:
     parts = SEEN_PARTS[settings.observation]
     return jnp.concatenate([observation[..., part] for part in parts], axis=-1)
 
 
 def _elu(x: jax.Array) -> jax.Array:
-    """`nn.elu` calls `expm1`, which XLA makes of both an `exp` and a `tanh`."""
+    """Computes ELU more quickly than `nn.elu`, whose `expm1` XLA makes of `exp` and `tanh`."""
     return jnp.where(x > 0, x, jnp.exp(jnp.minimum(x, 0)) - 1)
 
 

@@ -24,14 +24,23 @@ from darlei.tasks.environment import Environment, Episodes, Scene, Trajectory, s
 LAST_STEPS = 100_000
 
 Play = Callable[[Episodes, jax.Array, np.ndarray], tuple[Episodes, Trajectory, jax.Array]]
-"""A `rollout` with the mean action, given the episodes, a key and the worlds that are awake."""
+"""Plays one horizon with the mean action, given the episodes, a key and the worlds still needed."""
 
 
 class EpisodeResults(NamedTuple):
-    """One number for each episode. `terms`, with `forfeit`, add up to `total_reward`.
+    """What some whole episodes gave, with one number for each episode in each array.
 
-    `walk` is the `qpos` at each step of a typical episode: of the first few, the median by return.
-    `scene` is what else was in that one.
+    Attributes:
+        total_reward: The return.
+        terms: Each reward term's sum. With `forfeit` among them, they add up to the return.
+        length: The steps.
+        advance: The metres gained toward the target.
+        collisions: The steps in which it touched another creature.
+        blew_up: Whether the simulation blew up.
+        effort: The sum of Equation 1's cost of effort.
+        walk: The `qpos` at each step of one typical episode: of the first few, the median by
+            return.
+        scene: The other creatures and the goal in that episode.
     """
 
     total_reward: np.ndarray
@@ -46,16 +55,17 @@ class EpisodeResults(NamedTuple):
 
     @property
     def speed(self) -> np.ndarray:
-        """Toward the target, in m/s."""
+        """The mean speed toward the target, in m/s."""
         return self.distance / (self.length * CONTROL_STEP)
 
     @property
     def distance(self) -> np.ndarray:
-        """The metres that it gained by itself."""
+        """The metres gained toward the target. An episode that blew up counts as 0."""
         return np.where(self.blew_up, 0, self.advance)
 
     @property
     def scene_arrays(self) -> dict[str, np.ndarray]:
+        """The parts of `scene` that the task has, by name."""
         parts = self.scene._asdict() if self.scene else {}
         return {name: part for name, part in parts.items() if part is not None}
 
@@ -63,7 +73,7 @@ class EpisodeResults(NamedTuple):
 def play_episodes(
     play: Play, environment: Environment, key: jax.Array, count: int, num_envs: int
 ) -> EpisodeResults:
-    """`count` episodes, at most one for each of `num_envs` creatures at a time."""
+    """Plays `count` episodes, in rounds of at most one for each of `num_envs` creatures."""
     rounds = []
     for done in range(0, count, num_envs):
         round_key, start_key = jax.random.split(jax.random.fold_in(key, done))
@@ -73,13 +83,17 @@ def play_episodes(
 
 
 def joined(parts: Sequence[EpisodeResults]) -> EpisodeResults:
+    """Puts several results end to end, and keeps the recorded episode of the first."""
     sums = [results._replace(walk=None, scene=None) for results in parts]
     joined = jax.tree.map(lambda *columns: np.concatenate(columns), *sums)
     return joined._replace(walk=parts[0].walk, scene=parts[0].scene)
 
 
 def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Measures:
-    """`step_rewards` has the mean over environments at each step of learning."""
+    """Computes the body's fitness and its other measures from its fitness episodes.
+
+    `step_rewards` has the mean over environments at each step of learning.
+    """
     lifetime = job.settings.lifetime
     last_rewards = step_rewards[-math.ceil(LAST_STEPS / lifetime.num_envs) :]
     by_name = {
@@ -105,7 +119,7 @@ def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Meas
 
 
 def measure_gait(job: Job, walk: np.ndarray) -> dict[str, Any]:
-    """The head's mean height above the ground, and the share of steps that each foot was on it."""
+    """Measures the head's mean height in `walk`, and each foot's share of time on the ground."""
     model = build_world(job.genotype, job.settings.task, Arena()).compile()
     data, touching = mujoco.MjData(model), np.zeros((len(walk), model.nbody), bool)
     for step, qpos in enumerate(walk[:, Layout.of(model).qpos]):
@@ -127,7 +141,7 @@ def measure_gait(job: Job, walk: np.ndarray) -> dict[str, Any]:
 
 
 def _play_round(play: Play, episodes: Episodes, key: jax.Array, count: int) -> EpisodeResults:
-    """The first episode of the first `count` creatures."""
+    """Plays until each of the first `count` creatures has ended one episode, and sums those."""
     worlds, copies = episodes.length.shape
     unfinished = np.ones(count, bool)
     terms: dict[str, np.ndarray] = collections.defaultdict(lambda: np.zeros(count))

@@ -1,4 +1,4 @@
-"""A parent's policy, fitted joint by joint to its child's body.
+"""Fits a parent's policy, joint by joint, to its child's body.
 
 Where a joint is in both, the child observes the same angle as the parent did, and applies the same
 torque. A new joint or foot starts out ignored, and a new motor idle but for its noise.
@@ -26,7 +26,7 @@ _NEW = -1
 def inherit(
     policy: Mapping[str, np.ndarray], parent: Genotype, child: Genotype, settings: PPO
 ) -> dict[str, np.ndarray]:
-    """From and to the arrays of `Agent.to_arrays`."""
+    """Returns the child's first policy, given its parent's. Both are as in `Agent.to_arrays`."""
     size = len(policy["observations/mean"])
     # The child's input i is gain[i] × the parent's input source[i] + offset[i].
     source, gain, offset = np.arange(size), np.ones(size), np.zeros(size)
@@ -68,6 +68,6 @@ def inherit(
 
 
 def _rescaling(old: Joint, new: Joint) -> tuple[float, float]:
-    """The gain and offset from `old` to `new`, since an angle is scaled to its joint's range."""
+    """Returns the gain and offset that rescale an angle from `old`'s range to `new`'s."""
     span = new.range[1] - new.range[0]
     return (old.range[1] - old.range[0]) / span, (sum(old.range) - sum(new.range)) / span

@@ -30,9 +30,13 @@ class Opponent:
 class Job:
     """All that one lifetime depends on, so running it again gives the same result.
 
-    `start` is a policy to begin with. Learning stops early if the predicted return is below
-    `threshold`. With a `stage` it is only that part of the lifetime, which goes on from `paused`.
-    In a game it meets the `opponents`, or without any a dummy.
+    Attributes:
+        id: The body's number in its run.
+        start: A policy to begin with, as in `Agent.to_arrays`.
+        threshold: Learning stops early if the predicted return is below it.
+        stage: If set, the job is only that part of the lifetime.
+        paused: The `Result.paused` of the stage before, from which this one goes on.
+        opponents: The bodies that it meets in a game. Without any, it meets a dummy of itself.
     """
 
     id: int
@@ -46,7 +50,7 @@ class Job:
     opponents: tuple[Opponent, ...] = ()
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain data for JSON, without `start` and `paused`, and with only the opponents' ids."""
+        """Returns plain data for JSON, without `start` and `paused`. Opponents are only ids."""
         genotype, settings = self.genotype.to_dict(), to_data(self.settings)
         plain = {"id": self.id, "seed": self.seed, "bar": self.threshold}
         stage = {"stage": self.stage._asdict()} if self.stage else {}
@@ -57,6 +61,7 @@ class Job:
     def from_dict(
         cls, data: Mapping[str, Any], start: Mapping[str, np.ndarray] | None = None
     ) -> Job:
+        """Reads what `to_dict` gave, in any release. The job has no `paused` and no `opponents`."""
         stored = upgrade.job_settings(from_data(data["settings"]))
         kinds = LifetimeConfig.groups()
         groups: dict[str, Any] = {name: kinds[name](**values) for name, values in stored.items()}
@@ -70,7 +75,8 @@ class Measures:
     """How well a body did in the end. All are None if its lifetime failed.
 
     `last_steps_reward` and `promise`, the predicted return, are measured during learning. The
-    others come from the fitness episodes: `head_height` and `ground_time` from the recorded one.
+    others come from the fitness episodes. `head_height` and `ground_time`, each foot's share of the
+    time on the ground, come from the one that is recorded.
     """
 
     fitness: float | None = None
@@ -90,13 +96,22 @@ class Measures:
 
 @dataclasses.dataclass(frozen=True)
 class Result:
-    """`status` is `ok`, or why the lifetime failed. `blow_ups` are those met while learning.
+    """What a lifetime, or one stage of it, gave.
 
-    `curve` has a row for each update. `reward_terms` are sums per fitness episode, and `walk` is
-    the `qpos` at each step of one. `steps`, `blow_ups` and `curve` include any earlier stages.
-    `cost` is all the steps of this job alone, and `paused` is what the next stage goes on from.
-    `scene` has the recorded episode's `others` and `goal`, where there are any. `episodes` has each
-    fitness episode's `advance`, and its sum of each term.
+    `steps`, `blow_ups` and `curve` include any earlier stages.
+
+    Attributes:
+        status: `OK`, or why the lifetime failed.
+        steps: The steps that it learned from.
+        blow_ups: The times that the simulation blew up while it learned.
+        reward_terms: Each term's mean sum over a fitness episode.
+        curve: The learning curve, with a row for each update.
+        policy: The trained policy, as in `Agent.to_arrays`.
+        walk: The `qpos` at each step of the recorded fitness episode.
+        cost: All the steps that this job alone simulated, for whatever purpose.
+        paused: What the next stage goes on from.
+        scene: The recorded episode's `others` and `goal`, where there are any.
+        episodes: Each fitness episode's `advance`, and its sum of each reward term.
     """
 
     status: str

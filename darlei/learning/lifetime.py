@@ -61,16 +61,16 @@ def open_trainer(job: Job, threads: int = 1) -> Iterator[loop.Trainer]:
 
 
 def lifetime_keys(job: Job) -> tuple[jax.Array, jax.Array]:
-    """The keys of the job's learning and of its fitness episodes. Each stage plays new ones."""
+    """Returns the keys of the job's learning and of its fitness episodes, new for each stage."""
     learning_key, fitness_key = jax.random.split(jax.random.key(job.seed))
     if job.stage and job.stage.number:
-        # From the top, since rounds of fitness episodes fold in small numbers.
+        # A large number, since `play_episodes` folds small ones into the same key.
         fitness_key = jax.random.fold_in(fitness_key, 2**31 - job.stage.number)
     return learning_key, fitness_key
 
 
 def evaluation_key(job: Job, seed: int) -> jax.Array:
-    """A key for episodes that the job has neither learned from nor been selected on."""
+    """Returns a key for episodes that the job has neither learned from nor been selected on."""
     *_, unused = jax.random.split(jax.random.key(job.seed), 3)
     return jax.random.fold_in(unused, seed)
 

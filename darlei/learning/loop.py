@@ -141,9 +141,8 @@ def _rollout(
         action = policy.mean + jnp.exp(policy.log_std) * noise
         control = with_feedback(action, environment.body, now.creatures, settings)
         following, timestep = environment.step(now, control, key, awake)
-        seen = _without_padding(
-            Trajectory(now.observation, action, timestep, now.creatures.qpos), num_envs
-        )
+        seen = Trajectory(now.observation, action, timestep, now.creatures.qpos)
+        seen = _without_padding(seen, num_envs)
         filmed = jax.tree.map(lambda x: x[:RECORDED_CREATURES], now.creatures)
         scene = _without_padding(environment.scene(filmed), min(num_envs, RECORDED_CREATURES))
         return following, seen._replace(qpos=seen.qpos[:RECORDED_CREATURES], scene=scene)
@@ -172,12 +171,12 @@ def learn(
 
 @jax.jit
 def is_finite(state: LifetimeState) -> jax.Array:
-    """Whether the weights are still finite."""
+    """Says whether the weights are still finite."""
     return jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(state.learner.agent)]).all()
 
 
 def _summarise(timestep: TimeStep) -> ppo.Metrics:
-    """Means per step, and over the episodes that ended: NaN if none did."""
+    """Returns a row of the learning curve. Means over episodes are NaN if none ended."""
     return {
         "step_reward": timestep.reward.mean(),
         "episodes": timestep.ended.sum(),

@@ -1,4 +1,8 @@
-"""PPO (Schulman et al., 2017) as Isaac Gym's trainer, rl_games, does it for the paper."""
+"""PPO (Schulman et al., 2017) as Isaac Gym's trainer, rl_games, does it for the paper.
+
+Brax gives the returns, the running statistics and the adaptive learning rate. Its loss does not
+fit, since it has no shared network, value normalisation, bound loss or action mask.
+"""
 
 from __future__ import annotations
 
@@ -29,14 +33,17 @@ Metrics = dict[str, jax.Array]
 
 
 class Learner(NamedTuple):
+    """An agent, with the state of the optimiser that trains it."""
+
     agent: Agent
     optimizer_state: optax.OptState
 
 
 class Samples(NamedTuple):
-    """Steps along one axis. `mean` and `value` are as they were when the step was taken.
+    """The steps of a batch along one axis, ready to be learned from.
 
-    `features`, `value`, `target` and `advantage` are normalised.
+    `mean` and `value` are as they were when the step was taken. `features`, `value`, `target` and
+    `advantage` are normalised.
     """
 
     features: jax.Array
@@ -52,12 +59,13 @@ class Samples(NamedTuple):
 def init(
     key: jax.Array, observation_size: int, settings: PPO, joints: Joints | None = None
 ) -> Learner:
+    """Returns a learner with random weights."""
     agent = Agent.create(key, observation_size, settings, joints)
     return Learner(agent, _optimizer(settings).init(agent.params))
 
 
 def annealed(settings: PPO, age: ArrayLike) -> tuple[Any, Any]:
-    """The discount and the target of the KL divergence, after `age` steps of learning."""
+    """Returns the discount and the target of the KL divergence, after `age` steps of learning."""
     if settings.anneal_after is None or settings.target_kl is None:
         return settings.discount, settings.target_kl
     share = settings.anneal_after / jnp.maximum(age, float(settings.anneal_after))
@@ -73,7 +81,7 @@ def lambda_returns(
     discount: float,
     gae_lambda: float,
 ) -> jax.Array:
-    """The TD(λ) return of each step, with time on the first axis. GAE is this less the value."""
+    """Returns each step's TD(λ) return, with time on the first axis. GAE is that less the value."""
     # Brax's own advantages are V-trace's and not GAE's, and it discards a step that is cut short.
     returns, _ = losses.compute_gae(
         truncation=jnp.zeros_like(rewards),
@@ -95,7 +103,10 @@ def prepare(
     settings: PPO,
     age: ArrayLike = 0,
 ) -> tuple[Samples, Statistics]:
-    """The samples to learn from, and the statistics of values with their returns counted in."""
+    """Turns a trajectory into samples, and adds its returns to the statistics of values.
+
+    `age` is the number of steps learned from so far, which anneals the discount.
+    """
     timestep, (discount, _) = trajectory.timestep, annealed(settings, age)
     policy, values = agent.predict(trajectory.observation, settings)
     _, last_value = agent.predict(last_observation, settings)
@@ -121,7 +132,7 @@ def prepare(
 def loss(
     policy: Gaussian, value: jax.Array, samples: Samples, has_joint: jax.Array, settings: PPO
 ) -> tuple[jax.Array, Metrics]:
-    """The loss of the network's outputs on `samples`, and its terms before their coefficients."""
+    """Returns the loss of the network's outputs on `samples`, and its unweighted terms."""
     clip = settings.clip
     ratio = jnp.exp(policy.log_probability(samples.action, has_joint) - samples.log_probability)
     clipped_ratio = jnp.clip(ratio, 1 - clip, 1 + clip)
@@ -145,7 +156,10 @@ def loss(
 
 
 def minibatches(key: jax.Array, batch_size: int, settings: PPO) -> jax.Array:
-    """Shuffled indices, shaped (epoch, minibatch, sample). A small batch is one minibatch."""
+    """Returns shuffled indices, shaped (epoch, minibatch, sample).
+
+    A batch that is smaller than `minibatch_size` is one minibatch.
+    """
     count = max(batch_size // settings.minibatch_size, 1)
     # One sort of random bits above each index is far quicker than `jax.random.permutation`.
     index_bits = np.uint32(2 ** batch_size.bit_length() - 1)
@@ -155,7 +169,7 @@ def minibatches(key: jax.Array, batch_size: int, settings: PPO) -> jax.Array:
 
 
 def adapt_learning_rate(state: optax.OptState, kl: jax.Array, target: float) -> optax.OptState:
-    """Divides the step size by 1.5 above twice the target, and multiplies it below half."""
+    """Divides the rate by 1.5 if `kl` is above twice `target`, and multiplies it if below half."""
     copy = jax.tree.map(lambda leaf: leaf, state)  # Brax writes into the state that it is given.
     adapted, _ = optimizer.adaptive_kl_learning_rate(copy, kl, target, min_learning_rate=1e-6)
     return adapted
@@ -169,7 +183,17 @@ def update(
     key: jax.Array,
     settings: PPO,
 ) -> tuple[Learner, Metrics]:
-    """Learns from a trajectory that `learner` itself played."""
+    """Makes all epochs of gradient steps on a trajectory that `learner` itself played.
+
+    Args:
+        trajectory: Shaped (time, creature, ...).
+        last_observation: The one that follows the trajectory, shaped (creature, feature).
+        has_joint: Which of the 20 padded actions the body has.
+        key: Shuffles the minibatches.
+
+    Returns:
+        The new learner, and the means of the loss's terms and of the KL divergence.
+    """
     agent, batch_size = learner.agent, trajectory.timestep.reward.size
     order = minibatches(key, batch_size, settings)
     # By the optimiser's count, which starts afresh in a child that inherits its policy.

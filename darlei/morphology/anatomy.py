@@ -50,7 +50,7 @@ class Part:
 
     @property
     def axis(self) -> np.ndarray:
-        """From the start of the capsule to its end."""
+        """The vector from the start of the capsule to its end."""
         return _along(self.direction, self.limb.length + LIMB_RADIUS, self.derl_rounding)
 
     @property
@@ -59,7 +59,7 @@ class Part:
 
     @property
     def hinge(self) -> np.ndarray:
-        """From the start of the capsule to its hinge, one radius inside the parent."""
+        """The vector from the start of the capsule to its hinge, one radius inside the parent."""
         backward = Direction((self.direction.azimuth + 180) % 360, 180 - self.direction.polar)
         return _along(backward, LIMB_RADIUS, self.derl_rounding)
 
@@ -68,20 +68,21 @@ class Part:
         return not self.limb.children
 
     def site(self, name: str) -> np.ndarray:
-        """The point on this limb's axis where a child attaches."""
+        """Returns the point on this limb's axis where a child attaches: its `end` or `middle`."""
         if name == "end":
             return self.end
         half = self.limb.length / 2 + LIMB_RADIUS
         return self.start + _along(self.direction, half, self.derl_rounding)
 
     def joint_axis(self, name: str) -> np.ndarray:
+        """Returns the unit axis of the limb's `x` or `y` hinge."""
         if self.derl_rounding:  # There the hinges are square to the rounded capsule.
             return _turned(self.axis / np.linalg.norm(self.axis), name)
         return own_axis(self.direction, name)
 
 
 def own_axis(direction: Direction, name: str) -> np.ndarray:
-    """A limb's own x or y: the world's, after the shortest turn from straight down."""
+    """Returns a limb's own x or y: the world's, after the shortest turn from straight down."""
     return _turned(unit(direction), name)
 
 
@@ -93,7 +94,7 @@ def _turned(pointing: np.ndarray, name: str) -> np.ndarray:
 
 
 def express(genotype: Genotype) -> list[Part]:
-    """The body's limbs, depth first and left twin before right, which is also MuJoCo's order."""
+    """Lays out the body's limbs, depth first and left twin first, which is also MuJoCo's order."""
     parts: list[Part] = []
     as_derl = genotype.derl_rounding
 
@@ -114,7 +115,9 @@ def express(genotype: Genotype) -> list[Part]:
 
 
 class Joints(NamedTuple):
-    """A row for each action, in the order of the actions and padded with zeros to 20.
+    """A body's joints as arrays, for a network that is told the body.
+
+    There is a row for each action, in the order of the actions and padded with zeros to 20.
 
     Attributes:
         exists: Whether the row is a joint, and not padding.
@@ -156,13 +159,13 @@ class Joints(NamedTuple):
 
 
 def start_height(parts: Sequence[Part]) -> float:
-    """The height of the head's centre when an episode starts."""
+    """Returns the height of the head's centre when an episode starts."""
     lowest = min([-HEAD_RADIUS, *(part.end[2] - LIMB_RADIUS for part in parts)])
     return round(START_CLEARANCE - float(lowest), 2)
 
 
 def always_touching(parts: Sequence[Part]) -> list[tuple[Part | None, Part]]:
-    """Pairs to exclude from contact: siblings whose roots meet, and parts that overlap at rest."""
+    """Lists the pairs to exclude from contact: siblings whose roots meet, and all overlaps."""
     siblings = [
         (a, b)
         for a, b in itertools.combinations(parts, 2)
@@ -174,7 +177,7 @@ def always_touching(parts: Sequence[Part]) -> list[tuple[Part | None, Part]]:
 
 
 def is_valid(genotype: Genotype) -> bool:
-    """Whether the body has one to ten limbs, and no more overlaps than it is allowed."""
+    """Says whether the body has one to ten limbs, and no more overlaps than it is allowed."""
     if not 0 < genotype.num_limbs <= MAX_LIMBS:
         return False
     pairs = enumerate(overlaps(express(genotype)))
@@ -201,14 +204,14 @@ def check_body(genotype: Genotype) -> None:
 
 
 def hides(part: Part, other: Part | None) -> bool:
-    """Whether `part` runs on inside its parent, or shares its root and direction with a sibling."""
+    """Says whether `part` lies inside `other`, its parent or a sibling, and points the same way."""
     if other is None or part.direction != other.direction:
         return False
     return _share_site(part, other) or (other is part.parent and part.limb.site == "middle")
 
 
 def overlaps(parts: Sequence[Part]) -> Iterator[tuple[Part, Part | None]]:
-    """Each limb that cuts through another at rest, or through the head, which is None."""
+    """Yields each limb that cuts through another at rest, with that one, or None for the head."""
     for part in parts:
         if part.parent is not None and _cuts_parent(part, part.parent):
             yield part, part.parent
@@ -243,7 +246,7 @@ def _share_site(a: Part, b: Part) -> bool:
 
 
 def _gap(a: Part, b: Part) -> float:
-    """The distance between two capsules' surfaces; negative where they overlap."""
+    """Returns the distance between two capsules' surfaces, which is negative where they overlap."""
     # The axes are closest either at an end of one of them, or where their lines are closest.
     candidates = [(a.start, b), (a.end, b), (b.start, a), (b.end, a)]
     u, v, w = a.axis, b.axis, b.start - a.start
@@ -261,6 +264,7 @@ def _distance_to_axis(point: np.ndarray, part: Part) -> float:
 
 
 def unit(direction: Direction) -> np.ndarray:
+    """Returns the unit vector of `direction`."""
     azimuth, polar = np.radians(direction)
     vector = [np.sin(polar) * np.cos(azimuth), np.sin(polar) * np.sin(azimuth), np.cos(polar)]
     # Without the last bits, twins round to the same centimetre.
@@ -269,6 +273,7 @@ def unit(direction: Direction) -> np.ndarray:
 
 @functools.cache
 def _along(direction: Direction, distance: float, as_derl: bool) -> np.ndarray:
+    """Returns the offset of `distance` along `direction`, rounded to the centimetre."""
     offset = round(distance, 2) * unit(direction)
     if as_derl and direction.is_slanted:
         level = distance * _DERL_COS_AND_SIN[direction.polar][1]

@@ -49,6 +49,7 @@ class Direction(NamedTuple):
 
     @property
     def leaves_plane(self) -> bool:
+        """Whether it leaves the x-z plane, so that a limb that points this way has a twin."""
         return self.azimuth % 180 != 0
 
     @property
@@ -57,6 +58,7 @@ class Direction(NamedTuple):
         return self.azimuth % 90 != 0 and self.polar % 90 != 0
 
     def mirrored(self) -> Direction:
+        """Returns its mirror image in the x-z plane."""
         return Direction(-self.azimuth % 360, self.polar)
 
 
@@ -113,7 +115,7 @@ class Limb:
 
 
 class Gene(NamedTuple):
-    """A limb in its place in the tree."""
+    """A limb in its place in the tree. It is `twinned` if it is expressed on both sides."""
 
     address: Address
     limb: Limb
@@ -148,34 +150,35 @@ class Genotype:
             object.__setattr__(self, "derl_rounding", False)  # So that a body has one genotype.
 
     def genes(self) -> list[Gene]:
-        """Every gene, parents before their children."""
+        """Lists every gene, parents before their children."""
         return list(_walk(self.children, (), twinned=False))
 
     @property
     def num_limbs(self) -> int:
-        """Limbs in the expressed body: both twins count, and the head does not."""
+        """The number of limbs in the expressed body. Both twins count, and the head does not."""
         return sum(2 if gene.twinned else 1 for gene in self.genes())
 
     def spliced(self, address: Address, *limbs: Limb) -> Genotype:
-        """A copy with `limbs` in place of the gene at `address`.
+        """Returns a copy with `limbs` in place of the gene at `address`.
 
         No limbs deletes the gene, and an address just past the last child appends.
         """
         return dataclasses.replace(self, children=_splice(self.children, address, limbs))
 
     def to_dict(self) -> dict[str, Any]:
-        """The tree as plain data for JSON."""
+        """Returns the tree as plain data for JSON."""
         return dataclasses.asdict(self)
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Genotype:
+        """Returns the genotype whose `to_dict` gave `data`."""
         children = tuple(map(_limb_from_dict, data["children"]))
         inherited = bool(data.get("derl_rounding")), int(data.get("allowed_overlaps", 0))
         return cls(data["head_density"], data["limb_density"], children, *inherited)
 
 
 def _freeze(instance: object, *fields: str) -> None:
-    """Lists become tuples, since bodies are hashed."""
+    """Turns those of the `fields` that are lists into tuples, since bodies are hashed."""
     for field in fields:
         if isinstance(value := getattr(instance, field), list):
             object.__setattr__(instance, field, tuple(value))

@@ -17,7 +17,7 @@ _T = TypeVar("_T")
 
 
 class Match(NamedTuple):
-    """A joint's place among the motors of each body, and what it is like there."""
+    """A joint that two bodies share: its place among the motors of each, and its gene in each."""
 
     old_place: int
     new_place: int
@@ -26,6 +26,7 @@ class Match(NamedTuple):
 
 
 def matching_joints(parent: Genotype, child: Genotype) -> list[Match]:
+    """Lists the child's joints that its parent had too."""
     before, after = express(parent), express(child)
     old, new = _motors(before), _motors(after)
     return [
@@ -38,7 +39,7 @@ def matching_joints(parent: Genotype, child: Genotype) -> list[Match]:
 
 
 def matching_feet(parent: Genotype, child: Genotype) -> list[tuple[int, int]]:
-    """Each foot's place among the parent's feet, and among the child's."""
+    """Lists the feet that both have, by their place among the parent's and among the child's."""
     before, after = express(parent), express(child)
     old, new = ([part for part in parts if part.is_foot] for parts in (before, after))
     pairs = _matching_limbs(before, after)
@@ -48,7 +49,11 @@ def matching_feet(parent: Genotype, child: Genotype) -> list[tuple[int, int]]:
 def counterparts(
     old: Sequence[_T], new: Sequence[_T], footing: Callable[[_T], object]
 ) -> list[tuple[_T, _T]]:
-    """Siblings with the same footing. Where none grew or was lost, the others have turned."""
+    """Pairs each of some `old` siblings with the one that it has become among the `new`.
+
+    Two limbs correspond if they have the same `footing`, which is their site and direction. Where
+    none grew or was lost, the limbs that are left over correspond too, and have turned.
+    """
     before, after = ({footing(limb): limb for limb in limbs} for limbs in (old, new))
     pairs = [(limb, after[key]) for key, limb in before.items() if key in after]
     if len(old) == len(new):
@@ -59,6 +64,7 @@ def counterparts(
 
 
 def _motors(parts: Sequence[Part]) -> dict[tuple[int, str], int]:
+    """Numbers the motors, by each one's limb and axis."""
     joints = ((part.index, joint.axis) for part in parts for joint in part.limb.joints)
     return {joint: place for place, joint in enumerate(joints)}
 
@@ -66,7 +72,10 @@ def _motors(parts: Sequence[Part]) -> dict[tuple[int, str], int]:
 def _matching_limbs(
     before: Sequence[Part], after: Sequence[Part], was: Part | None = None, now: Part | None = None
 ) -> Iterator[tuple[Part, Part]]:
-    """Those on `was` and `now`, and beyond."""
+    """Yields the corresponding limbs that descend from `was` in one body and `now` in the other.
+
+    None stands for the head.
+    """
     old = [part for part in before if part.parent is was]
     new = [part for part in after if part.parent is now]
     for pair in counterparts(old, new, lambda part: (part.limb.site, part.direction)):
@@ -75,7 +84,10 @@ def _matching_limbs(
 
 
 def traits(body: Genotype) -> dict[tuple[Place, str], Any]:
-    """The two densities, and each gene's presence, its length, and its hinges' ranges and gears."""
+    """Returns a genotype as named values, over which the distance between bodies is measured.
+
+    They are the two densities, and each gene's presence, length, and hinges' ranges and gears.
+    """
     found: dict[tuple[Place, str], Any] = {((), name): v for name, v in _densities(body).items()}
     for place, limb in _places(body.children, ()):
         found |= {(place, name): v for name, v in ({"limb": True} | _values(limb)).items()}
@@ -83,7 +95,7 @@ def traits(body: Genotype) -> dict[tuple[Place, str], Any]:
 
 
 def differences(parent: Genotype, child: Genotype) -> list[str]:
-    """What one mutation changed, in words. Where a limb has a twin, the left one is named."""
+    """Says in words what one mutation changed. Where a limb has a twin, the left one is named."""
     found = _changed(_densities(parent), _densities(child))
 
     def compare(before: Sequence[Limb], after: Sequence[Limb], place: Place) -> None:
@@ -133,7 +145,7 @@ def _way(direction: Direction) -> str:
 
 
 def _name(place: Place) -> str:
-    """Such as `the down limb on the end of the left limb`."""
+    """Names a limb, such as `the down limb on the end of the left limb`."""
     site, direction = place[-1]
     support = "the head" if site == "head" else f"the {site} of the {_way(place[-2][1])} limb"
     return f"the {_way(direction)} limb on {support}"

@@ -1,4 +1,4 @@
-"""MJCF to a genotype: the files of DERL and MetaMorph, and our own.
+"""Reads a genotype from MJCF: the files of DERL and MetaMorph, and our own.
 
 MuJoCo reads the file, so names, default classes and units do not matter. Each value is moved to
 the nearest in the design space. The body that results is then built and held against the original,
@@ -48,7 +48,7 @@ _SLACK_IF_SLANTED = _SLACK_IF_PARENT_SLANTS | {
 
 
 def read_body(path: str | Path) -> Genotype:
-    """The UNIMAL in an MJCF file. An `InputError` names what lies outside the design space."""
+    """Reads the UNIMAL in an MJCF file. An `InputError` names what is outside the design space."""
     file = ModelFile(path)
     try:
         head = measure_body(file.model)
@@ -64,7 +64,7 @@ def read_body(path: str | Path) -> Genotype:
 
 
 def read_founder(given: str) -> Genotype:
-    """An item of `Founders.files`: a path, or a genotype's JSON text."""
+    """Reads an item of `Founders.files`, which is a path or a genotype's JSON text."""
     if not is_genotype_text(given):
         return read_body(given)
     try:
@@ -80,7 +80,7 @@ def is_genotype_text(given: str) -> bool:
 
 
 def body_files_in(given: str | Path) -> list[Path]:
-    """A file's absolute path, or those of a folder's bodies in the order of their names."""
+    """Returns a file's absolute path, or those of a folder's bodies in the order of their names."""
     path = user_path(given).absolute()
     if not path.is_dir():
         return [path]
@@ -141,6 +141,7 @@ def _nearest(options: Sequence[_T], value: Any, measure: Callable[[_T], Any] = n
 
 
 def _check_layout(theirs: Mapping[Place, Solid]) -> None:
+    """Refuses a limb that points astray, or that has no twin."""
     for solid in list(theirs.values())[1:]:
         _check_direction(solid)
     for place, solid in theirs.items():
@@ -149,7 +150,10 @@ def _check_layout(theirs: Mapping[Place, Solid]) -> None:
 
 
 def _rounded_as(genotype: Genotype, theirs: Mapping[Place, Solid]) -> Genotype:
-    """With our rounding or DERL's where one gives the file's body, and else with ours."""
+    """Returns `genotype` with the rounding, ours or DERL's, that gives the file's body exactly.
+
+    If neither does, it keeps ours, and the file must agree with it within the slacks.
+    """
 
     def check(body: Genotype, slacks: Callable[[Place], Mapping[str, float]]) -> Genotype:
         ours = _by_place(measure_body(body_spec(body).compile()))
@@ -167,7 +171,10 @@ def _rounded_as(genotype: Genotype, theirs: Mapping[Place, Solid]) -> Genotype:
 def _with_overlaps(
     genotype: Genotype, theirs: Mapping[Place, Solid], model: mujoco.MjModel
 ) -> Genotype:
-    """DERL lets a limb fold back along its parent, or lengthen into a part that it then ignores."""
+    """Returns `genotype` with the file's harmless overlaps allowed, and refuses any other.
+
+    DERL lets a limb fold back along its parent, or lengthen into a part that it then ignores.
+    """
 
     def place(part: anatomy.Part | None) -> Place:
         return () if part is None else (*place(part.parent), (part.limb.site, part.direction))
@@ -181,7 +188,10 @@ def _with_overlaps(
 
 
 def _check_direction(solid: Solid) -> None:
-    """Before twins are sought, since a limb that points astray would be blamed for lacking one."""
+    """Refuses a limb that points astray.
+
+    This comes before twins are sought, or the limb would be blamed for lacking one.
+    """
     pointing = solid.extent / np.linalg.norm(solid.extent)
     if pointing @ anatomy.unit(_direction(solid)) < np.cos(np.radians(5)):
         raise solid.unsupported(
@@ -191,6 +201,7 @@ def _check_direction(solid: Solid) -> None:
 
 
 def _by_place(solid: Solid, place: Place = ()) -> dict[Place, Solid]:
+    """Returns `solid` and all that grows from it, each under its place in the tree."""
     found = {place: solid}
     for child in solid.children:
         below = (*place, (_site(child, solid), _direction(child)))
@@ -201,6 +212,7 @@ def _by_place(solid: Solid, place: Place = ()) -> dict[Place, Solid]:
 
 
 def _compare(theirs: Solid, ours: Solid, slacks: Mapping[str, float]) -> None:
+    """Refuses the file's part where it differs from the one that we built, beyond the `slacks`."""
     if len(theirs.hinges) != len(ours.hinges):
         raise theirs.unsupported("does not have the same hinges as its twin")
     pairs: list[tuple[Solid | Hinge, Solid | Hinge]] = [(theirs, ours)]

@@ -33,6 +33,8 @@ Quantities = dict[str, tuple[Any, Element]]
 
 
 class ModelFile:
+    """An MJCF file as MuJoCo reads it, which knows the line of each element."""
+
     def __init__(self, path: str | Path) -> None:
         self._path = path
         # XML may declare any encoding, and only names and comments can be outside ASCII.
@@ -53,7 +55,7 @@ class ModelFile:
             raise InputError(f"{self._at(cause)}: MuJoCo cannot load it: {cause}") from None
 
     def place(self, element: Element | None) -> str:
-        """`file:line`, or the file alone for a fault of the whole model."""
+        """Returns the element's `file:line`, or the file alone for a fault of the whole model."""
         if element is None:
             return str(self._path)
         kind, id = element
@@ -73,7 +75,7 @@ class UnsupportedBodyError(Exception):
 
 
 class Hinge(NamedTuple):
-    """`quantities` is all that decides how it moves."""
+    """A hinge as a file has it, with its motor. `quantities` is all that decides how it moves."""
 
     name: str
     anchor: np.ndarray
@@ -100,7 +102,7 @@ class Solid(NamedTuple):
 
 
 def measure_body(model: mujoco.MjModel) -> Solid:
-    """The head, with the tree of limbs below it."""
+    """Measures the model's creature, and returns its head, with the tree of limbs below it."""
     free = model.jnt_bodyid[model.jnt_type == _FREE]
     with_limbs = free[np.isin(free, model.body_parentid)]
     heads = with_limbs if len(with_limbs) else free
@@ -122,7 +124,7 @@ def measure_body(model: mujoco.MjModel) -> Solid:
 
 
 def can_touch(model: mujoco.MjModel, a: Solid, b: Solid) -> bool:
-    """Unless one is the other's parent, or the model excludes the pair from contact."""
+    """Says whether two parts collide. A parent and its child do not, nor does an excluded pair."""
     first, second = sorted((a.id, b.id))
     is_excluded = (first << 16) + second in model.exclude_signature
     return not is_excluded and model.body_parentid[second] != first

@@ -1,4 +1,4 @@
-"""A genotype as a MuJoCo model: the creature alone, with no floor."""
+"""Writes a genotype as a MuJoCo model: the creature alone, with no floor."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _LIMIT_IMPEDANCE = (0.0, 0.99, 0.01, 0.5, 2.0)  # The last two are MuJoCo's defa
 
 
 def body_spec(genotype: Genotype) -> mujoco.MjSpec:
-    """The creature at rest, its lowest point 0.2 m up, with a force sensor on each foot.
+    """Builds the creature at rest, its lowest point 0.2 m up, with a force sensor on each foot.
 
     Parts are named by their place in the tree. MJX compiles names in, so bodies of one shape must
     have the same ones.

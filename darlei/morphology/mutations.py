@@ -29,7 +29,7 @@ _T = TypeVar("_T")
 
 
 def pick(options: Sequence[_T], rng: Generator) -> _T:
-    """One option, uniformly. Unlike `rng.choice`, it leaves tuples and Python numbers alone."""
+    """Draws one option uniformly. Unlike `rng.choice`, it keeps tuples and Python's numbers."""
     return options[int(rng.integers(len(options)))]
 
 
@@ -112,7 +112,7 @@ OPERATORS: Mapping[str, Operator] = {
 
 
 def attempt(operator: Operator, body: Genotype, rng: Generator) -> Genotype | None:
-    """The first of up to 50 proposals that is valid and new, or None."""
+    """Returns the first of up to 50 proposals that is valid and new, or None."""
     for _ in range(MAX_DRAWS):
         child = operator(body, rng)
         if child is not None and child != body and is_valid(child):
@@ -123,7 +123,7 @@ def attempt(operator: Operator, body: Genotype, rng: Generator) -> Genotype | No
 def mutate(
     body: Genotype, rng: Generator, operators: Mapping[str, Operator] = OPERATORS
 ) -> tuple[Genotype, str]:
-    """A child of `body`, and the name of its operator, chosen uniformly among those that apply.
+    """Returns a child of `body` and its operator's name, drawn uniformly from those that apply.
 
     If none does, the child is a clone.
     """
@@ -160,12 +160,12 @@ def _random_direction(on_twin: bool, rng: Generator) -> Direction:
 
 
 def topology(body: Genotype) -> tuple[Direction, ...]:
-    """The multiset of limb directions, by which DERL tells bodies apart."""
+    """Returns the multiset of limb directions, by which DERL tells bodies apart."""
     return tuple(sorted(part.direction for part in express(body)))
 
 
 def random_body(rng: Generator) -> Genotype:
-    """A body grown limb by limb, to a size drawn uniformly from 2 to 8."""
+    """Grows a body limb by limb, to a size drawn uniformly from 2 to 8."""
     size = pick(range(MIN_LIMBS, MAX_FOUNDER_LIMBS + 1), rng)
 
     def grow_within_size(body: Genotype, rng: Generator) -> Genotype | None:
@@ -179,7 +179,7 @@ def random_body(rng: Generator) -> Genotype:
 
 
 def grow_founders(count: int, rng: Generator, given: Sequence[Genotype] = ()) -> list[Genotype]:
-    """The first `count` distinct bodies among ten times as many candidates.
+    """Returns the first `count` bodies of distinct topologies, from ten times as many candidates.
 
     Candidates are grown only until there are enough, a few milliseconds each. So a smaller
     population is the start of a larger one from the same generator. `given` bodies take the first

@@ -63,6 +63,6 @@ def _on_device(name: BackendName, physics: Physics, world: mujoco.MjSpec, worlds
 
 
 def _platform() -> str:
-    """JAX calls both NVIDIA's and AMD's devices `gpu`."""
+    """Returns this machine's platform, with `cuda` for NVIDIA's. JAX also calls AMD's `gpu`."""
     is_cuda = "cuda" in jax.devices()[0].client.platform_version.lower()
     return "cuda" if is_cuda else jax.default_backend()

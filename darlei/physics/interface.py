@@ -18,17 +18,21 @@ from darlei.physics.world import heads
 
 HEAD_POSITIONS, HEAD_VELOCITIES = 7, 6
 POSITIONS, VELOCITIES = HEAD_POSITIONS + MAX_JOINTS, HEAD_VELOCITIES + MAX_JOINTS
-WRENCHES = 6 * MAX_LIMBS
-SENSORS = WRENCHES + 3
+FOOT_SENSORS = 6 * MAX_LIMBS
+SENSORS = FOOT_SENSORS + 3
 
 
 class Creatures(NamedTuple):
     """The whole physical state, in MuJoCo's coordinates, shaped (world, creature, ...).
 
-    `qpos` and `qvel` hold the head, the joints, then the task's props: things that can move, such
-    as a box. `qacc` only starts the solver near its last answer. `sensors` has the feet's, then in
-    an arena three counts of the creature's contacts: all, those with the floor, those with itself.
-    A lone creature's `touches` follow those. `task_state` is the task's own, and no back end's.
+    Attributes:
+        qpos: The positions of the head, the joints, and then the task's props, which are things
+            that can move, such as a box.
+        qvel: Their velocities, in the same order.
+        qacc: Their last accelerations, which only start the solver near its answer.
+        sensors: The feet's forces and torques. Then, in an arena, three counts of the creature's
+            contacts: all, those with the floor, and those with itself. Then its `touches`.
+        task_state: What the task remembers. No back end reads it.
     """
 
     qpos: jax.Array
@@ -46,7 +50,7 @@ class Creatures(NamedTuple):
         return jax.tree.map(choose, initial, self)
 
     def moved(self, offset: jax.Array) -> Creatures:
-        """Shifted over the ground by (x, y), without the props."""
+        """Returns the creatures shifted over the ground by (x, y). Their props stay."""
         return self._replace(qpos=self.qpos.at[..., :2].add(offset))
 
     @property
@@ -55,7 +59,7 @@ class Creatures(NamedTuple):
 
     @property
     def head_orientation(self) -> jax.Array:
-        """A unit quaternion, scalar first."""
+        """The head's orientation, as a unit quaternion with the scalar first."""
         return self.qpos[..., 3:HEAD_POSITIONS]
 
     @property
@@ -68,12 +72,12 @@ class Creatures(NamedTuple):
 
     @property
     def linear_velocity(self) -> jax.Array:
-        """Of the head, in the world's frame."""
+        """The head's velocity, in the world's frame."""
         return self.qvel[..., :3]
 
     @property
     def angular_velocity(self) -> jax.Array:
-        """Of the head, in its own frame."""
+        """The head's angular velocity, in its own frame."""
         return self.qvel[..., 3:HEAD_VELOCITIES]
 
     @property
@@ -86,14 +90,14 @@ class Creatures(NamedTuple):
 
     @property
     def foot_wrenches(self) -> jax.Array:
-        """Force, then torque, for each foot."""
-        return self.sensors[..., :WRENCHES]
+        """The force and then the torque on each foot."""
+        return self.sensors[..., :FOOT_SENSORS]
 
     @property
     def is_colliding(self) -> jax.Array:
-        """With another creature."""
+        """Whether each creature touches another creature."""
         contacts, with_floor, with_itself = jnp.unstack(
-            self.sensors[..., WRENCHES:SENSORS], axis=-1
+            self.sensors[..., FOOT_SENSORS:SENSORS], axis=-1
         )
         return contacts > with_floor + with_itself
 
@@ -104,9 +108,10 @@ class Creatures(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """For each number of a MuJoCo model, its column in its creatures' padded arrays, end to end.
+    """Maps a MuJoCo model's flat arrays to the padded arrays of `Creatures`.
 
-    What the model has beyond its creatures' own numbers comes after those.
+    For each number of the model, it has the column in one world's padded arrays, with the creatures
+    end to end. What the model has beyond its creatures' own numbers comes after those.
     """
 
     qpos: Any
@@ -119,7 +124,7 @@ class Layout(NamedTuple):
         joints = joint_counts(model)
         on_feet = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_FORCE]
         feet = _count_by_creature(model, model.site_bodyid[on_feet])
-        counts = np.arange(WRENCHES, SENSORS if len(joints) > 1 else WRENCHES)
+        counts = np.arange(FOOT_SENSORS, SENSORS if len(joints) > 1 else FOOT_SENSORS)
 
         def columns(own: Iterable[np.ndarray], padded: int, total: int) -> np.ndarray:
             theirs = np.concatenate([each + place * padded for place, each in enumerate(own)])
@@ -139,6 +144,7 @@ class Layout(NamedTuple):
 
     @property
     def outputs(self) -> Creatures:
+        """The columns of what a step returns."""
         return Creatures(self.qpos, self.qvel, self.qvel, self.sensors)
 
 
@@ -155,7 +161,7 @@ class Body(NamedTuple):
 
     @classmethod
     def of(cls, model: mujoco.MjModel) -> Body:
-        """Of the model's first creature."""
+        """Reads the constants of the model's first creature."""
         layout, data, counts = Layout.of(model), mujoco.MjData(model), joint_counts(model)
         joints, is_alone = counts[0], len(counts) == 1
         qpos = np.zeros(model.nq + np.sum(MAX_JOINTS - counts))
@@ -183,7 +189,7 @@ class Body(NamedTuple):
 
 
 def joint_counts(model: mujoco.MjModel) -> np.ndarray:
-    """The joints of each creature."""
+    """Returns the number of joints of each creature."""
     return _count_by_creature(model, model.jnt_bodyid[model.actuator_trnid[:, 0]])
 
 
@@ -195,10 +201,10 @@ class Backend(Protocol):
     """A pytree that advances creatures. It keeps no state, so any creature can be reset alone."""
 
     def with_buffers(self, worlds: int, copies: int) -> Backend:
-        """Within a compiled function, one that keeps its scratch memory from step to step."""
+        """Returns a back end that keeps its scratch memory between a compiled function's steps."""
 
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
-        """The state one control step later, which is not finite after a blow-up.
+        """Returns the state one control step later, which is not finite after a blow-up.
 
         A world that is not `awake` may be skipped, and what is returned for it means nothing.
         """

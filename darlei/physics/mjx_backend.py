@@ -38,9 +38,14 @@ _CONTACTS_IN_AN_ARENA = 16
 
 @struct.dataclass
 class MjxBackend:
-    """Steps with `mjx_stages` if `is_staged`, and else with `mjx.step`, which handles more.
+    """The back end that steps all worlds at once with MJX.
 
-    `counted` is that of `_counted_geoms`.
+    Attributes:
+        blank: One world's data, into which each substep writes the state.
+        counted: The geoms whose contacts each contact sensor counts, from `_counted_geoms`.
+        creatures: The number of creatures in a world.
+        is_staged: Whether we call the stages ourselves. Otherwise `mjx.step`, which handles more
+            kinds of model, does.
     """
 
     model: mjx.Model
@@ -117,7 +122,7 @@ class MjxBackend:
 
 
 def can_step_in_stages(model: mujoco.MjModel) -> bool:
-    """Says whether the model has only what these stages handle."""
+    """Says whether the model has only what `_staged_forward` handles."""
     option, dimensions = model.opt, np.r_[model.geom_condim, model.pair_dim]
     return bool(
         option.integrator == mujoco.mjtIntegrator.mjINT_EULER
@@ -164,6 +169,7 @@ def _is_touching(data: mjx.Data) -> jax.Array:
 
 
 def _unconstrained(model: mjx.Model, data: mjx.Data) -> mjx.Data:
+    """Runs the stages that come before the solver, for one world."""
     stages = mjx.kinematics, mjx.com_pos, mjx.crb, mjx.collision, mjx.transmission
     for stage in (*stages, mjx.fwd_velocity, mjx.fwd_actuation):
         data = stage(model, data)
@@ -171,6 +177,8 @@ def _unconstrained(model: mjx.Model, data: mjx.Data) -> mjx.Data:
 
 
 def _solve(model: mjx.Model, room: int, data: mjx.Data) -> tuple[jax.Array, jax.Array]:
+    """Solves a batch of worlds with `room` contacts each, and returns `qacc` and the wrenches."""
+
     def constrained(data: mjx.Data) -> mjx.Data:
         return mjx.make_constraint(model, _with_room(data, room))
 
@@ -215,7 +223,7 @@ def _without_contact_sensors(world: mujoco.MjSpec) -> tuple[mujoco.MjSpec, Layou
 
 
 def _counted_geoms(model: mujoco.MjModel) -> np.ndarray:
-    """For each contact sensor, the geoms on either side of its contacts: (sensor, 2, geom)."""
+    """Marks the geoms on either side of each contact sensor, shaped (sensor, 2, geom)."""
 
     def geoms(kind: int, id: int) -> np.ndarray:
         if kind == mujoco.mjtObj.mjOBJ_XBODY:
@@ -232,7 +240,7 @@ def _is_contact_sensor(model: mujoco.MjModel) -> np.ndarray:
 
 
 def _without_static_geometry(model: mjx.Model) -> mjx.Model:
-    """Levels the fields that MJX compiles in, and that vary with a limb's size or its hinges."""
+    """Makes alike for all bodies the fields that MJX compiles in and that vary with a limb."""
     # These are short cuts for the C engine, which MJX does not take.
     names = ("body_sameframe", "geom_sameframe", "site_sameframe")
     levelled: Any = {name: np.zeros_like(getattr(model, name)) for name in names}

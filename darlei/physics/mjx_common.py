@@ -41,16 +41,16 @@ def step_unpadded(
 
 
 def unpinned(tree: T) -> T:
-    """MJX pins its arrays to the first device.
+    """Returns `tree` with arrays that are free to move, which MJX pins to the first device.
 
-    That would overrule the worker's choice, and the pin would spread to the learner's state, which
-    then compiles everything again.
+    The pin would overrule the worker's choice of device. It would also spread to the learner's
+    state, which then compiles everything again.
     """
     return jax.device_put(jax.device_get(tree))
 
 
 def contacts(data: Any) -> Any:
-    """Every candidate contact's `geom`, `dist` and `includemargin`, in JAX's implementation."""
+    """Returns every candidate contact, with its `geom`, `dist` and `includemargin`."""
     return data._impl.contact
 
 
@@ -73,7 +73,7 @@ def with_radius_bound(model: Any, radius: float) -> Any:
 
 
 def overflow_flags(data: Any) -> jax.Array:
-    """The bits of Warp's `OverflowType` that a step has set."""
+    """Returns the bits of Warp's `OverflowType` that a step has set."""
     return data._impl.overflow
 
 
@@ -82,7 +82,7 @@ def without_overflow(data: Any) -> Any:
 
 
 def quiet_and_traceable(model: Any) -> Any:
-    """A Warp model that prints no overflow, and that JAX accepts with a contact sensor."""
+    """Makes a Warp model print no overflow, and makes JAX accept it with a contact sensor."""
     changes: dict[str, Any] = {"opt._impl.warn_overflow": 0}
     # A contact sensor sets bit 42 of these masks, and JAX refuses so large a Python int.
     for mask in ("sensor_plain_types", "sensor_maybe_plain_types"):

@@ -29,6 +29,8 @@ _FIELDS = ("qpos", "qvel", "qacc_warmstart", "ctrl", "sensordata")
 
 
 class MujocoBackend(NamedTuple):
+    """The back end that calls MuJoCo on the host. `handle` is the number of its engine."""
+
     handle: Any
 
     def with_buffers(self, worlds: int, copies: int) -> MujocoBackend:
@@ -51,6 +53,7 @@ class MujocoBackend(NamedTuple):
 
 @contextlib.contextmanager
 def open_mujoco(world: mujoco.MjSpec, substeps: int, threads: int) -> Iterator[MujocoBackend]:
+    """Opens an engine for `world`, which lives until the block ends."""
     handle = next(_HANDLES)
     _ENGINES[handle] = _Engine(world.compile(), substeps, threads)
     try:
@@ -62,7 +65,10 @@ def open_mujoco(world: mujoco.MjSpec, substeps: int, threads: int) -> Iterator[M
 def _call_engine(
     _context: Any, out: Any, handle: Any, awake: Any, inputs: Any, starts: tuple[int, ...]
 ) -> None:
-    """`starts` has the columns at which the second, third and fourth of the joined arrays begin."""
+    """Steps the worlds for compiled code, which passes its arrays joined side by side.
+
+    `starts` has the columns at which the second, third and fourth of those arrays begin.
+    """
     awake, engine = np.asarray(awake).ravel(), _ENGINES[np.asarray(handle).flat[0]]
 
     def split(buffer: Any) -> list[np.ndarray]:
@@ -83,6 +89,8 @@ class _Worlds(NamedTuple):
 
 
 class _Engine:
+    """Steps batches of one model's worlds, and translates to and from the padded arrays."""
+
     def __init__(self, model: mujoco.MjModel, substeps: int, threads: int) -> None:
         self.in_use = threading.Lock()  # Each of several CPU devices calls from its own thread.
         self._model, self._substeps, self._threads = model, substeps, threads
@@ -93,6 +101,7 @@ class _Engine:
         self._quiet.logto_console = self._quiet.logto_file = False
 
     def step(self, out: list[np.ndarray], inputs: list[np.ndarray], awake: np.ndarray) -> None:
+        """Writes the state after one control step to `out`, with NaN where a world blew up."""
         batch, given, results, warnings = self._worlds(len(awake))
         for field, padded, columns in zip(given, inputs, self._layout.inputs, strict=True):
             field[:] = padded[:, columns]
@@ -123,5 +132,5 @@ class _Engine:
 
 
 def _as_slice(columns: np.ndarray) -> np.ndarray | slice:
-    """NumPy copies through a slice far sooner than through the indices that it stands for."""
+    """Returns a slice for `columns` if one will do, since NumPy copies through it far sooner."""
     return slice(len(columns)) if np.array_equal(columns, np.arange(len(columns))) else columns

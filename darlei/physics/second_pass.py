@@ -42,7 +42,16 @@ def redone(is_chosen: jax.Array, work: Callable[..., T], inputs: tuple[Any, ...]
 
 
 class BroadPhase(NamedTuple):
-    """`alone` has one creature in a world, and `together` all. `span` is that of `span_of`."""
+    """A back end that solves a world's creatures together only while two of them could touch.
+
+    On a device every world costs the same, and MJX's solver grows with the cube of its creatures.
+    MuJoCo's C engine finds such islands by itself.
+
+    Attributes:
+        alone: The back end of worlds with one creature.
+        together: The back end of worlds with all of them.
+        span: How far a creature can reach, from `span_of`.
+    """
 
     alone: Backend
     together: Backend
@@ -70,7 +79,7 @@ class BroadPhase(NamedTuple):
 
 
 def span_of(model: mujoco.MjModel) -> float:
-    """A bound on how far a lone creature reaches from the centre of its head, in any pose."""
+    """Returns a bound on how far a lone creature reaches from its head's centre, in any pose."""
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     # By body: its last joint's anchor, and the length of the path from the head through those.

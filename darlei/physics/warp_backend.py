@@ -29,7 +29,10 @@ _HARMLESS = int(OverflowType.ITERATIONS | OverflowType.LS_ITERATIONS | OverflowT
 
 @struct.dataclass
 class WarpBackend:
-    """`buffers` refer to an `mjx.Data` of all worlds, which Warp overwrites at each step."""
+    """The back end that steps all worlds at once with Warp.
+
+    `buffers` refer to an `mjx.Data` of all worlds, which Warp overwrites at each step.
+    """
 
     model: mjx.Model
     blank: mjx.Data
@@ -39,7 +42,7 @@ class WarpBackend:
 
     @classmethod
     def of(cls, world: mujoco.MjSpec, substeps: int, worlds: int) -> WarpBackend:
-        """With room for the contacts of that many `worlds` at once."""
+        """Returns a back end with room for the contacts of that many `worlds` at once."""
         warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
         model = world.compile()
         model.opt.iterations = _SOLVER_ITERATIONS

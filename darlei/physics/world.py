@@ -55,6 +55,7 @@ def world_spec(
 def _furnish_for_euler(
     spec: mujoco.MjSpec, physics: Physics, furnish: Callable[[mujoco.MjSpec], None]
 ) -> None:
+    """Calls `furnish`, and then fits the model to Euler's integrator and the task's frictions."""
     frictions = {geom.name: geom.friction[0] for geom in spec.geoms}
     furnish(spec)
     if not np.isclose(spec.option.timestep, physics.timestep):
@@ -84,7 +85,7 @@ def write_body(genotype: Genotype, path: str | Path) -> None:
 
 
 def heads(model: mujoco.MjModel) -> np.ndarray:
-    """The id of each creature's head, among the model's bodies."""
+    """Returns the id of each creature's head, among the model's bodies."""
     return np.flatnonzero([is_head(model.body(id).name) for id in range(model.nbody)])
 
 
@@ -93,7 +94,11 @@ def is_head(name: str) -> bool:
 
 
 def sense_contacts(spec: mujoco.MjSpec, head: str, **partner: Any) -> None:
-    """Adds a count of the creature's contacts with a `reftype` and `refname`, or with anything."""
+    """Adds a sensor that counts the contacts of the creature whose head is called `head`.
+
+    `partner` is MuJoCo's `reftype` and `refname` of what it touches. Without it, all contacts
+    count.
+    """
     spec.add_sensor(
         type=mujoco.mjtSensor.mjSENS_CONTACT,
         objtype=mujoco.mjtObj.mjOBJ_XBODY,
@@ -104,7 +109,10 @@ def sense_contacts(spec: mujoco.MjSpec, head: str, **partner: Any) -> None:
 
 
 def _count_contacts(spec: mujoco.MjSpec, head: str) -> None:
-    """No one sensor can mean "any other creature", so that is found from these three."""
+    """Adds the three counts from which contacts with other creatures are found.
+
+    No one sensor can mean "any other creature".
+    """
     sense_contacts(spec, head)
     sense_contacts(spec, head, reftype=mujoco.mjtObj.mjOBJ_GEOM, refname="floor")
     sense_contacts(spec, head, reftype=mujoco.mjtObj.mjOBJ_XBODY, refname=head)

@@ -1,4 +1,4 @@
-"""From a body and its settings to the world that is simulated, and to the `Environment`."""
+"""Builds the world of a body and a task, and opens an `Environment` on it."""
 
 import contextlib
 import functools
@@ -40,6 +40,7 @@ def build_world(
 
 
 def _furnish(world: mujoco.MjSpec, task: Task, arena: Arena) -> None:
+    """Adds the task's scenery and contact sensors to `world`, and refuses what cannot work."""
     geoms, instruments = len(world.geoms), (len(world.actuators), len(world.sensors))
     rules = rules_of(task)
     rules.furnish(world)
@@ -58,7 +59,7 @@ def _furnish(world: mujoco.MjSpec, task: Task, arena: Arena) -> None:
 
 
 def model_xml(genotype: Genotype, settings: LifetimeConfig) -> str:
-    """One creature in its surroundings, as MJCF."""
+    """Returns one creature in its task's surroundings, as MJCF."""
     return build_world(genotype, settings.task, Arena(), physics=settings.physics).to_xml()
 
 
@@ -66,48 +67,45 @@ def model_xml(genotype: Genotype, settings: LifetimeConfig) -> str:
 def open_task(
     genotype: Genotype, settings: LifetimeConfig, threads: int = 1, opponent: Genotype | None = None
 ) -> Iterator[Environment]:
-    """The task for one body. Fetch every result before leaving the block.
+    """Opens the task for one body. Fetch every result before leaving the block.
 
-    In a game it meets a dummy of the `opponent`, or else of itself.
+    In a game the body meets a dummy of the `opponent`, or else of itself.
     """
     opponent = (opponent or genotype) if settings.task.is_game else None
-    physics = settings.physics
-    world = build_world(genotype, settings.task, settings.arena, opponent, physics)
-    places = homes(settings.arena)
-    worlds = math.ceil(settings.lifetime.num_envs / len(places))
-    with contextlib.ExitStack() as stack:
+    world = build_world(genotype, settings.task, settings.arena, opponent, settings.physics)
+    with _open_physics(genotype, world, settings, threads) as backend:
+        environment = Environment(
+            backend, Body.of(world.compile()), homes(settings.arena), settings.task
+        )
+        if opponent is not None:
+            environment = GameEnvironment.of(environment, opponent, settings.contest.final_shaping)
+        yield jax.device_put(environment)
 
-        def opened(world: mujoco.MjSpec, worlds: int) -> Backend:
-            return stack.enter_context(open_backend(physics, world, worlds, threads))
 
-        if choose_backend(physics.backend) == "mujoco" or len(places) == 1:
-            backend = opened(world, worlds)
-        else:
-            lone = build_world(genotype, settings.task, Arena(), physics=physics)
-            backend = BroadPhase(
-                opened(lone, worlds * len(places)),
-                opened(world, part_size(worlds)),
-                np.float32(span_of(lone.compile())),
-            )
-        parts = backend, Body.of(world.compile()), places, settings.task
-        if opponent is None:
-            yield jax.device_put(Environment(*parts))
-        else:
-            other, shaping = Body.of(world_spec(opponent).compile()), settings.contest.final_shaping
-            contest = GameEnvironment(*parts, other, None, np.float32(shaping))
-            if (reach := contest.body.reach) > (most := contest.game.most_reach):
-                raise InputError(
-                    f"This body reaches {reach:.2f} m from its head, and {settings.task.name} has "
-                    f"room for {most:g} m."
-                )
-            yield jax.device_put(contest)
+@contextlib.contextmanager
+def _open_physics(
+    genotype: Genotype, world: mujoco.MjSpec, settings: LifetimeConfig, threads: int
+) -> Iterator[Backend]:
+    """Opens the back end. On a device, an arena's creatures are solved apart until they meet."""
+    physics, copies = settings.physics, settings.arena.creatures_per_world
+    worlds = math.ceil(settings.lifetime.num_envs / copies)
+    if choose_backend(physics.backend) == "mujoco" or copies == 1:
+        with open_backend(physics, world, worlds, threads) as backend:
+            yield backend
+        return
+    lone = build_world(genotype, settings.task, Arena(), physics=physics)
+    with (
+        open_backend(physics, lone, worlds * copies, threads) as alone,
+        open_backend(physics, world, part_size(worlds), threads) as together,
+    ):
+        yield BroadPhase(alone, together, np.float32(span_of(lone.compile())))
 
 
 @contextlib.contextmanager
 def open_environment(
     genotype: Genotype, settings: LifetimeConfig, threads: int = 1, opponent: Genotype | None = None
 ) -> Iterator[Environment]:
-    """The same, with JAX kept to the CPU for the block if the physics runs there."""
+    """Does as `open_task`, and keeps JAX to the CPU within the block if the physics runs there."""
     on_host = choose_backend(settings.physics.backend) == "mujoco"
     with (
         jax.default_device(jax.devices("cpu")[0]) if on_host else contextlib.nullcontext(),

@@ -1,4 +1,4 @@
-"""From a task's settings to its rules."""
+"""Names the built-in tasks, and finds the rules that a task's settings ask for."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -30,6 +30,7 @@ _BUILT_IN: Mapping[str, Callable[[Task], Rules]] = {
 
 @functools.cache
 def rules_of(task: Task) -> Rules:
+    """Returns the task's rules, which are made once for each `task`."""
     rules = _BUILT_IN[task.name](task) if isinstance(task.name, str) else task.name()
     if not isinstance(rules, Rules):
         raise InputError(f"Task.name: {name_of(task.name)} must be a subclass of darlei.Rules.")

@@ -22,7 +22,7 @@ REACH_PAY, GOAL_PAY, GOAL_RADIUS = 100.0, 10.0, 0.5
 
 
 class DerlTask(Rules):
-    """Unless `pay` says otherwise, a creature is paid for its speed along x."""
+    """The base class of these tasks. Unless `pay` is overridden, it pays for speed along x."""
 
     fall_reward = 0.0
 
@@ -30,6 +30,7 @@ class DerlTask(Rules):
         return after.head_position[..., 0] - before.head_position[..., 0]
 
     def pay(self, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
+        """Returns the task's own reward terms, to which the cost of effort is added."""
         return {"progress": self.advance(before, after) / CONTROL_STEP}
 
     def reward_terms(
@@ -38,7 +39,7 @@ class DerlTask(Rules):
         return self.pay(before, after) | {"effort": -EFFORT_COST * jnp.sum(action**2, axis=-1)}
 
     def senses(self, creatures: Creatures) -> list[jax.Array]:
-        """What the task adds to the observation, each shaped (world, creature, feature)."""
+        """Returns what the task adds to the observation, each shaped (world, creature, feature)."""
         return []
 
     def observe(self, body: Body, creatures: Creatures, last_action: jax.Array) -> jax.Array:
@@ -47,7 +48,7 @@ class DerlTask(Rules):
 
 
 class GoalTask(DerlTask):
-    """The head is paid for reaching its `target`."""
+    """The base class of the tasks that pay for bringing the head to its `target`."""
 
     advance = Rules.advance
 
@@ -64,14 +65,18 @@ class GoalTask(DerlTask):
 
 
 def is_near(position: jax.Array, goal: jax.Array) -> jax.Array:
-    """Seen from above."""
+    """Says whether `position` is within `GOAL_RADIUS` of `goal`, seen from above."""
     return jnp.linalg.norm(position[..., :2] - goal, axis=-1) < GOAL_RADIUS
+
+
+def _from_origin(creatures: Creatures) -> jax.Array:
+    return jnp.linalg.norm(creatures.head_position[..., :2], axis=-1)
 
 
 def random_way(
     key: jax.Array, shape: tuple[int, ...], lengths: tuple[float, float], widest_degrees: float
 ) -> jax.Array:
-    """An (x, y) with a length between the two, at most that far from x to either side."""
+    """Draws (x, y) vectors with a length between `lengths`, and within `widest_degrees` of x."""
     length, angle = jax.random.uniform(key, (2, *shape))
     angle = jnp.radians(widest_degrees) * (2 * angle - 1)
     length = lengths[0] + length * (lengths[1] - lengths[0])
@@ -79,7 +84,7 @@ def random_way(
 
 
 class Patrol(GoalTask):
-    """Its state is the present goal."""
+    """The creature goes back and forth between two goals. The `task_state` is the present one."""
 
     first_goal = np.array([2.0, 0.0])  # The other is as far behind the start.
 
@@ -96,7 +101,7 @@ class Patrol(GoalTask):
 
 
 class PointNavigation(GoalTask):
-    """Its state is the goal."""
+    """The creature reaches a goal that is drawn for each episode, and kept as the `task_state`."""
 
     goal_distances, widest_degrees = (3.0, 6.0), 90
 
@@ -111,14 +116,17 @@ class PointNavigation(GoalTask):
         return is_near(creatures.head_position, creatures.task_state)
 
 
-# In metres. A box lies somewhere in each plot of a grid, whose rows begin at `FIRST_ROW`.
+# Obstacles, in metres. A box lies somewhere in each plot of a grid that begins at x = `FIRST_ROW`.
 FIRST_ROW, PLOT, ROWS, COLUMNS = 3.0, 4.0, 6, 3
 OBSTACLE_SIDES, OBSTACLE_HEIGHT = (0.5, 1.5), 2.0
 COURSE_WIDTH = COLUMNS * PLOT
 
 
 class Obstacles(DerlTask):
-    """An episode starts anywhere in the middle plot's width. Leaving the course's side ends it."""
+    """The creature runs between tall boxes. Leaving the course's side counts as a fall.
+
+    An episode starts anywhere in the width of the middle plot.
+    """
 
     def __init__(self, seed: int = 0) -> None:
         rng = np.random.default_rng(seed)
@@ -151,13 +159,17 @@ class Obstacles(DerlTask):
         return super().has_fallen(body, creatures) | has_left
 
 
-SQUARE, SQUARES_ACROSS = 0.25, 256  # In metres. The start is in the middle of a square.
+# Exploration's field. A square's side is in metres, and the start is in the middle of one.
+SQUARE, SQUARES_ACROSS = 0.25, 256
 _BITS = 32
 _NEARBY_SQUARES = np.stack(np.meshgrid(*[SQUARE * np.arange(-1, 2)] * 2), -1)
 
 
 class Exploration(DerlTask):
-    """Its state has a bit for each square, which is set once the head has been above that."""
+    """The creature visits as many squares of a field as it can.
+
+    The `task_state` has a bit for each square, which is set once the head has been above it.
+    """
 
     def start(self, body: Body, creatures: Creatures, key: jax.Array) -> Creatures:
         unvisited = jnp.zeros((*creatures.qpos.shape[:-1], SQUARES_ACROSS**2 // _BITS), jnp.uint32)
@@ -165,12 +177,12 @@ class Exploration(DerlTask):
         return creatures._replace(task_state=self.next_state(body, creatures, creatures))
 
     def next_state(self, body: Body, before: Creatures, after: Creatures) -> jax.Array:
-        word, bit = _address(after.head_position[..., None, :2])
+        word, bit = _square_bit(after.head_position[..., None, :2])
         is_there = jnp.arange(before.task_state.shape[-1]) == word
         return before.task_state | jnp.where(is_there, bit, 0)
 
     def advance(self, before: Creatures, after: Creatures) -> jax.Array:
-        """Away from the start."""
+        """Returns the metres gained away from the start."""
         return _from_origin(after) - _from_origin(before)
 
     def pay(self, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
@@ -180,8 +192,8 @@ class Exploration(DerlTask):
         return [_is_new(creatures, around(creatures, _NEARBY_SQUARES))]
 
 
-def _address(points: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """The word and the bit of each point's square. Beyond the field the bit is 0."""
+def _square_bit(points: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Returns the word and the bit of each point's square. Beyond the field the bit is 0."""
     squares = jnp.round(points / SQUARE).astype(jnp.int32) + SQUARES_ACROSS // 2
     is_within = jnp.all((squares >= 0) & (squares < SQUARES_ACROSS), axis=-1)
     word, place = jnp.divmod(
@@ -191,17 +203,19 @@ def _address(points: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 
 def _is_new(creatures: Creatures, points: jax.Array) -> jax.Array:
-    word, bit = _address(points)
+    """Returns 1 for each point whose square the creature has not yet visited, and else 0."""
+    word, bit = _square_bit(points)
     return (~jnp.take_along_axis(creatures.task_state, word, axis=-1) & bit > 0).astype(float)
 
 
-# In metres. The floor is level within `FLAT`, and rises by `DEPTH` to the `RIM`.
+# Escape's bowl, in metres. The floor is level within `FLAT`, and rises by `DEPTH` to the `RIM`.
 FLAT, RIM, DEPTH, BUMPS = 1.5, 10.0, 1.0, 0.15
 BOWL_CELL = np.array([0.5, 0.5])
 BOWL_CORNER = np.full(2, -RIM - 2)
 
 
 def bowl(seed: int) -> np.ndarray:
+    """Returns the heights of a bowl, by (x, y) cell, with bumps that `seed` lays out."""
     along = np.arange(BOWL_CORNER[0], -BOWL_CORNER[0] + BOWL_CELL[0], BOWL_CELL[0])
     outward = np.clip((np.hypot(along, along[:, None]) - FLAT) / (RIM - FLAT), 0, 1)
     bumps = BUMPS * np.random.default_rng(seed).random(outward.shape) * np.sqrt(outward)
@@ -209,7 +223,7 @@ def bowl(seed: int) -> np.ndarray:
 
 
 class Escape(DerlTask):
-    """Passing the rim is success."""
+    """The creature climbs out of a bumpy bowl, and succeeds when it passes the rim."""
 
     def __init__(self, seed: int = 0) -> None:
         self.heights = bowl(seed)
@@ -221,7 +235,7 @@ class Escape(DerlTask):
         return heights_at(points, self.heights, BOWL_CORNER, BOWL_CELL)
 
     def target(self, creatures: Creatures) -> jax.Array:
-        """Straight outward, and from the very centre along x."""
+        """Returns a far point straight outward. From the very centre it lies along x."""
         return 1000 * (creatures.head_position[..., :2] + np.array([0.5, 0]))
 
     def advance(self, before: Creatures, after: Creatures) -> jax.Array:
@@ -234,17 +248,13 @@ class Escape(DerlTask):
         return _from_origin(creatures) > RIM
 
 
-def _from_origin(creatures: Creatures) -> jax.Array:
-    return jnp.linalg.norm(creatures.head_position[..., :2], axis=-1)
-
-
 SLOPE = np.radians(10)
 # Turns the level ground into the slope, which rises along x.
 SLOPE_QUATERNION = np.array([np.cos(SLOPE / 2), 0, -np.sin(SLOPE / 2), 0])
 
 
 class Incline(DerlTask):
-    """The floor itself is tilted, and a creature starts square to it."""
+    """The creature runs up a slope. The floor itself is tilted, and it starts square to that."""
 
     def furnish(self, world: mujoco.MjSpec) -> None:
         world.geom("floor").quat = SLOPE_QUATERNION
@@ -258,7 +268,7 @@ class Incline(DerlTask):
 
 
 def onto_slope(pose: jax.Array) -> jax.Array:
-    """A position and a quaternion, (..., 7), turned with the ground about the origin."""
+    """Turns a position and a quaternion, shaped (..., 7), with the ground about the origin."""
     x, y, z, w, i, j, k = jnp.unstack(pose, axis=-1)
     cos, sin, (a, _, b, _) = np.cos(SLOPE), np.sin(SLOPE), SLOPE_QUATERNION
     position = cos * x - sin * z, y, sin * x + cos * z
@@ -266,16 +276,21 @@ def onto_slope(pose: jax.Array) -> jax.Array:
 
 
 class PropState(NamedTuple):
+    """The `task_state` of a task with a prop: its goal, and whether it has been touched yet."""
+
     goal: jax.Array
     has_touched: jax.Array
 
 
 class MovingAProp(DerlTask):
-    """A subclass furnishes a free body whose geom is named `prop`."""
+    """The base class of the tasks in which the creature walks to a prop, and moves it to a goal.
+
+    A subclass furnishes a free body whose geom is named `prop`.
+    """
 
     sensed_geoms = ("prop",)
     goal_distance: float  # Beyond the prop's start.
-    widest_degrees: float
+    widest_degrees: float  # How far from x, to either side, the goal may lie.
 
     def start(self, body: Body, creatures: Creatures, key: jax.Array) -> Creatures:
         shape, (place_key, goal_key) = creatures.qpos.shape[:-1], jax.random.split(key)
@@ -319,6 +334,8 @@ class MovingAProp(DerlTask):
 
 
 class PushBoxIncline(Incline, MovingAProp):
+    """The creature pushes a small box up the slope to a goal."""
+
     side, mass = 0.4, 2.0
     goal_distance, widest_degrees = 4.0, 0.0
 
@@ -333,6 +350,8 @@ class PushBoxIncline(Incline, MovingAProp):
 
 
 class ManipulateBall(MovingAProp):
+    """The creature rolls a ball to a goal."""
+
     radius, mass = 0.2, 2.0
     damping = 0.08  # Of each of its six motions, so that it does not roll for ever.
     goal_distance, widest_degrees = 4.0, 30.0

@@ -82,17 +82,22 @@ class TimeStep(NamedTuple):
 
 
 class Scene(NamedTuple):
-    """What a video needs beside each creature, in its coordinates: the `qpos` of each other one in
-    its world, and the (x, y) of its goal. Either may be None."""
+    """What a video shows beside each creature, in that creature's coordinates.
+
+    Attributes:
+        others: The `qpos` of each other creature in its world, or None.
+        goal: The (x, y) of its goal, or None.
+    """
 
     others: Any
     goal: Any
 
 
 class Trajectory(NamedTuple):
-    """Shaped (time, creature, ...). `action` is as drawn, before any feedback or clipping.
+    """The steps of one rollout, shaped (time, creature, ...).
 
-    `qpos` is the pose in which each step began, for the first few creatures. `scene` is theirs too.
+    `action` is as drawn, before any feedback or clipping. `qpos` is the pose in which each step
+    began. It and `scene` are kept for the first few creatures only.
     """
 
     observation: jax.Array
@@ -104,7 +109,10 @@ class Trajectory(NamedTuple):
 
 @struct.dataclass
 class Environment:
-    """A creature's coordinates are measured from its own (x, y) in `homes`."""
+    """One body's task on a back end, as a pytree that compiled code can take.
+
+    `homes` has the (x, y) of each creature of a world, from which its own coordinates are measured.
+    """
 
     backend: Backend
     body: Body
@@ -116,11 +124,12 @@ class Environment:
         return rules_of(self.task)
 
     def with_buffers(self, worlds: int) -> Environment:
-        """For a compiled function that takes many steps of that many `worlds`."""
+        """Returns it with scratch memory, for a compiled function that steps `worlds` often."""
         backend = self.backend.with_buffers(worlds, len(self.homes))
         return dataclasses.replace(self, backend=backend)
 
     def reset(self, key: jax.Array, worlds: int) -> Episodes:
+        """Starts an episode for every creature of that many `worlds`."""
         everyone = jnp.ones((worlds, len(self.homes)), bool)
         creatures = self._initial_state(key, everyone)
         observation = self.observe(creatures, jnp.zeros((*everyone.shape, MAX_JOINTS)))
@@ -130,7 +139,10 @@ class Environment:
     def step(
         self, episodes: Episodes, action: jax.Array, key: jax.Array, awake: jax.Array
     ) -> tuple[Episodes, TimeStep]:
-        """One control step. A creature whose episode ends is returned at the start of its next."""
+        """Takes one control step, and starts a new episode for each creature whose own has ended.
+
+        A world that is not `awake` may be skipped, and what is returned for it means nothing.
+        """
         after, timestep = self.play(episodes, action, awake)
         ended = timestep.ended
         creatures = after.reset(ended, self._initial_state(key, ended, after))
@@ -145,7 +157,7 @@ class Environment:
     def play(
         self, episodes: Episodes, action: jax.Array, awake: jax.Array
     ) -> tuple[Creatures, TimeStep]:
-        """One control step, with no reset."""
+        """Takes one control step, and leaves a creature whose episode ends where it is."""
         rules, body = self.rules, self.body
         before, action = episodes.creatures, applied(body, action)
         after = self.backend.step(before.moved(self.homes)._replace(task_state=None), action, awake)
@@ -163,6 +175,7 @@ class Environment:
         return self.rules.observe(self.body, creatures, applied(self.body, last_action))
 
     def scene(self, creatures: Creatures) -> Scene:
+        """Returns what a video shows beside each of the `creatures`."""
         copies, others = len(self.homes), None
         if copies > 1:
             neighbours = (np.arange(copies)[:, None] + np.arange(1, copies)) % copies
@@ -219,7 +232,7 @@ class Environment:
     def _initial_state(
         self, key: jax.Array, chosen: jax.Array, others: Creatures | None = None
     ) -> Creatures:
-        """Creatures at the start of an episode. The `chosen` stand clear of all `others`."""
+        """Returns creatures at the start of an episode. The `chosen` stand clear of `others`."""
         body, shaken = self.body, self._shaken(self.body, key, chosen.shape)
         if len(self.homes) > 1:
             positions = (others or shaken).head_position[..., :2] + self.homes
@@ -228,7 +241,7 @@ class Environment:
         return self.rules.start(body, shaken, jax.random.fold_in(key, 1))
 
     def _shaken(self, body: Body, key: jax.Array, shape: tuple[int, ...]) -> Creatures:
-        """At the origin, with each joint a little off its rest."""
+        """Returns creatures at the origin, with each joint a little off its rest."""
         angle, speed = jax.random.uniform(key, (2, *shape, MAX_JOINTS), minval=-1, maxval=1)
         rest = jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, x.size)), body.at_rest)
         joints = jnp.clip(RESET_ANGLE * angle, body.joint_low, body.joint_high)
@@ -242,17 +255,17 @@ class Environment:
 
 @functools.partial(jax.jit, static_argnames="num_envs")
 def start_episodes(environment: Environment, key: jax.Array, num_envs: int) -> Episodes:
-    """As many worlds as hold `num_envs` creatures."""
+    """Resets as many worlds as are needed to hold `num_envs` creatures."""
     return environment.reset(key, math.ceil(num_envs / len(environment.homes)))
 
 
 def applied(body: Body, action: jax.Array) -> jax.Array:
-    """What the motors can do of `action`."""
+    """Returns `action` as the motors apply it: clipped to ±1, and 0 where there is no joint."""
     return jnp.where(body.has_joint, jnp.clip(action, -1, 1), 0)
 
 
 def is_plausible(before: Creatures, after: Creatures, ground: Any = 0.0) -> jax.Array:
-    """Whether a body could have made this step by itself."""
+    """Says whether a body could have made this step by itself. If not, the physics blew up."""
     travel = jnp.linalg.norm(after.head_position - before.head_position, axis=-1)
     prop_travel = jnp.abs(after.prop_positions - before.prop_positions)
     return (
@@ -266,7 +279,7 @@ def is_plausible(before: Creatures, after: Creatures, ground: Any = 0.0) -> jax.
 
 
 def homes(arena: Arena) -> np.ndarray:
-    """Each creature's (x, y) on a square grid, 2 × radius apart."""
+    """Returns the (x, y) of each creature of an arena (section 3.2): a grid, 2 × radius apart."""
     copies = arena.creatures_per_world
     places = np.divmod(np.arange(copies), math.ceil(math.sqrt(copies)))
     return (2 * (arena.radius or 0) * np.transpose(places)).astype(np.float32)
@@ -275,9 +288,10 @@ def homes(arena: Arena) -> np.ndarray:
 def spawn_positions(
     homes: jax.Array, positions: jax.Array, is_reset: jax.Array, reach: jax.Array
 ) -> jax.Array:
-    """Where one world's creatures start after a reset: at home, or at a clear place behind it.
+    """Returns where one world's creatures stand, once those that are reset have been placed.
 
-    Placed inside a neighbour, a creature would be thrown out faster than it could ever walk.
+    Each starts at home, or at a clear place behind it. Placed inside a neighbour, it would be
+    thrown out faster than it could ever walk.
     """
     spacing = 2 * reach + SPAWN_MARGIN
     # Each neighbour blocks two of these at most, so one is always clear.

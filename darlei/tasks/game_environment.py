@@ -1,4 +1,4 @@
-"""A game on a back end. To the learner it is a task for one, of which the opponent is a part."""
+"""Runs a game on a back end. The learner sees a task for one, of which the opponent is a part."""
 
 from __future__ import annotations
 
@@ -8,29 +8,46 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from flax import struct
 
-from darlei.morphology.genotype import MAX_JOINTS
+from darlei.morphology.genotype import MAX_JOINTS, Genotype
 from darlei.physics.interface import Body, Creatures
+from darlei.physics.world import world_spec
 from darlei.tasks.environment import Environment, Episodes, Scene, TimeStep, applied, is_plausible
 from darlei.tasks.games import Bout, Game
+from lerl.common.errors import InputError
 
 OUTCOME_PAY = {"win": 200.0, "draw": -100.0, "loss": -200.0}
 
 Policy = Callable[[jax.Array, Body, Creatures], jax.Array]
-"""A pytree, from an observation to what the motors are given."""
+"""A callable pytree that maps an observation to what the motors are given."""
 
 
 @struct.dataclass
 class GameEnvironment(Environment):
-    """Each episode is a bout. `shaping` multiplies all terms but the outcome's.
+    """An environment in which each episode is a bout against one opponent.
 
-    An opponent with no `opponent_policy` is a dummy. It lies limp, and loses only by its place.
+    Attributes:
+        opponent_policy: None for a dummy, which lies limp and loses only by where it is.
+        shaping: Multiplies every reward term but those of `OUTCOME_PAY`.
     """
 
     opponent_body: Body
     opponent_policy: Policy | None
     shaping: Any
+
+    @classmethod
+    def of(cls, alone: Environment, opponent: Genotype, shaping: float) -> GameEnvironment:
+        """Returns the game against a dummy of `opponent`, whom `alone`'s back end simulates too."""
+        parts = alone.backend, alone.body, alone.homes, alone.task
+        match = cls(*parts, Body.of(world_spec(opponent).compile()), None, np.float32(shaping))
+        if (reach := match.body.reach) > (most := match.game.most_reach):
+            raise InputError(
+                f"This body reaches {reach:.2f} m from its head, and {match.task.name} has "
+                f"room for {most:g} m."
+            )
+        return match
 
     @property
     def game(self) -> Game:
@@ -58,6 +75,7 @@ class GameEnvironment(Environment):
         return Scene(creatures.task_state.opponent.qpos[..., None, :], None)
 
     def _reply(self, creatures: Creatures) -> jax.Array:
+        """Returns the opponent's action, from the bout as it sees it."""
         last, body = creatures.task_state.opponent_action, self.opponent_body
         if self.opponent_policy is None:
             return last
@@ -67,7 +85,10 @@ class GameEnvironment(Environment):
     def _judged(
         self, episodes: Episodes, after: Creatures, action: jax.Array, blew_up: jax.Array
     ) -> TimeStep:
-        """A blow-up is a draw. The clock is observed, so the time limit is a true end."""
+        """Decides whether the bout is over and who has won, and pays for the step.
+
+        A blow-up is a draw. The clock is observed, so the time limit is a true end.
+        """
         game, theirs, length = self.game, self.game.swapped(after), episodes.length + 1
         is_beaten = game.is_out(theirs)
         if self.opponent_policy is not None:

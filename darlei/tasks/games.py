@@ -24,7 +24,7 @@ ALIVE_PAY, PUSH_WEIGHT = 0.5, 2.0  # In sumo.
 
 
 class Bout(NamedTuple):
-    """`clock` runs from 0 to 1 over the time limit."""
+    """A game's `task_state`. `clock` runs from 0 to 1 over the time limit."""
 
     opponent: Creatures
     opponent_action: jax.Array | None
@@ -32,9 +32,12 @@ class Bout(NamedTuple):
 
 
 class Game(Rules):
-    """`has_fallen` loses a bout, and `has_succeeded` wins it. Otherwise `lead` decides."""
+    """The base class of games. `has_fallen` loses a bout, and `has_succeeded` wins it.
 
-    most_reach = math.inf  # Of a body that has room to start, in metres.
+    `lead` decides at the time limit, and where a step would both win and lose the bout.
+    """
+
+    most_reach = math.inf  # The largest `Body.reach` that has room to start, in metres.
 
     def arrange(
         self,
@@ -42,23 +45,23 @@ class Game(Rules):
         reaches: tuple[jax.Array, jax.Array],
         key: jax.Array,
     ) -> tuple[Creatures, Creatures]:
-        """Two creatures at the origin, moved to where they start."""
+        """Moves two creatures from the origin to where they start."""
         raise NotImplementedError
 
     def from_other_side(self, creatures: Creatures) -> Creatures:
-        """In the opponent's coordinates, which may differ so that both sides look alike."""
+        """Returns `creatures` in the opponent's coordinates, in which both sides look alike."""
         return creatures
 
     def is_out(self, creatures: Creatures) -> jax.Array:
-        """Whether it has lost by where it is."""
+        """Says whether each creature has lost by where it is, as even a dummy can."""
         return jnp.zeros(creatures.qpos.shape[:-1], bool)
 
     def lead(self, creatures: Creatures) -> jax.Array:
-        """Positive if it is ahead. At 0 the bout is a draw."""
+        """Returns how far each creature is ahead of its opponent. At 0 the bout is a draw."""
         return jnp.zeros(creatures.qpos.shape[:-1])
 
     def swapped(self, creatures: Creatures) -> Creatures:
-        """The bout as the opponent sees it."""
+        """Returns the bout as the opponent sees it."""
         opponent, _, clock = creatures.task_state
         own = self.from_other_side(creatures._replace(task_state=None))
         return self.from_other_side(opponent)._replace(task_state=Bout(own, None, clock))
@@ -72,7 +75,10 @@ class Game(Rules):
         }
 
     def observe(self, body: Body, creatures: Creatures, last_action: jax.Array) -> jax.Array:
-        """Adds the opponent's place, velocity, height and tilt, a touch, the origin, a clock."""
+        """Adds the opponent's place, velocity, height and tilt to the observation.
+
+        It also adds the way to the origin, whether the two touch, and the clock.
+        """
         opponent, _, clock = creatures.task_state
         here = creatures.head_position[..., :2]
         ways = opponent.head_position[..., :2] - here, opponent.linear_velocity[..., :2], -here
@@ -88,7 +94,7 @@ class Game(Rules):
 def paint_line(
     world: mujoco.MjSpec, middle: tuple[float, float], length: float, degrees: float
 ) -> None:
-    """A mark on the floor, which runs along y before it is turned."""
+    """Paints a line on the floor. At 0 `degrees` it runs along y."""
     world.worldbody.add_geom(
         type=mujoco.mjtGeom.mjGEOM_BOX,
         pos=(*middle, 0),
@@ -101,7 +107,10 @@ def paint_line(
 
 
 class Race(Game):
-    """A fall costs nothing but time. Who has the left side is drawn for each bout."""
+    """Two creatures run side by side. The first across the line wins, or else the farther.
+
+    A fall costs nothing but time. Who has the left side is drawn for each bout.
+    """
 
     def furnish(self, world: mujoco.MjSpec) -> None:
         for y in range(-3, 4):
@@ -132,7 +141,10 @@ class Race(Game):
 
 
 class Sumo(Game):
-    """Each creature sees itself start on the same side, so neither side has an advantage."""
+    """Two creatures meet in a ring. One loses when it falls, or when its head leaves the ring.
+
+    Each sees itself start on the same side, so neither side has an advantage.
+    """
 
     most_reach = RING - CLEARANCE
 
@@ -151,7 +163,7 @@ class Sumo(Game):
         return pair[0].moved(back), self.from_other_side(pair[1].moved(back))
 
     def from_other_side(self, creatures: Creatures) -> Creatures:
-        """Half a turn about the middle of the ring."""
+        """Turns the `creatures` half a turn about the middle of the ring."""
         w, x, y, z = jnp.unstack(creatures.head_orientation, axis=-1)
         qpos = creatures.qpos.at[..., 3:7].set(jnp.stack([-z, -y, x, w], axis=-1))
         qpos, qvel, qacc = (each.at[..., :2].multiply(-1) for each in (qpos, *creatures[1:3]))

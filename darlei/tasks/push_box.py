@@ -17,7 +17,7 @@ BOX_WEIGHT = 2.0
 
 
 class PushBox(Rules):
-    """The target is the box, and what advances is the box toward the goal."""
+    """The creature heads for the box, and is paid for the box's progress toward the goal."""
 
     def furnish(self, world: mujoco.MjSpec) -> None:
         add_box(world, "box", SIDE, MASS)
@@ -49,7 +49,7 @@ class PushBox(Rules):
     def reward_terms(
         self, body: Body, before: Creatures, after: Creatures, action: jax.Array
     ) -> dict[str, jax.Array]:
-        """Both payments are falls in a distance, so no detour earns anything."""
+        """Also pays for nearing the box. Both terms are falls in a distance, so no detour pays."""
         terms = super().reward_terms(body, before, after, action)
         gaps = [self.target(now) - now.head_position[..., :2] for now in (before, after)]
         closer = approach(gaps[0], gaps[1], jnp.zeros(2)) / CONTROL_STEP
@@ -63,6 +63,7 @@ def place_beyond_reach(body: Body, shape: tuple[int, ...], key: jax.Array) -> ja
 
 
 def add_box(world: mujoco.MjSpec, name: str, side: float, mass: float) -> None:
+    """Adds a loose cube, whose body, joint and geom are all called `name`."""
     box = world.worldbody.add_body(name=name, pos=(4, 0, side / 2))
     box.add_freejoint(name=name)
     # Without the priority it would take the floor's friction, and tip instead of sliding.

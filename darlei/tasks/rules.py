@@ -17,7 +17,7 @@ from darlei.physics.world import CONTROL_STEP
 JOINT_VELOCITY_SCALE = 0.2
 WRENCH_SCALE = 0.1
 
-# Where each part of `observe`'s result starts. What a task adds comes after them all.
+# Where each part of an observation starts. What a task adds comes after them all.
 ANGLES = 12
 SPEEDS = ANGLES + MAX_JOINTS
 WRENCHES = SPEEDS + MAX_JOINTS
@@ -31,7 +31,7 @@ SEEN_PARTS = {
     "proprioceptive": [slice(WRENCHES)],
 }
 
-# Where a task gives the heights of the ground: ahead of the head and to its left.
+# The points at which a task may sense the ground, in metres ahead of the head and to its left.
 HEIGHT_SAMPLES = np.stack(np.meshgrid(np.linspace(-0.8, 2.4, 9), np.linspace(-0.8, 0.8, 5)), -1)
 
 
@@ -54,7 +54,7 @@ class Rules:
         """Adds scenery to the floor. A body with joints of its own becomes a prop."""
 
     def ground(self, points: jax.Array) -> jax.Array:
-        """The height of the ground at `points`, whose last axis is (x, y)."""
+        """Returns the height of the ground at `points`, whose last axis is (x, y)."""
         return jnp.zeros(points.shape[:-1])
 
     def start(self, body: Body, creatures: Creatures, key: jax.Array) -> Creatures:
@@ -66,15 +66,19 @@ class Rules:
         return creatures
 
     def next_state(self, body: Body, before: Creatures, after: Creatures) -> Any:
-        """The `task_state` after a step. The methods below see it in `after`."""
+        """Returns the `task_state` after a step. The methods below see it in `after`."""
         return before.task_state
 
     def target(self, creatures: Creatures) -> jax.Array:
-        """The (x, y) to head for: one for all, or shaped (world, creature, 2)."""
+        """Returns the (x, y) to head for: one for all, or shaped (world, creature, 2)."""
         return jnp.array([1000.0, 0.0])
 
     def observe(self, body: Body, creatures: Creatures, last_action: jax.Array) -> jax.Array:
-        """The policy's input, shaped (world, creature, feature). `last_action` is padded to 20."""
+        """Returns the policy's input, shaped (world, creature, feature).
+
+        It has twelve numbers about the head, and then the joints' angles and speeds, the feet's
+        forces and `last_action`, each padded to the largest body. `last_action` has 20 numbers.
+        """
         height, target = self.head_height(creatures), self.target(creatures)
         parts = [
             height[..., None],
@@ -89,13 +93,13 @@ class Rules:
         return jnp.concatenate(parts, axis=-1)
 
     def advance(self, before: Creatures, after: Creatures) -> jax.Array:
-        """Metres gained in one step. `progress` pays for them, and `speed` reports them."""
+        """Returns the metres gained in a step, which `progress` pays for and `speed` reports."""
         return approach(before.head_position, after.head_position, self.target(before))
 
     def reward_terms(
         self, body: Body, before: Creatures, after: Creatures, action: jax.Array
     ) -> dict[str, jax.Array]:
-        """Equation 1: the reward for surviving a step, by term, each shaped (world, creature)."""
+        """Returns the terms of Equation 1 for a step survived, each shaped (world, creature)."""
         bearing = bearing_to(after, self.target(after))
         at_limit = scaled_joint_positions(body, after) > 0.99
         return {
@@ -109,19 +113,19 @@ class Rules:
         }
 
     def has_fallen(self, body: Body, creatures: Creatures) -> jax.Array:
-        """Whether each creature's episode ends, shaped (world, creature)."""
+        """Says whether each creature's episode ends in a fall, shaped (world, creature)."""
         return self.head_height(creatures) < body.start_height / 2
 
     def has_succeeded(self, body: Body, creatures: Creatures) -> jax.Array:
-        """Whether each creature's episode ends well. It keeps that step's reward."""
+        """Says whether each creature's episode ends well. It keeps that step's reward."""
         return jnp.zeros(creatures.qpos.shape[:-1], bool)
 
     def marked_goal(self, creatures: Creatures) -> jax.Array | None:
-        """An (x, y) to mark in the video: one for all, or shaped (world, creature, 2)."""
+        """Returns an (x, y) to mark in the video: one for all, or shaped (world, creature, 2)."""
         return None
 
     def head_height(self, creatures: Creatures) -> jax.Array:
-        """The head's height above the ground beneath it, shaped (world, creature)."""
+        """Returns the head's height above the ground beneath it, shaped (world, creature)."""
         return creatures.head_position[..., 2] - self.ground(creatures.head_position[..., :2])
 
 
@@ -132,7 +136,7 @@ def effort(after: Creatures, action: jax.Array) -> jax.Array:
 
 
 def approach(start: jax.Array, end: jax.Array, target: jax.Array) -> jax.Array:
-    """How much nearer to `target` a move from `start` to `end` comes, seen from above."""
+    """Returns how much nearer to `target` a move from `start` to `end` comes, seen from above."""
     start, end = start[..., :2], end[..., :2]
     far, near = target - start, target - end
     # |far| - |near|, rearranged: float32 cannot subtract two kilometres to a micrometre.
@@ -151,7 +155,7 @@ class Bearing(NamedTuple):
 
 
 def head_axes(creatures: Creatures) -> jax.Array:
-    """The head's x, y and z axes in the world's frame, as the rows of (..., 3, 3)."""
+    """Returns the head's x, y and z axes in the world's frame, as the rows of (..., 3, 3)."""
     # jax.scipy's Rotation does this too, but takes only one batch axis.
     w, x, y, z = jnp.unstack(creatures.head_orientation, axis=-1)
     rows = (
@@ -163,7 +167,7 @@ def head_axes(creatures: Creatures) -> jax.Array:
 
 
 def level_axes(creatures: Creatures) -> jax.Array:
-    """Ahead and to the left of the head, along the ground, as the rows of (..., 2, 2)."""
+    """Returns the directions ahead of the head and to its left, as the rows of (..., 2, 2)."""
     forward = head_axes(creatures)[..., 0, :]
     yaw = jnp.arctan2(forward[..., 1], forward[..., 0])
     cos, sin = jnp.cos(yaw), jnp.sin(yaw)
@@ -171,17 +175,17 @@ def level_axes(creatures: Creatures) -> jax.Array:
 
 
 def in_level_axes(creatures: Creatures, way: jax.Array) -> jax.Array:
-    """An (x, y) vector as metres ahead of the head and to its left."""
+    """Turns the (x, y) vector `way` into metres ahead of the head and to its left."""
     return jnp.sum(level_axes(creatures) * way[..., None, :], axis=-1)
 
 
 def around(creatures: Creatures, offsets: np.ndarray) -> jax.Array:
-    """The (x, y) of points that lie ahead of the head and to its left by `offsets`."""
+    """Returns the (x, y) of the points that lie ahead of the head and to its left by `offsets`."""
     return creatures.head_position[..., None, :2] + offsets.reshape(-1, 2) @ level_axes(creatures)
 
 
 def bearing_to(creatures: Creatures, target: jax.Array) -> Bearing:
-    """`target` is a point (x, y) on the ground."""
+    """Measures how the head is turned, also toward `target`, an (x, y) on the ground."""
     forward, left, upward = jnp.unstack(head_axes(creatures), axis=-2)
     to_target = target - creatures.head_position[..., :2]
     course = jnp.arctan2(to_target[..., 1], to_target[..., 0])
@@ -196,6 +200,6 @@ def bearing_to(creatures: Creatures, target: jax.Array) -> Bearing:
 
 
 def scaled_joint_positions(body: Body, creatures: Creatures) -> jax.Array:
-    """-1 at the low end of each range, 1 at the high end, and 0 for padding."""
+    """Scales each joint's angle to run from -1 to 1 over its range. Padding gives 0."""
     span = jnp.where(body.has_joint, body.joint_high - body.joint_low, 1)
     return (2 * creatures.joint_positions - body.joint_high - body.joint_low) / span

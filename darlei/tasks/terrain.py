@@ -22,25 +22,25 @@ LEFT = np.array([0.0, 1.0])
 
 
 def hill(rng: np.random.Generator) -> np.ndarray:
-    """0.6 to 1.2 m high, and 6 to 10 m long."""
+    """Draws the heights of a hill that is 0.6 to 1.2 m high, and 6 to 10 m long."""
     along = np.linspace(0, np.pi, rng.integers(61, 102))
     return rng.uniform(0.6, 1.2) * np.sin(along)[:, None] ** 2
 
 
 def steps(rng: np.random.Generator) -> np.ndarray:
-    """Two to four steps of 0.2 m, each 0.8 m deep, up and then down."""
+    """Draws the heights of two to four steps of 0.2 m, each 0.8 m deep, up and then down."""
     up = np.arange(1, rng.integers(2, 5) + 1)
     return 0.2 * np.repeat(np.r_[up, up[::-1]], 8)[:, None]
 
 
 def rubble(rng: np.random.Generator) -> np.ndarray:
-    """4 to 6 m in which a third of the ground has a block of 0.2 to 0.3 m."""
+    """Draws the heights of 4 to 6 m in which a third of the ground has a block of 0.2 to 0.3 m."""
     size = rng.integers(10, 16), SHAPE[1]
     return np.repeat(rng.uniform(0.2, 0.3, size) * (rng.random(size) < 1 / 3), 4, axis=0)
 
 
 def course(seed: int) -> np.ndarray:
-    """Heights by (x, y) cell: rounds of the three obstacles, shuffled, with 1 to 2 m between."""
+    """Returns heights by (x, y) cell: shuffled rounds of the three obstacles, 1 to 2 m apart."""
     rng, heights, row = np.random.default_rng(seed), np.zeros(SHAPE), 1
     while True:
         for kind in rng.permutation(3):
@@ -52,9 +52,10 @@ def course(seed: int) -> np.ndarray:
 
 
 class VariableTerrain(Rules):
-    """The creature also observes the ground around it, and leaving the course's side is a fall.
+    """The paper's task on a course of obstacles, whose heights the creature observes.
 
-    Several `courses` lie side by side, from smooth to `roughness`, and each episode is on one.
+    Leaving the course's side counts as a fall. Several `courses` lie side by side, from smooth to
+    `roughness`, and each episode is on one.
     """
 
     def __init__(self, seed: int = 0, roughness: float = 1.0, courses: int = 1) -> None:
@@ -94,7 +95,10 @@ class VariableTerrain(Rules):
 def add_height_field(
     world: mujoco.MjSpec, name: str, heights: np.ndarray, corner: np.ndarray, cell: np.ndarray
 ) -> None:
-    """`heights` is indexed by (x, y), in steps of `cell` from `corner`. Its lowest is 0."""
+    """Adds uneven ground to `world`.
+
+    `heights` is indexed by (x, y), in steps of `cell` from `corner`. Its lowest value is 0.
+    """
     half = cell * np.subtract(heights.shape, 1) / 2
     world.add_hfield(
         name=name,
@@ -116,11 +120,12 @@ def add_height_field(
 def heights_at(
     points: jax.Array, heights: np.ndarray, corner: np.ndarray, cell: np.ndarray
 ) -> jax.Array:
+    """Interpolates a field of `add_height_field` at `points`, whose last axis is (x, y)."""
     cells = jnp.unstack((points - corner) / cell, axis=-1)
     return map_coordinates(heights, cells, order=1, mode="nearest")
 
 
 def relief(rules: Rules, creatures: Creatures) -> jax.Array:
-    """The ground around the head, in metres above the ground beneath it."""
+    """Returns the heights of the ground around the head, above the ground beneath it."""
     points = around(creatures, HEIGHT_SAMPLES)
     return rules.ground(points) - rules.ground(creatures.head_position[..., :2])[..., None]

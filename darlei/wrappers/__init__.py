@@ -1,4 +1,4 @@
-"""One body's task, for other people's trainers. Each library is imported when it is asked for."""
+"""Offers one body's task to other trainers. Each library is imported when it is asked for."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -20,7 +20,7 @@ def brax_env(
     physics: Physics | None = None,
     num_envs: int = 8192,
 ) -> "brax.envs.Env":
-    """One creature's task as a Brax `Env`, with an action for each real joint.
+    """Returns one creature's task as a Brax `Env`, with an action for each real joint.
 
     Args:
         body: A genotype, or the path of an MJCF file.
@@ -40,7 +40,7 @@ def gymnasium_env(
     physics: Physics | None = None,
     render_mode: Literal["rgb_array"] | None = "rgb_array",
 ) -> "gymnasium.Env":
-    """One creature's task as a Gymnasium environment, with an action for each real joint.
+    """Returns one creature's task as a Gymnasium environment, with an action for each real joint.
 
     Args:
         body: A genotype, or the path of an MJCF file.

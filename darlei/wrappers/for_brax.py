@@ -20,7 +20,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which misses 
 
 
 class BraxEnv(Env):
-    """`done` means a fall or success. The time limit is the trainer's `episode_length`."""
+    """One creature's task. `done` means a fall or success, and the trainer sets the time limit."""
 
     def __init__(self, body: Genotype, task: Task, physics: Physics, num_envs: int) -> None:
         self._backend = choose_backend(physics.backend)
@@ -64,7 +64,7 @@ class BraxEnv(Env):
 
 
 def patch_brax_trainers() -> None:
-    """Brax's own `train` functions call `jax.device_put_replicated`, which JAX has dropped."""
+    """Restores `jax.device_put_replicated`, which JAX has dropped and Brax's trainers call."""
 
     def replicated(tree: Any, devices: list[Any]) -> Any:
         mesh = jax.sharding.Mesh(devices, "devices")

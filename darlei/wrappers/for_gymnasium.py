@@ -20,7 +20,7 @@ from darlei.wrappers import single
 
 
 class GymnasiumEnv(gymnasium.Env):
-    """A fall or success terminates an episode, and `Task.episode_steps` truncates it."""
+    """One creature's task. A fall or success terminates it, and `episode_steps` truncates it."""
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / CONTROL_STEP)}  # noqa: RUF012
 
@@ -63,7 +63,7 @@ class GymnasiumEnv(gymnasium.Env):
         return observation.copy(), float(timestep.reward), *ends, info
 
     def render(self) -> Any:
-        """An RGB picture, from a camera that follows the head over the ground."""
+        """Returns an RGB picture, from a camera that follows the head over the ground."""
         if self._episode is None:
             raise gymnasium.error.ResetNeeded("Call reset before render.")
         creatures = jax.tree.map(lambda x: x[None, None], self._episode.creatures)

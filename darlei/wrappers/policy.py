@@ -17,7 +17,7 @@ from lerl.common.errors import InputError
 
 
 class Policy:
-    """From an observation of `gymnasium_env(policy.genotype, policy.task)` to the mean action.
+    """Maps an observation of `gymnasium_env(policy.genotype, policy.task)` to the mean action.
 
     Observations may have leading axes, as those of a vector environment do.
     """
@@ -54,7 +54,7 @@ class Policy:
 
 
 def load_policy(run: str | Path, individual: int | None = None) -> Policy:
-    """The policy of a run's champion, or of the body `individual`, as `evaluate` plays it.
+    """Loads the policy of a run's champion, or of the body `individual`, as `evaluate` plays it.
 
     policy = darlei.load_policy("runs/darlei")
     env = darlei.gymnasium_env(policy.genotype, policy.task)

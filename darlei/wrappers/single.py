@@ -1,4 +1,4 @@
-"""One creature with no world or creature axis, and no reset but the one that is asked for."""
+"""Steps one creature, with no world or creature axis and no automatic reset, for both wrappers."""
 
 import contextlib
 import weakref
@@ -16,7 +16,7 @@ from lerl.common.machine import available_cores
 
 
 def open_for(owner: Any, body: Genotype, task: Task, physics: Physics, worlds: int) -> Environment:
-    """An environment that stays open as long as `owner` lives."""
+    """Opens an environment that stays open as long as `owner` lives."""
     settings = LifetimeConfig(lifetime=Lifetime(num_envs=worlds), task=task, physics=physics)
     stack = contextlib.ExitStack()
     weakref.finalize(owner, stack.close)
@@ -30,7 +30,10 @@ def reset(environment: Environment, key: jax.Array) -> Episodes:
 
 @jax.jit
 def step(environment: Environment, now: Episodes, action: jax.Array) -> tuple[Episodes, TimeStep]:
-    """`action` has a number for each real joint. A blow-up leaves the creature as it was."""
+    """Takes one step. `action` has a number for each real joint.
+
+    A blow-up leaves the creature as it was.
+    """
     before, action = jax.tree.map(lambda x: x[None, None], (now, action))
     action = jnp.pad(action, ((0, 0), (0, 0), (0, MAX_JOINTS - action.size)))
     after, timestep = environment.play(before, action, jnp.ones(1, bool))
