@@ -121,8 +121,10 @@ class Agent(NamedTuple):
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], settings: PPO) -> Agent:
         """Returns the agent whose `to_arrays` gave `arrays`."""
-        joints = jax.device_put(Joints.blank()) if settings.network else None
-        blank = cls.create(jax.random.key(0), arrays["observations/mean"].size, settings, joints)
+        size = arrays["observations/mean"].size
+        joints = Joints.blank() if settings.network else None
+        # Only its structure is needed, so nothing is compiled.
+        blank = jax.eval_shape(lambda x: cls.create(jax.random.key(0), size, settings, x), joints)
         on_device = {path: jnp.asarray(array) for path, array in arrays.items()}
         stored = {"joints": None} | traverse_util.unflatten_dict(on_device, "/")
         return serialization.from_state_dict(blank, stored)
