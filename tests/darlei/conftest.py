@@ -39,6 +39,17 @@ def quick_compilation():
     return {"XLA_FLAGS": os.environ["XLA_FLAGS"] + " --xla_backend_optimization_level=0"}
 
 
+@pytest.fixture
+def unoptimised(request):
+    """Halves the time to compile programs that run only for a moment, as a slow test's do not."""
+    import jax
+
+    is_brief = request.node.get_closest_marker("slow") is None
+    jax.config.update("jax_disable_most_optimizations", is_brief)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
 @pytest.fixture(scope="session")
 def quick_warp():
     """Optimising Warp's kernels for a CPU takes minutes, and the tests run them for a moment."""

@@ -13,6 +13,8 @@ from darlei.config import to_gin
 from darlei.morphology.importing import read_founder
 from darlei.physics.world import world_spec
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 @pytest.mark.parametrize(("task", "size"), [("flat", 132), ("push_box", 138)])
 def test_the_gymnasium_environment_passes_its_checker(task, size, quadruped, tmp_path):

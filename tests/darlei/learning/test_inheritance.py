@@ -6,6 +6,7 @@ import pytest
 from brax.training.acme import running_statistics
 from numpy.testing import assert_allclose, assert_array_equal
 
+from darlei.learning import ppo
 from darlei.learning.agent import Agent
 from darlei.learning.inheritance import inherit
 from darlei.morphology import Direction, Genotype, Joint, Limb, grow_founders
@@ -16,12 +17,17 @@ from darlei.physics.interface import Body
 from darlei.settings import PPO
 from darlei.tasks.rules import Rules
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 X, Y = Joint("x", (-30, 30), 150), Joint("y", (0, 60), 200)
 FRONT, BACK = (Limb("head", 0.2, Direction(azimuth, 135), (X, Y)) for azimuth in (0, 180))
 TWINS = Limb("head", 0.2, Direction(90, 135), (Y,))
 PARENT = Genotype(500, 500, (FRONT, TWINS, BACK))
 # It has lost the front limb, and the back one has a stronger x hinge with another range.
 CHILD = Genotype(500, 500, (TWINS, dataclasses.replace(BACK, joints=(Joint("x", (0, 90), 300), Y))))
+
+observe, update_statistics = jax.jit(Rules().observe), jax.jit(running_statistics.update)
+predict = jax.jit(Agent.predict, static_argnums=2)
 
 
 def places(parent, child):
@@ -65,7 +71,7 @@ def observed(genotype, angles, speeds, wrenches, action):
         qvel=rest.qvel.at[6:].set(padded(speeds)),
         sensors=padded(wrenches, len(rest.sensors)),
     )
-    return jax.jit(Rules().observe)(body, creature, padded(action))
+    return observe(body, creature, padded(action))
 
 
 @pytest.mark.parametrize(
@@ -74,27 +80,27 @@ def observed(genotype, angles, speeds, wrenches, action):
 def test_in_the_same_pose_a_child_that_inherits_applies_its_parents_torques(sizes, seen):
     settings = PPO(hidden_sizes=sizes, observation=seen, initial_log_std=-0.5)
     rng = np.random.default_rng(0)
-    small = Agent.create(jax.random.key(0), 132, settings)
+    small = ppo.init(jax.random.key(0), 132, settings).agent
     is_used = (
         np.r_[np.ones(12), observed(CHILD, *np.ones((2, 4)), np.ones(18), np.ones(4))[12:]] != 0
     )
     seen = (rng.normal(0.2, 1.5, (50, 132)) * is_used).astype("f")
-    small = small._replace(observations=running_statistics.update(small.observations, seen))
+    small = small._replace(observations=update_statistics(small.observations, seen))
     angles, speeds, action = rng.uniform(0, 0.5, (3, 4))
     wrenches = rng.normal(size=18)
 
     # From the smaller body to the larger, whose new parts must make no difference.
     large = Agent.from_arrays(inherit(small.to_arrays(), CHILD, PARENT, settings), settings)
     stronger, new = np.array([1, 1, 2, 1]), [0.3, 0.4]
-    before, value = small.predict(observed(CHILD, angles, speeds, wrenches, action), settings)
+    before, value = predict(small, observed(CHILD, angles, speeds, wrenches, action), settings)
     in_the_larger = [*new, *angles], [*new, *speeds], [*[1] * 6, *wrenches]
     felt = observed(PARENT, *in_the_larger, [*new, *(stronger * action)])
-    after, inherited_value = large.predict(felt, settings)
+    after, inherited_value = predict(large, felt, settings)
 
     assert_allclose(after.mean[2:6], stronger * before.mean[:4], atol=1e-5)
     assert_array_equal(after.mean[:2], 0)
     assert_allclose(np.exp(after.log_std[:6] + 0.5), [1, 1, *stronger], rtol=1e-5)
     assert_allclose(inherited_value, value, atol=1e-5)
     # The statistics go on from there without a jump.
-    updated = running_statistics.update(large.observations, large.observations.mean[None])
+    updated = update_statistics(large.observations, large.observations.mean[None])
     assert_allclose(updated.std, large.observations.std, rtol=0.02)

@@ -17,6 +17,8 @@ from darlei.physics import mujoco_backend
 from darlei.settings import Lifetime, LifetimeConfig
 from darlei.tasks.environment import start_episodes
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def with_lifetime(settings, **changes):
     return dataclasses.replace(settings, lifetime=dataclasses.replace(settings.lifetime, **changes))
@@ -35,6 +37,7 @@ def job():
 
 @pytest.fixture(scope="module")
 def trained(job):
+    """It is set up before `unoptimised`, so these long lifetimes keep their quick code."""
     return lifetime.train_lifetime(job)
 
 
@@ -47,14 +50,6 @@ def test_a_body_learns_to_move_toward_the_target(job, trained):
     others = (lifetime.train_lifetime(dataclasses.replace(job, seed=seed)) for seed in (1, 2, 3))
     assert any(result.measures.distance > 5 for result in itertools.chain([trained], others))
     assert (trained.status, trained.steps, trained.blow_ups) == ("ok", 196 * 2048, 0)
-
-
-def test_each_update_is_reported_and_fitness_needs_no_program_of_its_own(pogo, small, caplog):
-    reports, settings = [], with_lifetime(small, horizon=8, num_steps=3 * 256)
-    with jax.log_compiles():
-        lifetime.train_lifetime(Job(0, 0, pogo, settings), report=reports.append)
-    assert reports == [256, 512, 768]
-    assert sum("Compiling jit(_rollout)" in line for line in caplog.messages) == 1
 
 
 def test_a_child_that_inherits_starts_where_its_parent_ended(job, trained):
@@ -99,9 +94,14 @@ def height(body, before, after, action):
     return after.head_position[..., 2]
 
 
-def test_all_eight_reward_terms_and_ones_own_are_logged_and_add_up(pogo, small):
-    task = dataclasses.replace(small.task, rewards=(height,))
-    trained = lifetime.train_lifetime(Job(0, 0, pogo, dataclasses.replace(small, task=task)))
+def test_a_lifetime_compiles_one_rollout_reports_updates_and_logs_each_term(pogo, small, caplog):
+    reports, task = [], dataclasses.replace(small.task, rewards=(height,))
+    job = Job(0, 0, pogo, dataclasses.replace(small, task=task))
+    with jax.log_compiles():
+        trained = lifetime.train_lifetime(job, report=reports.append)
+    assert reports == [512, 1024, 1536, 2048]
+    # The fitness episodes need no program of their own.
+    assert sum("Compiling jit(_rollout)" in line for line in caplog.messages) == 1
     names = {"progress", "alive", "upright", "heading", "action", "effort", "joint_limit", "death"}
     names.add("height")
     assert trained.reward_terms.keys() == names | {"forfeit"}

@@ -2,12 +2,15 @@ import dataclasses
 
 import jax
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from darlei.learning import lifetime
 from darlei.learning.job import STILLBORN, Job
 from darlei.morphology import Direction, Genotype, Joint, Limb
 from darlei.settings import Stage
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 def test_a_lifetime_in_stages_learns_exactly_what_a_whole_one_does(quadruped, small):

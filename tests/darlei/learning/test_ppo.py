@@ -1,6 +1,7 @@
 """One group of tests for each row of the table of the paper's PPO in docs/papers.md."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -10,11 +11,13 @@ from scipy import stats
 
 from darlei.config import from_gin
 from darlei.learning import ppo
-from darlei.learning.agent import ActorCritic, Agent, Gaussian, with_feedback
+from darlei.learning.agent import ActorCritic, Gaussian, with_feedback
 from darlei.morphology.mjcf import body_spec
 from darlei.physics.interface import Body
 from darlei.settings import PPO, Experiment
 from darlei.tasks.environment import TimeStep, Trajectory
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 PAPER = from_gin(["gin_configs/darlei/paper.gin"])
 AUTHORS = from_gin(["gin_configs/darlei/paper.gin", "gin_configs/darlei/authors_code.gin"])
@@ -50,7 +53,7 @@ def updated(learner, trajectory):
     return update(learner, trajectory)
 
 
-@jax.jit
+@functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
 def update(learner, trajectory):
     last = trajectory.observation[0]
     return ppo.update(learner, trajectory, last, TWO_JOINTS, jax.random.key(1), PAPER.ppo)
@@ -188,11 +191,12 @@ def test_annealing_needs_a_target():
 
 
 def test_as_in_rl_games_the_step_size_adapts_to_each_minibatchs_own_divergence(trajectory):
-    first = ppo.init(jax.random.key(0), OBSERVATION_SIZE, AUTHORS.ppo)
-    features = first.agent.features(trajectory.observation, AUTHORS.ppo)
+    authors = dataclasses.replace(AUTHORS.ppo, hidden_sizes=(64,))  # Quicker to compile.
+    first = ppo.init(jax.random.key(0), OBSERVATION_SIZE, authors)
+    features = first.agent.features(trajectory.observation, authors)
 
     def learned(**changes):
-        settings = dataclasses.replace(AUTHORS.ppo, **changes)
+        settings = dataclasses.replace(authors, **changes)
         arguments = trajectory, trajectory.observation[0], TWO_JOINTS, jax.random.key(1), settings
         learner, metrics = jax.jit(ppo.update, static_argnums=5)(first, *arguments)
         return ActorCritic(settings).apply(learner.agent.params, features)[0], metrics
@@ -259,7 +263,7 @@ def test_returns_see_observations_normalised_by_all_earlier_ones(updated, trajec
 
 def test_a_kinematic_network_sees_the_head_the_joints_and_what_a_task_adds():
     settings = PPO(hidden_sizes=(4,), observation="kinematic")
-    agent = Agent.create(jax.random.key(0), 134, settings)
+    agent = ppo.init(jax.random.key(0), 134, settings).agent
     seen = agent.features(np.arange(134) / 100, settings)
     assert np.round(100 * seen).tolist() == [*range(52), 132, 133]
     assert agent.params["params"]["hidden0"]["kernel"].shape == (54, 4)
@@ -267,7 +271,7 @@ def test_a_kinematic_network_sees_the_head_the_joints_and_what_a_task_adds():
 
 def test_a_proprioceptive_network_sees_only_the_head_and_the_joints():
     settings = PPO(hidden_sizes=(4,), observation="proprioceptive")
-    agent = Agent.create(jax.random.key(0), 134, settings)
+    agent = ppo.init(jax.random.key(0), 134, settings).agent
     seen = agent.features(np.arange(134) / 100, settings)
     assert np.round(100 * seen).tolist() == [*range(52)]
 

@@ -33,6 +33,8 @@ from darlei.tasks.push_box import PushBox
 from darlei.tasks.terrain import START, VariableTerrain
 from lerl.common.errors import InputError
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 step = jax.jit(
     lambda backend, *arguments: backend.step(*arguments),
     compiler_options={"xla_backend_optimization_level": 0},  # Compiling takes most of the time.
@@ -48,8 +50,10 @@ TWO_LIMBS = Genotype(
 
 def at_rest(model, worlds):
     copies = len(heads(model))
-    rest = jax.tree.map(lambda x: jnp.tile(x, (worlds, copies, 1)), Body.of(model).at_rest)
-    return rest.moved(model.body_pos[heads(model), :2])
+    one = jax.device_get(Body.of(model).at_rest)
+    rest = jax.tree.map(lambda x: np.tile(x, (worlds, copies, 1)), one)
+    places = np.pad(model.body_pos[heads(model), :2], ((0, 0), (0, rest.qpos.shape[-1] - 2)))
+    return jax.device_put(rest._replace(qpos=rest.qpos + places))
 
 
 def play(name, world, actions, start=None, **physics):
@@ -295,12 +299,14 @@ def test_mujocos_silent_reset_after_a_blow_up_is_reported(quadruped, tmp_path, m
 def test_full_strength_motors_blow_up_a_head_without_its_armature(armature, blows_up, monkeypatch):
     if armature is not None:
         monkeypatch.setattr("darlei.physics.world.HEAD_ARMATURE", armature)
-    actions, plausible = np.sign(random_actions(20, 16)).repeat(10, axis=0), []
-    for body in grow_founders(12, np.random.default_rng(0)):
+    actions = np.sign(random_actions(20, 16)).repeat(10, axis=0)
+
+    def stays_plausible(body):
         states = play("mujoco", world_spec(body), actions)
         before, after = (Creatures(*(x[at] for x in states[:4])) for at in (np.s_[:-1], np.s_[1:]))
-        plausible.append(is_plausible(before, after).all())
-    assert all(plausible) != blows_up
+        return np.asarray(jax.jit(is_plausible)(before, after)).all()
+
+    assert all(map(stays_plausible, grow_founders(12, np.random.default_rng(0)))) != blows_up
 
 
 def test_creatures_can_share_a_world_and_be_reset_alone(quadruped):

@@ -6,6 +6,8 @@ import pytest
 from darlei.physics import newton
 from darlei.physics.world import world_spec
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 solve = jax.jit(newton.solve)
 
 

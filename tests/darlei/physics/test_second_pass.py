@@ -3,6 +3,7 @@ from typing import Any, NamedTuple
 import jax
 import mujoco
 import numpy as np
+import pytest
 
 from darlei.morphology import grow_founders
 from darlei.physics.backends import open_backend
@@ -10,6 +11,8 @@ from darlei.physics.second_pass import BroadPhase, span_of
 from darlei.physics.world import world_spec
 from darlei.settings import Physics
 from tests.darlei.physics.test_backends import at_rest, play, random_actions, step
+
+pytestmark = pytest.mark.usefixtures("unoptimised")
 
 
 class Marking(NamedTuple):

@@ -16,6 +16,8 @@ from darlei.tasks.building import open_environment
 from darlei.tasks.environment import homes, spawn_positions
 from tests.darlei.tasks.written_down import environment
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def test_homes_are_a_grid_two_radii_apart():
     assert homes(Arena(radius=1.5, copies=5)).tolist() == [[0, 0], [0, 3], [0, 6], [3, 0], [3, 3]]

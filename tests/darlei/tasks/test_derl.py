@@ -14,6 +14,8 @@ from darlei.tasks.catalogue import rules_of
 from darlei.tasks.derl import PropState
 from tests.darlei.tasks.written_down import creature, environment, remembering, step, with_prop
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 TAN, COS, SIN = 0.176327, 0.984808, 0.173648  # Of 10°.
 
 

@@ -9,6 +9,8 @@ from darlei import Rules
 from darlei.settings import Task
 from tests.darlei.tasks.written_down import creature, environment, padded, step
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 
 def test_observation():
     after = creature(

@@ -17,6 +17,8 @@ from darlei.tasks.games import Bout, Sumo
 from lerl.common.errors import InputError
 from tests.darlei.tasks.written_down import Teleport, creature, environment
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 IDLE = np.zeros((1, 1, 20), np.float32)
 STANDING = jax.tree_util.Partial(lambda observation, body, creatures: IDLE)
 

@@ -13,6 +13,8 @@ from darlei.tasks.building import model_xml
 from darlei.tasks.catalogue import rules_of
 from tests.darlei.tasks.written_down import creature, environment, step
 
+pytestmark = pytest.mark.usefixtures("unoptimised")
+
 TERRAIN = Task("variable_terrain", courses=1, posture_weight=1, fall_penalty=0, speed_limit=None)
 BOX = Task("push_box")
 
