@@ -19,6 +19,7 @@ from darlei.config import from_data, reread, to_data, to_gin
 from darlei.evolution import Birth, Individual, niches
 from darlei.evolution.descriptors import cell_of
 from darlei.evolution.racing import next_stage
+from darlei.learning.fitness import EpisodeResults
 from darlei.morphology import Genotype, grow_founders
 from darlei.morphology.anatomy import Joints
 from darlei.morphology.genotype import MAX_JOINTS
@@ -212,8 +213,6 @@ def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
         if callable(experiment.task.name) and any(relying.values()):
             _check_observation_layout(environment, next(filter(relying.get, relying)))
     if callable(fitness := experiment.lifetime.fitness):
-        from darlei.learning.fitness import EpisodeResults  # It loads Brax.
-
         ones = np.ones(experiment.lifetime.fitness_episodes)
         terms = dict.fromkeys([*timestep.terms, "forfeit"], ones)
         with _attributing_errors_to("Lifetime.fitness"):

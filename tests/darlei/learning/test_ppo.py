@@ -14,7 +14,7 @@ from darlei.learning import ppo
 from darlei.learning.agent import ActorCritic, Gaussian, with_feedback
 from darlei.morphology.mjcf import body_spec
 from darlei.physics.interface import Body
-from darlei.settings import PPO, Experiment
+from darlei.settings import PPO, Experiment, Tournament
 from darlei.tasks.environment import TimeStep, Trajectory
 
 pytestmark = pytest.mark.usefixtures("unoptimised")
@@ -67,8 +67,8 @@ def loss(ratio=1.0, advantage=0.0, value=0.0, target=0.0, mean=0.0, settings=PAP
     return float(ppo.loss(policy, jnp.array([value]), samples, TWO_JOINTS, settings)[0])
 
 
-def test_the_defaults_are_the_papers():
-    assert Experiment(arena=PAPER.arena) == PAPER
+def test_the_defaults_are_the_papers_but_for_the_arena_and_the_playoff():
+    assert Experiment(arena=PAPER.arena, tournament=Tournament(playoff_episodes=0)) == PAPER
 
 
 def test_budget():
