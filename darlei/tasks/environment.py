@@ -190,8 +190,9 @@ class Environment:
     ) -> dict[str, jax.Array]:
         step = self.body, before, after, action
         terms = dict(self.rules.reward_terms(*step))
-        for name in terms.keys() & POSTURE_TERMS:
-            terms[name] *= self.task.posture_weight
+        for name in POSTURE_TERMS:  # In a fixed order, or JAX's cache would miss the program.
+            if name in terms:
+                terms[name] *= self.task.posture_weight
         if self.task.speed_limit is not None:
             speed = self.rules.advance(before, after) / CONTROL_STEP
             terms["speeding"] = -jnp.maximum(speed - self.task.speed_limit, 0)
