@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -196,6 +197,8 @@ def _play(job: Job, policy: Path, episodes: int, seed: int) -> EpisodeResults:
     """Plays a stored policy on the back end that it learned on, since each has its own errors."""
     arrays = read_policy(policy)
 
+    # The run's workers may be using the same GPU.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Only now, so that bad input is refused without the seconds that JAX takes to load.
     from darlei.learning import lifetime
     from darlei.learning.agent import Agent

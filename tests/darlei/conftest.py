@@ -63,3 +63,11 @@ def quick_warp():
 def _room_for_the_papers_workers(monkeypatch):
     """Many tests plan a run of the paper's size, which a small machine would refuse."""
     monkeypatch.setattr("lerl.common.runs.resources.memory_limit", lambda: 64e9)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _no_wait_for_the_disk():
+    """A run syncs some ten files for each lifetime, and no test cuts the power."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "fsync", lambda _: None)
+        yield

@@ -5,8 +5,10 @@ import pytest
 
 from darlei.config import from_gin, to_gin
 from darlei.evolution import Birth, Individual
+from darlei.evolution.population import fittest
 from darlei.learning.job import Job, Measures, Result
 from darlei.settings import Experiment, Run, Tournament
+from darlei.tasks.building import model_xml
 from darlei.training.agenda import Breeder
 from darlei.training.recorder import Recorder
 from lerl.common.runs.directory import RunDirectory
@@ -41,7 +43,8 @@ def made_up_run():
         experiment, failures = Experiment(tournament=tournament), failures or {}
         create_run(path, experiment)
         breeder, rng, population = Breeder(experiment), np.random.default_rng(0), []
-        with Recorder(path) as recorder:
+        with Recorder(path) as recorder, pytest.MonkeyPatch.context() as patch:
+            patch.setattr("darlei.training.recorder.model_xml", lambda *_: "")
             for id in range(lifetimes):
                 birth = breeder.birth(id, population)
                 fitness = None if id in failures else rng.uniform(0, 1000) + 100 * birth.generation
@@ -49,6 +52,10 @@ def made_up_run():
                 recorder.started(breeder.job(birth, population, None))
                 recorder.finished(birth, result, id)
                 population.append(Individual(birth, fitness))
+        if population:  # A report reads no other body's model.
+            best = fittest(population)
+            xml = model_xml(best.genotype, experiment.lifetime_config)
+            (path / f"bodies/{best.id}.xml").write_text(xml)
         return population
 
     return write
