@@ -1,4 +1,4 @@
-"""What a sweep needs to know of DARLEI."""
+"""Tells a sweep how to check, train and score a DARLEI run."""
 
 from collections.abc import Sequence
 from pathlib import Path

@@ -40,7 +40,7 @@ def load_policy(
     best: bool = False,
     experiment: Experiment | None = None,
 ) -> "Policy":
-    """A member that plays as it does in `evaluate`, with its frame stack and `epsilon_eval`.
+    """Returns a member that plays as in `evaluate`, with its frame stack and `epsilon_eval`.
 
         policy = lerl.load_policy("runs/cartpole")
         policy.reset()  # For each episode, and each life if `terminal_on_life_loss` is set.
@@ -58,7 +58,7 @@ def load_policy(
 
 
 class Policy:
-    """Call it with each of an episode's observations, as the environment gives them."""
+    """Chooses an action for each of an episode's observations, as the environment gives them."""
 
     def __init__(self, setup: Setup, weights: Params, statistics: Statistics | None) -> None:
         self._statistics = statistics or {}
@@ -197,7 +197,10 @@ def settle(
 
 @contextlib.contextmanager
 def stored_setup(run: RunDirectory, experiment: Experiment | None) -> Iterator[Setup]:
-    """With the run's Gin in force for the block. `experiment` stands in for its `config.gin`."""
+    """Sets a stored run up to play, with its Gin in force for the block.
+
+    An `experiment` stands in for its `config.gin`.
+    """
     experiment = experiment and with_parsed_gin(with_stored_choices(experiment, run.path))
     with (
         stored_config_in_force(run, VOCABULARY, keeps_parsed=bool(experiment)),

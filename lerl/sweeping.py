@@ -1,4 +1,4 @@
-"""What a sweep needs to know of LERL."""
+"""Tells a sweep how to check, train and score a LERL run."""
 
 from collections.abc import Sequence
 from pathlib import Path

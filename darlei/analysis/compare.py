@@ -151,7 +151,7 @@ def _notes(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterato
 
 
 def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Iterator[FigureSpec]:
-    """Each figure that these runs have the data for."""
+    """Yields each figure that these runs have the data for."""
     colours = dict(zip(conditions, colours_for(len(conditions)), strict=True))
     if any(run["score"] is not None for runs in rows.values() for run in runs):
         caption = "A dot for each run, a line at their interquartile mean, and its 95% interval."
@@ -191,7 +191,10 @@ def _figures(conditions: Conditions, rows: Mapping[str, Sequence[Row]]) -> Itera
 
 
 def run_row(history: History, condition: str) -> Row:
-    """A row of `summary.csv`. The score, speed and length are from the champion's evaluation."""
+    """Returns a row of `summary.csv`.
+
+    Its score, speed and length are from the champion's evaluation.
+    """
     records, champion, founder = history.records.values(), history.champion, history.best_founder
     evaluation, founder_evaluation = history.evaluation(champion), history.evaluation(founder)
     retrained = history.retrained.get(champion.id, []) if champion else []

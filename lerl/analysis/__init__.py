@@ -1,1 +1,1 @@
-"""Reads run directories, finished or not: reports, evaluation and comparisons."""
+"""Reads run directories, finished or not, to report on them, score them and compare them."""

@@ -228,7 +228,7 @@ def _members(run: Run) -> report.Section:
 
 
 def member_curves(run: Run, column: str, label: str) -> Plot:
-    """One of the metrics for every member, with a line wherever an evolution came."""
+    """Draws one of the metrics for every member, with a line wherever an evolution came."""
     figure = Figure()
     axes = figure.subplots()
     values = run.metrics[column]
@@ -266,7 +266,7 @@ def member_curves(run: Run, column: str, label: str) -> Plot:
 
 
 def hyperparameters(run: Run) -> Plot:
-    """A panel for each that evolves: every member's value, and that of the champion's ancestor."""
+    """Draws each evolving hyperparameter, for every member and for the champion's ancestors."""
     ranges, iterations = run.description["hyperparameters"], np.arange(run.num_iterations)
     figure, ancestors = Figure(figsize=(8, 1 + 1.8 * len(ranges))), run.champions_ancestors
     panels = figure.subplots(len(ranges), sharex=True, squeeze=False)[:, 0]
@@ -303,7 +303,7 @@ def _use_log_scale(axes: Axes) -> None:
 
 
 def descent(run: Run) -> Plot:
-    """A row for each member. A line that ends was replaced, and a slanted one is a birth."""
+    """Draws a row for each member. A line that ends was replaced, and a slanted one is a birth."""
     size, last = run.num_members, run.num_iterations - 1
     figure = Figure(figsize=(8, min(2.2 + 0.3 * size, 12)))
     axes = figure.subplots()
@@ -349,7 +349,7 @@ def descent(run: Run) -> Plot:
 
 
 def _shares(run: Run, role: str) -> list[str]:
-    """What each of a child's parents gave it."""
+    """Names what each of a child's parents gave it."""
     if role == "mutant":
         return ["mutation"]
     return ["share of the mean"] * run.num_members if run.averages else ["perception", "thinking"]

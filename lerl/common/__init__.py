@@ -1,1 +1,1 @@
-"""What both systems need to run an experiment. It knows neither of them."""
+"""Holds what both systems need to run an experiment. It knows neither of them."""

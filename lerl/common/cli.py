@@ -1,4 +1,4 @@
-"""The command line that `lerl` and `darlei` share: its parser, flags and subcommands.
+"""Defines the command line that `lerl` and `darlei` share: its parser, flags and subcommands.
 
 It imports nothing heavy, so `--help` answers at once. Handlers import their work when called.
 """
@@ -21,13 +21,14 @@ from lerl.common.settings import LARGEST_COUNT
 from lerl.common.stopping import exit_status
 from lerl.common.terminal import show, use_utf8
 
-_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
-_LONG_FLAG = re.compile(r"--[\w-]+")
 if TYPE_CHECKING:
     from lerl.common.sweep import System
 
 Handler = Callable[[argparse.Namespace], None]
 DryRun = Callable[[argparse.Namespace], Sequence[str]]  # It returns the lines of a run's cost.
+
+_FLAG = re.compile(r"--?[A-Za-z][\w-]*")
+_LONG_FLAG = re.compile(r"--[\w-]+")
 
 
 class Parser(argparse.ArgumentParser):
@@ -78,7 +79,7 @@ def _not_among(choices: Collection[str], value: str) -> str:
 
 
 def whole_number(at_least: int) -> Callable[[str], int]:
-    """The type of a flag that takes a count or a seed."""
+    """Returns the type of a flag that takes a count or a seed."""
 
     def parse(text: str) -> int:
         try:
@@ -94,7 +95,7 @@ def whole_number(at_least: int) -> Callable[[str], int]:
 
 
 def folder(text: str) -> Path:
-    """The type of a flag that takes a path. An unset shell variable must not mean `.`."""
+    """Parses a flag that takes a path. An unset shell variable must not mean `.`."""
     if not text.strip():
         raise argparse.ArgumentTypeError("must not be empty")
     try:
@@ -149,7 +150,7 @@ def add_train_flags(parser: argparse.ArgumentParser, train: Handler, dry_run: Dr
 
 
 class Commands:
-    """A system's command, with `train`, `configs` and `report`. `add` gives it more."""
+    """Builds a system's command, with `train`, `configs` and `report`. `add` gives it more."""
 
     def __init__(
         self,
@@ -177,7 +178,7 @@ class Commands:
         return parser
 
     def add_evaluate(self, handler: Handler, episodes: int) -> argparse.ArgumentParser:
-        """The system adds the flag that chooses an individual."""
+        """Adds `evaluate`. The system then adds the flag that chooses an individual."""
         parser = self.add("evaluate", "Play the champion on new seeds.", handler)
         _add_run_and_out(parser)
         parser.add_argument(
@@ -211,7 +212,7 @@ class Commands:
         compare: Callable[[list[Path], argparse.Namespace], None],
         check: Callable[[argparse.Namespace], object] = lambda _: None,
     ) -> argparse.ArgumentParser:
-        """`compare` gets the cells' folders and the flags, once all cells have finished.
+        """Adds `sweep`, which calls `compare` with the cells' folders once all have finished.
 
         `check` refuses flags that `compare` would, before any cell has trained.
         """

@@ -51,7 +51,7 @@ _IMPROVEMENT_COLUMNS = {
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Comparison:
-    """The results of comparing runs, ready to be written as tables, figures and a report.
+    """Holds the results of comparing runs, and writes them as tables, figures and a report.
 
     Attributes:
         subtitle: The line beneath the report's heading.
@@ -144,7 +144,10 @@ def missing_scores(system: str, condition: str, seeds: int, unscored: Sequence[s
 
 
 def find_runs(paths: Sequence[str | Path]) -> list[Path]:
-    """Each run among `paths` once. A folder of runs, such as a sweep's, stands for all in it."""
+    """Returns each run among `paths` once.
+
+    A folder of runs, such as a sweep's, stands for all in it.
+    """
 
     def runs_in(folder: Path, depth: int) -> list[Path]:
         if (folder / "run.json").is_file() or any(folder.glob("logs/log_*")):
@@ -162,14 +165,14 @@ def find_runs(paths: Sequence[str | Path]) -> list[Path]:
 
 
 def path_without_seed(path: Path) -> Path:
-    """`runs/dqn` for `runs/dqn_seed2`, `runs/dqn/seed_2` and `runs/dqn/2`."""
+    """Takes the seed off a path: `runs/dqn_seed2`, `runs/dqn/seed_2` and `runs/dqn/2` are alike."""
     path = path.resolve()
     name = re.sub(r"^\d+$|(^|[-_ .])(seed|run)[-_ =]?\d+$", "", path.name, flags=re.IGNORECASE)
     return path.parent / name
 
 
 def distinct_names(paths: Collection[Path]) -> dict[Path, str]:
-    """The fewest last parts of the paths that tell them all apart."""
+    """Names each path by the fewest last parts that tell them all apart."""
     for length in itertools.count(1):
         names = {path: "/".join(path.parts[-length:]) for path in paths}
         if len(set(names.values())) == len(names):
@@ -178,7 +181,7 @@ def distinct_names(paths: Collection[Path]) -> dict[Path, str]:
 
 
 def comparable_settings(runs: Sequence[RunDirectory], reread: Reread) -> list[dict[str, str]]:
-    """What matters of each run's settings, whichever version wrote them."""
+    """Returns each run's significant settings, in today's form whichever version wrote them."""
     paths = [run.path / CONFIG for run in runs]
     stored = [settings_of(read_text(path)) for path in paths]
     for _ in range(2):  # Once the oldest have today's settings, the newest may be behind them.
@@ -215,7 +218,7 @@ def counted_seeds(lengths: Sequence[int], are_whole: Sequence[bool]) -> list[boo
 
 
 def _condition_names(runs: Sequence[RunDirectory], reread: Reread) -> list[str]:
-    """A name for each run, shared by those whose settings differ in nothing but the seed.
+    """Returns a name for each run, shared by those whose settings differ only in the seed.
 
     It is the name that a sweep gave to such a run, or else that of the first one's folder.
     """
@@ -238,7 +241,7 @@ def _condition_names(runs: Sequence[RunDirectory], reread: Reread) -> list[str]:
 
 
 def _refuse_repeated_seeds(runs: Sequence[RunDirectory], conditions: Sequence[str]) -> None:
-    """Two runs of one condition on one seed are the same run, and would narrow every interval."""
+    """Refuses two runs of one condition on one seed, which would narrow every interval."""
     first: dict[tuple[str, int], RunDirectory] = {}
     for run, condition in zip(runs, conditions, strict=True):
         earlier = first.setdefault((condition, run.describe()["seed"]), run)

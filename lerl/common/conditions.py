@@ -1,4 +1,4 @@
-"""What a sweep runs: named conditions, each a list of Gin files and bindings, and seeds."""
+"""Reads what a sweep runs: named conditions, each a list of Gin files and bindings, and seeds."""
 
 import dataclasses
 import itertools
@@ -22,7 +22,9 @@ _EXECUTOR_NAMES = gin_names(Executor, "Workers")
 
 @dataclasses.dataclass(frozen=True)
 class Condition:
-    """`labels` are the words of its full name: its own, then one for each axis of the grid.
+    """Holds the Gin files and bindings that a sweep runs on every seed.
+
+    `labels` are the words of its full name: its own, then one for each axis of the grid.
 
     `factors` has its value on each axis by Gin name, or None where it ignores the axis.
     """
@@ -35,18 +37,18 @@ class Condition:
 
     @property
     def description(self) -> dict[str, Any]:
-        """What its cells record in `run.json`."""
+        """Gives what its cells record in `run.json`."""
         return {"condition": self.name} | ({"factors": dict(self.factors)} if self.factors else {})
 
     def relabelled(self, labels: Sequence[str]) -> "Condition":
-        """Without the axes whose labels are now empty. It keeps its folder."""
+        """Returns it without the axes whose labels are now empty. It keeps its folder."""
         axes = zip(self.factors.items(), labels[1:], strict=True)
         factors = {name: value if label else None for (name, value), label in axes}
         return dataclasses.replace(self, name=name_from(labels), factors=factors)
 
     @property
     def folder_name(self) -> str:
-        """Safe on any file system, and in a shell."""
+        """Gives a name that is safe on any file system, and in a shell."""
         name = name_from(self.labels) if self.labels else self.name
         return re.sub(r"[^\w=,+-]+", "_", name.replace(".", "p"))[:100].lstrip("-") or "_"
 
@@ -124,7 +126,7 @@ def read_sweep(
     seeds: Sequence[int] | None = None,
     parallel: int | None = None,
 ) -> Sweep:
-    """A file of `Sweep.*` and `Workers.*` bindings, if any, with the flags added to it."""
+    """Reads a file of `Sweep.*` and `Workers.*` bindings, if any, and adds the flags to it."""
     table = GinTable(read_gin([] if file is None else [file]))
     names = gin_names(Sweep, "Sweep")
     # A reference in the grid is for the cells to resolve.
@@ -171,7 +173,7 @@ def significant_settings(settings: Mapping[str, str]) -> dict[str, str]:
 
 
 def split_executor(bindings: Sequence[str]) -> tuple[list[str], list[str]]:
-    """The bindings that say where a sweep's cells run, and the others."""
+    """Returns the bindings that say where a sweep's cells run, and the others."""
     names = _EXECUTOR_NAMES.values()
     ours = [binding for binding in bindings if binding.partition("=")[0].strip() in names]
     return ours, [binding for binding in bindings if binding not in ours]
@@ -189,7 +191,7 @@ def _is_file(item: str) -> bool:
 
 
 def _with_files_found(sweep: Sweep, beside: Path) -> Sweep:
-    """As with `include`, a sweep file may name files that lie beside it."""
+    """Finds the sweep's Gin files, which may lie beside its own file, as with `include`."""
 
     def found(items: Sequence[str]) -> tuple[str, ...]:
         return tuple(str(find_file(i, beside, str(beside))) if _is_file(i) else i for i in items)

@@ -1,4 +1,4 @@
-"""The errors that a command reports as one message, without a traceback."""
+"""Defines the errors that a command reports as one message, without a traceback."""
 
 import difflib
 import re
@@ -23,7 +23,7 @@ class RunError(RuntimeError):
 
 
 def in_one_line(error: BaseException) -> str:
-    """The kind of an error from anyone's code, and the first line of its message."""
+    """Returns the kind of an error from anyone's code, and the first line of its message."""
     return f"{type(error).__name__}: {error}".splitlines()[0]
 
 
@@ -41,7 +41,7 @@ def out_of_memory(cause: str) -> RunError:
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to `name`, or nothing if none is near."""
+    """Returns a sentence that offers the known name nearest to `name`, if one is near."""
     names = list(dict.fromkeys(known))
     guesses = (
         [other for other in names if _last_part(other) == _last_part(name)],
@@ -54,7 +54,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 
 def _nearest(name: str, known: Sequence[str], key: Callable[[str], str]) -> list[str]:
-    """The nearest name, and the runner-up too where it is nearly as close."""
+    """Returns the nearest name, and the runner-up too where it is nearly as close."""
     word = key(name)
     cutoff = 0.7 if len(word) > 4 else 0.65  # One wrong letter in three leaves two thirds.
     near = difflib.get_close_matches(word, set(map(key, known)), n=2, cutoff=cutoff)
@@ -64,5 +64,5 @@ def _nearest(name: str, known: Sequence[str], key: Callable[[str], str]) -> list
 
 
 def _last_part(name: str) -> str:
-    """A Gin name's parameter, or a file's stem."""
+    """Returns a Gin name's parameter, or a file's stem."""
     return re.split(r"[./]", re.sub(r"\.(gin|xml|json)$", "", name.lower()))[-1]

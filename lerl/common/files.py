@@ -18,10 +18,10 @@ import psutil
 
 from lerl.common.errors import InputError, RunError, suggestion
 
+MAX_TEXT_BYTES = 16 * 2**20
 _NO_ROOM = [os.strerror(number) for number in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)]
 _NO_ACCESS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EIO, errno.ESTALE, errno.ETIMEDOUT)
 _pinned: list[tuple[Path, os.stat_result]] = []
-MAX_TEXT_BYTES = 16 * 2**20
 
 
 @contextlib.contextmanager
@@ -37,7 +37,10 @@ def pinning(folder: Path) -> Iterator[None]:
 
 
 def check_pinned() -> None:
-    """The functions here call this before they write. Call it before writing in any other way."""
+    """Raises if a folder that `pinning` guards has been moved.
+
+    The functions here call this before they write. Call it before writing in any other way.
+    """
     for folder, original in _pinned:
         if not (folder.exists() and os.path.samestat(folder.stat(), original)):
             raise RunError(
@@ -48,7 +51,10 @@ def check_pinned() -> None:
 
 @contextlib.contextmanager
 def replacing(path: Path, durable: bool = False) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once it is whole: if `durable`, whole on the disk."""
+    """Gives a file that takes the place of `path` once it is whole.
+
+    With `durable`, it is first synced to the disk.
+    """
     check_pinned()
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
@@ -84,7 +90,7 @@ def sync(*paths: Path) -> None:
 
 
 def is_access_error(error: BaseException) -> bool:
-    """Whether it comes from a permission or the disk, and so says nothing of a file's contents."""
+    """Says whether an error comes from a permission or the disk, not from a file's contents."""
     return isinstance(error, OSError) and error.errno in _NO_ACCESS
 
 
@@ -130,7 +136,10 @@ def append_text(path: Path, text: str) -> None:
 
 
 def plain(value: Any) -> Any:
-    """`value` in JSON's types. Arrays become lists, and a number that is not finite None."""
+    """Returns `value` in JSON's types.
+
+    Arrays become lists, and a number that is not finite None.
+    """
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, Mapping):
@@ -159,26 +168,26 @@ def read_json(path: Path) -> Any:
 
 
 def whole_lines(path: Path) -> list[str]:
-    """The lines of a growing file, without a last one that is still being written."""
+    """Returns the lines of a growing file, without a last one that is still being written."""
     if not path.exists():
         return []
     return path.read_text(encoding="utf-8-sig", errors="replace").split("\n")[:-1]
 
 
 def truncated_bytes(path: Path) -> int:
-    """The length of a last line that was never finished."""
+    """Returns the length of a last line that was never finished."""
     return len(path.read_bytes().rpartition(b"\n")[2]) if path.exists() else 0
 
 
 def drop_truncated_line(path: Path) -> bool:
-    """Returns whether there was one."""
+    """Removes a last line that was never finished, and returns whether there was one."""
     if length := truncated_bytes(path):
         os.truncate(path, path.stat().st_size - length)
     return length > 0
 
 
 def read_json_lines(path: Path) -> list[Any]:
-    """Without blank lines, or a last one that is still being written."""
+    """Reads a record from each line, but for blank ones and a last that is being written."""
     lines = path.read_text("utf-8-sig", "replace").split("\n") if path.exists() else []
     records = []
     for number, line in enumerate(lines, start=1):
@@ -199,7 +208,7 @@ def repair_json_lines(path: Path) -> bool:
 
 
 def csv_lines(rows: Iterable[Iterable[Any]]) -> str:
-    """Rows as CSV. A missing number is an empty cell, and text never becomes a formula."""
+    """Returns rows as CSV. A missing number is an empty cell, and text never becomes a formula."""
 
     def cell(value: Any) -> Any:
         is_formula = isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r"))
@@ -217,12 +226,15 @@ def write_csv(path: Path, rows: Sequence[Mapping[str, Any]]) -> None:
 
 
 def absolute_path(name: str) -> str:
-    """Absolute, so that `config.gin` means the same from any folder."""
+    """Makes a user's path absolute, so that `config.gin` means the same from any folder."""
     return str(user_path(name).absolute())
 
 
 def user_path(name: str | Path) -> Path:
-    """`name` with its `~` expanded. As in a shell, the `~` of an unknown user is part of a name."""
+    """Returns a path that a user typed, with its `~` expanded.
+
+    As in a shell, the `~` of an unknown user is part of a name.
+    """
     try:
         path = Path(os.path.expanduser(name))  # noqa: PTH111
         path.stat()
@@ -236,7 +248,7 @@ def user_path(name: str | Path) -> Path:
 
 
 def similar_file(path: Path) -> str:
-    """A sentence that offers the file beside the missing `path` whose name is nearest."""
+    """Returns a sentence that offers the nearest name beside the missing `path`, or nothing."""
     try:
         return suggestion(path.name, sorted(other.name for other in path.parent.iterdir()))
     except OSError:
@@ -244,7 +256,7 @@ def similar_file(path: Path) -> str:
 
 
 def read_text(path: Path, errors: str = "strict") -> str:
-    """The text of a UTF-8 or UTF-16 file, as `plain_lines`."""
+    """Reads a user's UTF-8 or UTF-16 file, and names the file and the cause if it cannot."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_TEXT_BYTES + 1)
@@ -267,7 +279,7 @@ def decoded(data: bytes, errors: str = "strict") -> str:
 
 
 def plain_lines(text: str) -> str:
-    """With `\\n` at the ends of lines, and no byte-order mark, also where files were joined."""
+    """Ends every line with `\\n`, and drops byte-order marks, also where files were joined."""
     return re.sub(r"\r+\n|\r", "\n", text.replace("\ufeff", ""))
 
 
@@ -276,6 +288,6 @@ def line_at(text: str, offset: int) -> int:
 
 
 def add_working_directory_to_path() -> None:
-    """`python -m` finds modules there, so the console scripts must too."""
+    """Lets a console script import the user's modules from where `python -m` would."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))

@@ -20,12 +20,12 @@ T = TypeVar("T")
 _USABLE_GPU_MEMORY = 0.75
 # JAX reads both, and refuses to find the two together.
 _MEMORY_FRACTION_NAMES = ("XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION")
-MOST_BYTES = 4 << 30
-_WORTH_KEEPING_SECONDS = 0.3
+_CACHE_BYTES = 4 << 30
+_WORTH_KEEPING_SECONDS = 0.3  # Quicker compilations are not cached.
 
 
 def allowed_cores() -> list[int]:
-    """The cores that this process is allowed, which a scheduler or `taskset` may have narrowed."""
+    """Returns the cores that this process may use, which a scheduler or `taskset` can narrow."""
     if hasattr(os, "sched_getaffinity"):
         return sorted(os.sched_getaffinity(0))
     return list(range(os.cpu_count() or 1))
@@ -36,7 +36,7 @@ def available_cores() -> int:
 
 
 def visible_gpus() -> list[str]:
-    """The NVIDIA GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
+    """Returns the NVIDIA GPUs that this process may use, as `CUDA_VISIBLE_DEVICES` names them."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if listed is not None:
         names = (name.strip() for name in listed.split(","))
@@ -70,7 +70,7 @@ def pin_to_share(share: int, shares: int, gpus: Sequence[str] = ()) -> int:
 
 
 def gpu_variables(gpus: Sequence[str], part: float, inherited: Mapping[str, str]) -> dict[str, str]:
-    """Variables under which JAX sees only `gpus`, and takes at most `part` of their memory.
+    """Returns variables under which JAX sees only `gpus`, and takes `part` of their memory.
 
     An inherited fraction is the whole to be divided, so a sweep's cell divides its own share.
     """
@@ -80,7 +80,10 @@ def gpu_variables(gpus: Sequence[str], part: float, inherited: Mapping[str, str]
 
 
 def enable_compilation_cache() -> None:
-    """A folder that the user has given JAX is left alone."""
+    """Turns on JAX's persistent cache, so that workers and later runs share compiled code.
+
+    A folder that the user has given JAX is left alone.
+    """
     import jax
     import pooch
 
@@ -92,12 +95,12 @@ def enable_compilation_cache() -> None:
         folder.mkdir(parents=True, exist_ok=True)
     if os.access(folder, os.W_OK):
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        jax.config.update("jax_compilation_cache_max_size", MOST_BYTES)
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
         jax.config.update("jax_persistent_cache_min_compile_time_secs", _WORTH_KEEPING_SECONDS)
 
 
 def _kind_of_machine() -> str:
-    """A cluster's nodes share a home, but not their CPUs' instructions.
+    """Names this kind of CPU, since a cluster's nodes share a home but not their instructions.
 
     XLA also splits its sums by the number of cores, and a result must not depend on the cache.
     """

@@ -50,7 +50,7 @@ def deferring_signals() -> Iterator[None]:
 
 
 def raise_if_stopped() -> None:
-    """Call often, wherever the records on disk are whole."""
+    """Raises `Stopped` if a signal has come. Call it often, wherever the records are whole."""
     if _received:
         raise Stopped(_received[0])
 

@@ -48,10 +48,11 @@ class CellPlan(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class System:
-    """What a sweep is handed. Cells are processes, so each must be a module's own function.
+    """Holds what a sweep needs of LERL or DARLEI.
 
     `plan` checks Gin files and bindings. `train` takes a folder, those two, and `seed`, and
     continues any run that the folder holds. `comparison` is what the sweep writes at its end.
+    Cells are processes, so each function must be a module's own.
     """
 
     plan: Callable[[Sequence[str], Sequence[str]], CellPlan]
@@ -189,7 +190,11 @@ def _cost(cells: Sequence[Cell]) -> str:
 def _plans(
     system: System, conditions: Sequence[Condition]
 ) -> tuple[dict[Condition, CellPlan], Executor]:
-    """Two conditions with the same settings would read as "this makes no difference"."""
+    """Checks and plans each condition, and returns the plans and where the cells run.
+
+    Two conditions with the same settings are refused: they would read as "this makes no
+    difference".
+    """
     plans: dict[Condition, CellPlan] = {}
     executors = set()
     for given in conditions:
@@ -218,7 +223,7 @@ def _plans(
 
 
 def _without_repeats(plans: dict[Condition, CellPlan]) -> dict[Condition, CellPlan]:
-    """A condition that ignores an axis of the grid runs once, in its first value's folder."""
+    """Keeps a condition that ignores an axis of the grid once, in its first value's folder."""
 
     def are_alike(line: Sequence[Condition], exactly: bool = False) -> bool:
         settings = [significant_settings(settings_of(plans[each].config)) for each in line]
@@ -243,7 +248,7 @@ def _without_repeats(plans: dict[Condition, CellPlan]) -> dict[Condition, CellPl
 
 
 def _plan(system: System, condition: Condition) -> tuple[Condition, CellPlan, Executor]:
-    """The condition as its cells are to run it, its plan, and where they run."""
+    """Returns the condition as its cells are to run it, its plan, and where they run."""
     ours, theirs = split_executor(condition.gin_bindings)
     read_executor(ours).check_installed()
     plan = system.plan(condition.gin_files, theirs)
@@ -259,7 +264,7 @@ def _plan(system: System, condition: Condition) -> tuple[Condition, CellPlan, Ex
 
 
 def _refuse_changed(cell: Cell, plan: CellPlan) -> None:
-    """A cell that has begun keeps its settings, but for its length and its workers."""
+    """Refuses other settings for a cell that has begun, but for its length and its workers."""
     if not (cell.path / "run.json").exists():
         return
     config, asked = cell.path / CONFIG, settings_of(plan.config)

@@ -1,4 +1,4 @@
-"""Users' text in any script and any locale, shown as text."""
+"""Prints users' text as text, in any script and any locale."""
 
 import contextlib
 import errno
@@ -12,13 +12,13 @@ from typing import TextIO
 
 
 def printable(text: str) -> str:
-    """With escapes for control characters, and for the bytes of a name that is not UTF-8."""
+    """Escapes control characters, and the bytes of a name that is not UTF-8."""
     unprintable = r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]"
     return re.sub(unprintable, lambda match: ascii(match[0])[1:-1], text)
 
 
 def use_utf8() -> None:
-    """Under a locale that is not UTF-8, starts this process again in Python's UTF-8 mode.
+    """Starts this process again in Python's UTF-8 mode, if its locale is not UTF-8.
 
     Nothing else changes how paths are encoded, also for libraries and worker processes.
     """
@@ -33,7 +33,7 @@ def use_utf8() -> None:
 
 @contextlib.contextmanager
 def tolerating_no_reader(stream: TextIO) -> Iterator[None]:
-    """A closed pipe or terminal is no reason to fail. What is written from then on is dropped."""
+    """Lets work go on once a pipe or terminal has closed. Later output is dropped."""
     try:
         yield
     except OSError as error:

@@ -211,12 +211,12 @@ def _window_notes(conditions: Sequence[Condition], window: Window) -> Iterator[s
 
 
 def _by_task(conditions: Sequence[Condition]) -> Panels:
-    """`conditions` are sorted by task."""
+    """Returns a panel for each task, from `conditions` that are sorted by task."""
     return [list(panel) for _, panel in itertools.groupby(conditions, lambda c: c.task)]
 
 
 def _figures(conditions: Sequence[Condition]) -> Iterator[FigureSpec]:
-    """Each figure that these conditions have the data for."""
+    """Yields each figure that these conditions have the data for."""
 
     def having(column: str) -> list[Condition]:
         # The first iterations may end before any episode does.

@@ -39,7 +39,7 @@ _DASHES, _MOST_COLOURS = ("-", "--", ":", "-."), 20
 
 
 class Scale(NamedTuple):
-    """The returns that count as 0 and as 1 on a game."""
+    """Holds the returns that count as 0 and as 1 on a game."""
 
     zero: float
     one: float
@@ -74,7 +74,10 @@ class Aggregate:
 def aggregate(
     conditions: Sequence[Condition], factors: Factors, window: Window
 ) -> Aggregate | str | None:
-    """None for a single game, and a note on why not where several cannot be aggregated."""
+    """Aggregates each method's results over the games.
+
+    It returns None for a single game, and a note on the reason where several cannot be aggregated.
+    """
     all_games = list(dict.fromkeys(condition.task for condition in conditions))
     if len(all_games) < 2:
         return None
@@ -143,7 +146,10 @@ def _our_results(method: Method, window: Window | None) -> Results:
 def _published_results(
     method: Method, results: Sequence[Results], games: Sequence[str], window: Window | None
 ) -> Results | str:
-    """Or why there are none. A published curve never takes a game away from our runs."""
+    """Returns a published method's results on `games`, or why there are none.
+
+    A published curve never takes a game away from our runs.
+    """
     if window is None:
         return "published curves have no score. --last=1 compares training returns"
     ours = [each.method for each in results if each.method.first.source == "lerl"]
@@ -264,7 +270,7 @@ def _listed(names: Iterable[str]) -> str:
 def write_aggregate(
     aggregate: Aggregate, factors: Factors, out: Path, verbose: bool
 ) -> list[report.Section]:
-    """Writes them into `out`, and returns their sections of the report."""
+    """Writes the aggregate's tables and figure into `out`, and returns the report's sections."""
     numbers, shown = [], []
     for results in aggregate.results:
         method, by_game = results.method, aggregate.normalised(results)

@@ -34,7 +34,7 @@ _DOPAMINES_AGENTS = (*PUBLISHED_AGENTS, "Full Rainbow", "Atari 100k Rainbow", "G
 
 
 def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) -> list[Condition]:
-    """Every agent of one set, from `folder` or else from a download that is kept."""
+    """Reads every agent's curves in one set, from `folder` or from a download that is kept."""
     name = f"{game.lower()}{'_CNN' if baseline_set == 'jax' else ''}.json"
     path = _download(name) if folder is None else folder / name
     if not path.is_file():
@@ -56,7 +56,7 @@ def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) ->
 def matching_baseline(
     description: dict[str, Any], baseline_set: BaselineSet | None
 ) -> tuple[BaselineSet, str] | str:
-    """The set and the name of the curve that matches a run, or else why none does.
+    """Returns the set and the name of the curve that matches a run, or else why none does.
 
     DQN's score depends on its optimiser more than on most methods, so that must match too.
     """
@@ -148,7 +148,11 @@ def _line_of_row(text: str, number: int) -> int:
 def _condition(
     game: str, baseline_set: BaselineSet, agent: str, values: dict[int, list[float]], path: Path
 ) -> Condition:
-    """The k-th value of an iteration is the k-th run's, where runs are consecutive blocks."""
+    """Returns an agent's published runs, from the `values` of each iteration.
+
+    The k-th value of an iteration is the k-th run's, if the file has its runs in consecutive
+    blocks.
+    """
     num_runs = len(values.get(0, ()))
     table: list[list[float]] = []
     while len(values.get(len(table), ())) == num_runs > 0:

@@ -20,7 +20,10 @@ Basis = Literal["per agent", "in total"]
 
 @dataclasses.dataclass(frozen=True)
 class Window:
-    """The `last` iterations, or with `auc` all of them. By default it is the last one."""
+    """Chooses the iterations of a curve that make its one number in a table.
+
+    They are the `last` ones, or with `auc` all of them. By default it is the very last.
+    """
 
     last: int | None = None
     auc: bool = False
@@ -46,7 +49,7 @@ class Window:
         return f"over the last {self.last} iterations" if self.is_wide else "at the last iteration"
 
     def mean(self, curves: np.ndarray, steps_so_far: np.ndarray) -> np.ndarray:
-        """Of `curves` as [iteration, ...], without the iterations that have no return.
+        """Averages `curves`, as [iteration, ...], over the window's iterations that have a return.
 
         A curve that ends with none has diverged, and its better days must not stand for it.
         """
@@ -60,14 +63,17 @@ class Window:
 
 
 def over_known(statistic: Callable[..., Any], returns: np.ndarray, axis: Any = None) -> Any:
-    """`np.nanmean` or its like, over the members that have a return. NaN where none has."""
+    """Applies `np.nanmean` or its like, and gives NaN with no warning where all are missing."""
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
         return statistic(returns, axis=axis)
 
 
 @dataclasses.dataclass(frozen=True)
 class Curves:
-    """One run. Its arrays are [iteration, member], and a lone agent is a population of one."""
+    """Holds one run's learning curves.
+
+    Its arrays are [iteration, member], and a lone agent is a population of one.
+    """
 
     train_return: np.ndarray
     eval_return: np.ndarray
@@ -83,7 +89,10 @@ class Curves:
 
     @classmethod
     def of_run(cls, run: Run) -> "Curves":
-        """A search counts as one agent, with the return of its leader and the steps of all."""
+        """Returns the curves of one of our runs.
+
+        A search counts as one agent, with the return of its leader and the steps of all.
+        """
         evaluation, cpu_seconds = run.evaluation, run.cpu_seconds
         returns, steps = [run.latest_returns, run.metrics["eval_return"]], run.metrics["steps"]
         if run.is_search:
@@ -104,12 +113,12 @@ class Curves:
         )
 
     def steps_so_far(self, basis: Basis) -> np.ndarray:
-        """At the end of each iteration."""
+        """Returns the steps that had been taken at the end of each iteration."""
         total = self.steps.sum(axis=1).cumsum()
         return total if basis == "in total" else total / self.steps.shape[1]
 
     def outcome(self, basis: Basis) -> np.ndarray:
-        """What the steps buy: the average agent per agent, and the best one for the total."""
+        """Returns the members' mean return on the basis "per agent", and else the best one's."""
         if basis == "in total":
             return over_known(np.nanmax, self.train_return, 1)
         return over_known(np.nanmean, self.train_return, 1)
@@ -117,7 +126,7 @@ class Curves:
 
 @dataclasses.dataclass(frozen=True)
 class Condition:
-    """Runs that differ only in their seed."""
+    """Holds runs that differ only in their seed."""
 
     task: str
     name: str
@@ -158,17 +167,20 @@ class Condition:
 
     @property
     def scored(self) -> list[Curves]:
-        """The runs whose champion has been evaluated."""
+        """Lists the runs whose champion has been evaluated."""
         return [run for run in self.runs if run.score is not None]
 
     @property
     def unit(self) -> str:
-        """What its experience is counted in. Only an emulator has frames."""
+        """Names what its experience is counted in. Only an emulator has frames."""
         return "Frames" if self.frames_per_step > 1 else "Steps"
 
     @property
     def num_iterations(self) -> int:
-        """Those that every run has finished. One that reached its target stays as it ended."""
+        """Counts the iterations that every run has finished.
+
+        A run that reached its target does not limit them, and stays as it ended.
+        """
         others = [len(run.steps) for run in self.runs if not run.reached_target]
         return min(others) if others else max(len(run.steps) for run in self.runs)
 
@@ -177,12 +189,12 @@ class Condition:
         return self.runs[0].steps.shape[1]
 
     def steps_so_far(self, basis: Basis) -> np.ndarray:
-        """At the end of each iteration, as the mean over runs."""
+        """Returns the steps at the end of each iteration, as the mean over runs."""
         return np.mean([self._held(run.steps_so_far(basis)) for run in self.runs], axis=0)
 
     @property
     def total_steps(self) -> float:
-        """Of all members, with the play-off, as the mean over runs."""
+        """Counts all members' steps, with the play-off, as the mean over runs."""
         playoff = np.mean([run.playoff_steps for run in self.runs])
         return float(self.steps_so_far("in total")[-1] + playoff)
 
@@ -190,20 +202,20 @@ class Condition:
         return self.steps_so_far(basis) * self.frames_per_step
 
     def cpu_seconds_so_far(self) -> np.ndarray | None:
-        """At the end of each iteration, as the mean over runs. None unless all have recorded it."""
+        """Returns the runs' mean CPU time at each iteration's end, or None if one lacks it."""
         known = [run.cpu_seconds.cumsum() for run in self.runs if run.cpu_seconds is not None]
         return np.mean(list(map(self._held, known)), 0) if len(known) == len(self.runs) else None
 
     def returns(self, column: str = "train_return") -> np.ndarray:
-        """[iteration, run, member]."""
+        """Returns one kind of return as [iteration, run, member]."""
         return np.stack([self._held(getattr(run, column)) for run in self.runs], axis=1)
 
     def outcomes(self, basis: Basis) -> np.ndarray:
-        """[iteration, run]."""
+        """Returns each run's `outcome` as [iteration, run]."""
         return np.stack([self._held(run.outcome(basis)) for run in self.runs], axis=1)
 
     def by_run(self, curves: np.ndarray, window: Window, end: int | None = None) -> np.ndarray:
-        """A number for each run, from `curves` as [iteration, run] up to the iteration `end`.
+        """Reduces `curves`, as [iteration, run], to each run's mean over a window up to `end`.
 
         Unlinked runs give one number for a wide window, since only their mean is a curve.
         """
@@ -218,7 +230,7 @@ class Condition:
         return window.mean(curves[:count], self.steps_so_far("per agent")[:count])
 
     def best(self) -> np.ndarray:
-        """The paper's best curve: a population's best member, or the best of the lone agents."""
+        """Returns the paper's best curve: a population's best member, or the best lone agent."""
         returns = self.returns()
         if self.num_members == 1:
             return over_known(np.nanmax, returns, (1, 2))

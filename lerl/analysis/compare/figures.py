@@ -1,4 +1,4 @@
-"""The paper's Figures 2, 3 and 4, and the views that it lacks.
+"""Draws the paper's Figures 2, 3 and 4, and the views that it lacks.
 
 Each function takes panels of conditions, and returns a figure and the numbers that it shows.
 """
@@ -28,7 +28,7 @@ Panels = Sequence[Sequence[Condition]]  # The conditions of a panel share their 
 
 
 class PanelFigure:
-    """A figure that keeps the numbers of all that is drawn on it."""
+    """Lays out a figure's panels, and keeps the numbers of all that is drawn on them."""
 
     def __init__(self, panels: Panels, rows: int = 1) -> None:
         columns = min(len(panels), PANELS_IN_A_ROW)
@@ -47,7 +47,7 @@ class PanelFigure:
         self._drawn: set[str] = set()  # In the present panel.
 
     def panels(self) -> Iterator[tuple[list[Axes], Sequence[Condition]]]:
-        """Each panel's column of axes, with its conditions."""
+        """Yields each panel's column of axes, with its conditions."""
         for place, conditions in enumerate(self._panels):
             block, column = divmod(place, self._grid.ncols)
             top = block * (self._rows + 1)
@@ -92,7 +92,7 @@ class PanelFigure:
         self.numbers += [labels | {"x": at, "y": value} for at, value in zip(x, y, strict=True)]
 
     def band(self, axes: Axes, condition: Condition, x: np.ndarray, by_run: np.ndarray) -> None:
-        """The interquartile mean over runs, and its interval where there is one."""
+        """Draws the interquartile mean over runs, and its interval where there is one."""
         is_known = np.isfinite(by_run).all(axis=1)
         x, by_run = x[is_known], by_run[is_known]
         value, low, high = np.array([interquartile_mean(row) for row in by_run], float).T
@@ -125,7 +125,7 @@ def figure_2(panels: Panels) -> Plot:
 
 
 def figure_3(panels: Panels) -> Plot:
-    """Each panel has an evolving condition, then its reference, cut into the same cycles."""
+    """Draws growth by cycle, for panels that each have an evolving condition and its reference."""
     grid = PanelFigure(panels, rows=2)
     for (growth, ratio), (condition, reference) in grid.panels():
         bests = [cycle_bests(side, condition) for side in (condition, reference)]
@@ -196,7 +196,7 @@ def evaluation_returns(panels: Panels) -> Plot:
 
 
 def smoothed(curve: np.ndarray) -> np.ndarray:
-    """The mean of a window that is centred on each point, and spans at most a tenth of the curve.
+    """Averages each point over a centred window that spans at most a tenth of the curve.
 
     It narrows toward the ends, or the later returns of a rising curve would lift its start.
     """
@@ -209,7 +209,7 @@ def smoothed(curve: np.ndarray) -> np.ndarray:
 
 
 def cycle_bests(condition: Condition, evolving: Condition) -> np.ndarray:
-    """The best score within each whole cycle of `evolving`, or NaN where there is no point."""
+    """Returns the best score in each whole cycle of `evolving`, or NaN where there is no point."""
     assert evolving.cycle is not None
     steps, best = condition.steps_so_far("per agent"), condition.best()
     ends = evolving.steps_so_far("per agent")[evolving.cycle - 1 :: evolving.cycle]
@@ -223,7 +223,7 @@ def cycle_bests(condition: Condition, evolving: Condition) -> np.ndarray:
 
 
 def _ratio(values: np.ndarray, bases: np.ndarray) -> np.ndarray:
-    """A ratio to a score that is not positive would point the wrong way, so it is left out."""
+    """Divides, but gives NaN where a base is not positive, since the ratio would mislead."""
     return np.divide(values, bases, out=np.full(len(values), np.nan), where=bases > 0)
 
 
@@ -243,7 +243,10 @@ def _comparable(axes: Axes, panel: Sequence[Condition], basis: Basis) -> list[Co
 
 
 def _frames(condition: Condition, panel: Sequence[Condition], basis: Basis) -> np.ndarray:
-    """A published curve is drawn only as far as the runs beside it go, and one point further."""
+    """Returns the frames at which to draw a condition.
+
+    A published curve is drawn only as far as the runs beside it go, and one point further.
+    """
     frames = condition.frames_so_far(basis)
     ends = [other.frames_so_far(basis)[-1] for other in panel if other.source != "published"]
     if condition.source == "published" and ends:
@@ -252,7 +255,7 @@ def _frames(condition: Condition, panel: Sequence[Condition], basis: Basis) -> n
 
 
 def _agents(condition: Condition, panel: Sequence[Condition]) -> tuple[np.ndarray, np.ndarray]:
-    """Frames per agent, and returns as [iteration, agent] for all agents of all runs."""
+    """Returns the frames per agent, and all runs' returns as [iteration, agent]."""
     frames = _frames(condition, panel, "per agent")
     return frames, condition.returns()[: len(frames)].reshape(len(frames), -1)
 
@@ -279,7 +282,7 @@ def _label(axes: Axes, panel: Sequence[Condition], basis: Basis, quantity: str) 
 
 
 def _legend_text(condition: Condition) -> str:
-    """Without a grid's `game_name=Asterix`, which the panel's title says."""
+    """Returns a condition's name without a grid's `game_name=Pong`, which the title says."""
     game = rf"\s*\w+=({re.escape(condition.task)}|{game_pattern(condition.task)})(?!\S)"
     name = re.sub(game, "", condition.name, flags=re.IGNORECASE).strip()
     return textwrap.fill(name or condition.name, 42, max_lines=4)

@@ -102,7 +102,10 @@ def _reread(config: Path) -> str:
 
 
 def _add_dopamines_runs(inputs: Inputs, paths: Sequence[Path], game: str | None) -> None:
-    """Dopamine records neither the game nor the seed, so the other runs and the names must say."""
+    """Adds runs that Dopamine itself wrote.
+
+    They record neither the game nor the seed, so the other runs and the folders' names must say.
+    """
     if not paths:
         return
     tasks = {(c.task, c.frames_per_step) for c in inputs.conditions}

@@ -14,7 +14,10 @@ _ENVIRONMENT = "Runner.create_environment_fn"
 
 
 class Factors:
-    """Those of all `conditions`. Tables for people leave out the one that chooses the game."""
+    """Turns the axes of a sweep's grid into columns of a table.
+
+    Tables for people leave out the axis that chooses the game.
+    """
 
     def __init__(self, conditions: Sequence[Condition]) -> None:
         self.game_settings = _game_settings([c for c in conditions if c.source == "lerl"])
@@ -22,20 +25,20 @@ class Factors:
         self._shown = [name for name in self._all if name not in self.game_settings]
 
     def values(self, condition: Condition) -> dict[str, str | None]:
-        """Its cells in a CSV file."""
+        """Returns a condition's value on each axis, as cells of a CSV file."""
         return {_column(name): condition.factors.get(name) for name in self._all}
 
     def shown(self, condition: Condition) -> dict[str, str | None]:
-        """Its cells in a table for people, where its name does not repeat the factors."""
+        """Returns a condition's cells for people, where its name does not repeat the axes."""
         cells = {_column(name): condition.factors.get(name) for name in self._shown}
         return {"condition": own_name(condition) or None} | cells
 
     def labels(self, condition: Condition) -> str:
-        """As in its name, but without the game."""
+        """Returns the grid's words in a condition's name, such as `cycle=5`, less the game."""
         return _labels({name: condition.factors.get(name) for name in self._shown})
 
     def table(self, rows: Sequence[Mapping[str, Any]], numbers: Mapping[str, str]) -> Table:
-        """A header, cells, and how many columns of text stand before those of `numbers`."""
+        """Returns a table with the task, the condition and the axes, and then the `numbers`."""
         uses = collections.Counter(map(_parameter, self._shown))
         titles = {"task": "Task"} if "task" in rows[0] else {}
         titles["condition"] = "Condition"
@@ -46,7 +49,7 @@ class Factors:
 
 
 def own_name(condition: Condition) -> str:
-    """Its name without the labels that a grid added. It is empty for a grid alone."""
+    """Returns a condition's name without the labels that a grid added, so perhaps nothing."""
     labels = _labels(condition.factors)
     return condition.name.replace(labels, "", 1).strip() if labels else condition.name
 
@@ -60,12 +63,12 @@ def _parameter(name: str) -> str:
 
 
 def _column(name: str) -> str:
-    """A macro is written as Gin refers to it, so that one called `steps` takes no other's place."""
+    """Returns an axis's column. A macro keeps its `%`, so that `%steps` cannot replace `steps`."""
     return name if "." in name else f"%{name}"
 
 
 def _game_settings(conditions: Sequence[Condition]) -> set[str]:
-    """The names that choose the game: those of the environment that vary only with the task."""
+    """Returns the Gin names that choose the game: the environment's, if they vary only by task."""
     settings = [dict(c.settings) | dict(c.factors) for c in conditions]
     creators = {_parameter((each.get(_ENVIRONMENT) or "").lstrip("@")) for each in settings}
     num_tasks = len({condition.task for condition in conditions})
@@ -85,7 +88,7 @@ def _game_settings(conditions: Sequence[Condition]) -> set[str]:
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A condition on each of its games. Its name is its `own_name` and a grid's `labels`."""
+    """Holds a condition for each game. Its name is its `own_name` and a grid's `labels`."""
 
     own_name: str
     labels: str
@@ -131,7 +134,7 @@ def find_methods(conditions: Sequence[Condition], factors: Factors) -> list[Meth
 
 
 def _joined(methods: Sequence[Method], key: Callable[[Method], Hashable]) -> list[Method]:
-    """Those that share a key become one, unless two of them play the same game."""
+    """Joins the methods that share a key, unless two of them play the same game."""
     groups = collections.defaultdict(list)
     for method in methods:
         groups[key(method)].append(method)
@@ -147,7 +150,7 @@ def _joined(methods: Sequence[Method], key: Callable[[Method], Hashable]) -> lis
 
 
 def _folder(condition: Condition) -> str:
-    """`dqn` for `runs/dqn/Pong/seed_0`."""
+    """Returns the folder above a condition's own: `dqn` for `runs/dqn/Pong/seed_0`."""
     path = condition.runs[0].path
     return path_without_seed(path).parent.name if path else ""
 
@@ -159,7 +162,10 @@ def game_pattern(task: str) -> str:
 
 
 def _without_game(name: str, task: str) -> str:
-    """`dqn` for `dqn_space_invaders`, `dqn game_name=Pong`, and a second folder's `dqn (2)`."""
+    """Takes the game out of a name.
+
+    It gives `dqn` for `dqn_space_invaders`, `dqn game_name=Pong`, and a second folder's `dqn (2)`.
+    """
     pattern = rf"(^|[-_ .,/]+)((?<!\S)\w+=)?{game_pattern(task)}|(^| )\(\d+\)$"
     bare = re.sub(pattern, "", name, flags=re.IGNORECASE)
     return name if bare == name else bare.strip("-_ .,/")

@@ -1,4 +1,4 @@
-"""The numbers of a comparison: by run, by condition, and one condition against another."""
+"""Works out a comparison's numbers: by run, by condition, and one condition against another."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ _BUDGET = ("Runner.training_steps", "Runner.num_iterations", "Evolution.num_")
 
 
 def run_rows(condition: Condition, window: Window = _LAST) -> list[Row]:
-    """Rows of `summary.csv`, up to each run's last iteration. Published runs make one row."""
+    """Returns rows of `summary.csv`, up to each run's last iteration. Published runs make one."""
 
     def row(run: Curves, **changes: Any) -> Row:
         total, per_agent = (round(run.steps_so_far(basis)[-1]) for basis in reversed(BASES))
@@ -63,7 +63,7 @@ def scores(condition: Condition) -> list[float] | None:
 
 
 def condition_row(condition: Condition, window: Window = _LAST) -> Row:
-    """Up to the last iteration that all of the condition's runs have finished."""
+    """Returns a row of `conditions.csv`, up to the last iteration that all its runs finished."""
 
     def over_seeds(values: Sequence[float] | np.ndarray | None) -> Estimate | None:
         is_known = values is not None and np.isfinite(values).all()
@@ -89,7 +89,7 @@ def condition_row(condition: Condition, window: Window = _LAST) -> Row:
 
 
 def references(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
-    """What a condition of ours is measured against, the most fitting first.
+    """Returns what a condition of ours is measured against, the most fitting first.
 
     Those are its published baseline, Dopamine's own runs, and its control: of those that do not
     evolve and differ only in `Evolution.*`, the nearest. Else the first of the most alike. Last
@@ -118,7 +118,7 @@ def references(condition: Condition, conditions: Sequence[Condition]) -> list[Co
 
 
 def single_agents(condition: Condition, conditions: Sequence[Condition]) -> list[Condition]:
-    """Those of a population's kind and task that had its steps in all, or were allowed them."""
+    """Returns the lone agents like a population's that had all its steps, or were allowed them."""
 
     def budget(of: Condition) -> set[tuple[str, str]]:
         return {setting for setting in of.settings if setting[0].startswith(_BUDGET)}
@@ -185,7 +185,7 @@ def overlap(first: Condition, second: Condition, basis: Basis) -> bool:
 
 
 def equal_points(first: np.ndarray, second: np.ndarray) -> tuple[int, int] | None:
-    """The latest iteration of each side at which they have taken about the same steps."""
+    """Returns the latest iteration of each side at which both have taken about the same steps."""
     if first[0] < second[0]:
         points = equal_points(second, first)
         return points and (points[1], points[0])

@@ -1,1 +1,1 @@
-"""Progress, statistics, figures, tables, the HTML report, video and TensorBoard."""
+"""Shows a run's progress and results: statistics, figures, tables, the report and video."""

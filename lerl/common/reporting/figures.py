@@ -1,4 +1,4 @@
-"""One look for every figure, and the three files that each is saved as."""
+"""Gives every figure one look, and saves each as PNG, PDF and CSV."""
 
 import contextlib
 import functools
@@ -42,14 +42,14 @@ _STYLE: dict[Any, Any] = {
 
 
 class Plot(NamedTuple):
-    """A figure, and the rows of numbers that it shows."""
+    """Holds a figure, and the rows of numbers that it shows."""
 
     figure: Figure
     numbers: list[dict[str, Any]]
 
 
 class FigureSpec(NamedTuple):
-    """A figure that has yet to be drawn. `name` is that of its files."""
+    """Describes a figure that has yet to be drawn. `name` is that of its files."""
 
     name: str
     title: str
@@ -59,7 +59,7 @@ class FigureSpec(NamedTuple):
 
 @contextlib.contextmanager
 def figure_style() -> Iterator[None]:
-    """Draw and save inside this. Make figures with `Figure()`, which needs no display."""
+    """Puts our style in force. Draw and save inside it, with `Figure()`, which needs no display."""
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         # A letter that no installed font has is drawn as a box. The figure's CSV file has it.
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not sup")

@@ -19,8 +19,9 @@ from lerl.common import files
 from lerl.common.errors import InputError, RunError, in_one_line
 from lerl.common.terminal import printable, say, tolerating_no_reader
 
-SECONDS_BETWEEN_PLAIN_LINES = 30
 Callback = Callable[[dict[str, Any]], object]
+
+SECONDS_BETWEEN_PLAIN_LINES = 30
 _EVENTS = "events.out.tfevents.{}.lineage-rl"
 
 
@@ -66,7 +67,7 @@ class Progress:
                 self._bar.stop()
 
     def resume_at(self, done: int) -> None:
-        """An earlier process took `done` steps, which say nothing of this one's pace."""
+        """Starts from the `done` steps of an earlier process, which do not count in the pace."""
         self._done = self._inherited = done
 
     def expect_slower_end(self, steps: int, slowness: float) -> None:
@@ -84,7 +85,7 @@ class Progress:
             self.say(self.pace())
 
     def pace(self) -> str:
-        """Such as `40%, 9,120 steps/s, 0:01:05 left`."""
+        """Returns a line such as `40%, 9,120 steps/s, 0:01:05 left`."""
         if self._first is None:
             return "starting"
         now, (since, before) = time.monotonic(), self._first
@@ -116,7 +117,7 @@ class Progress:
 
 
 def checked_callbacks(callbacks: Sequence[Callback] | Callback) -> list[Callback]:
-    """One function may stand for a list of it."""
+    """Returns the user's callbacks as a list. One function may stand for a list of it."""
     found = list(callbacks) if isinstance(callbacks, list | tuple) else [callbacks]
     if wrong := [each for each in found if not callable(each)]:
         raise InputError(f"callbacks must be functions of one argument, not {wrong[0]!r}.")
@@ -124,7 +125,7 @@ def checked_callbacks(callbacks: Sequence[Callback] | Callback) -> list[Callback
 
 
 def call_each(callbacks: Sequence[Callback], metrics: dict[str, Any]) -> None:
-    """Each gets a copy, so that none can change what the run or another callback goes on with."""
+    """Calls each callback with its own copy of `metrics`, so that none can change the run's."""
     for callback in callbacks:
         callback(copy.deepcopy(metrics))
 
@@ -136,7 +137,9 @@ def check_wandb(project: str | None, setting: str) -> None:
 
 @contextlib.contextmanager
 def wandb_callbacks(project: str | None, run: Any, axis: str) -> Iterator[list[Callback]]:
-    """None, or one that logs to `project`. A resumed `run` goes on with the same run there.
+    """Gives a callback that logs to W&B, if there is a `project`.
+
+    A resumed `run` goes on with the same run there.
 
     `axis` is the metric that the others are drawn against. W&B's own step could not go back, as a
     resumed run does.
@@ -168,7 +171,7 @@ def wandb_callbacks(project: str | None, run: Any, axis: str) -> Iterator[list[C
 
 
 def scalars(metrics: Mapping[str, Any]) -> dict[str, float]:
-    """The finite numbers. One for each member gives the members' mean and their highest."""
+    """Returns the finite metrics as numbers. An array by member gives its mean and its highest."""
     found: dict[str, float] = {}
     for name, value in metrics.items():
         if isinstance(value, np.ndarray):

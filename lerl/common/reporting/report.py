@@ -1,4 +1,4 @@
-"""The frame of `report.html`: one offline file, in which any plain string stays text."""
+"""Builds `report.html`: one offline file, in which any plain string stays text."""
 
 import base64
 import dataclasses
@@ -25,7 +25,7 @@ _TABLE = """<div class="scroll"><table>
 
 @dataclasses.dataclass(frozen=True)
 class Section:
-    """A heading, a sentence on how to read what follows, and markup from the functions below."""
+    """Holds a heading, a sentence on how to read what follows, and markup from this module."""
 
     title: str
     caption: str
@@ -48,7 +48,7 @@ def video(mp4: bytes) -> Markup:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Markup:
-    """The first `text_columns` wrap, so that long names leave the numbers in view."""
+    """Returns a table whose first `text_columns` wrap, so that the numbers stay in view."""
     cells = [[readable(cell) for cell in row] for row in rows]
     return render(_TABLE, header=header, rows=cells, text_columns=text_columns)
 
@@ -58,7 +58,7 @@ def bullets(items: Iterable[str]) -> Markup:
 
 
 def listing(summary: str, text: str) -> Markup:
-    """Text that stays folded until it is asked for."""
+    """Returns text that stays folded until it is asked for."""
     return Markup("<details><summary>{}</summary><pre>{}</pre></details>").format(summary, text)
 
 

@@ -17,7 +17,7 @@ ByGame = Sequence[Sequence[float] | np.ndarray]  # For each game, a score for ea
 
 
 class Estimate(NamedTuple):
-    """A value and its 95% interval, whose ends are None where there is too little data."""
+    """Holds a value and its 95% interval, whose ends are None where there is too little data."""
 
     value: float
     low: float | None = None
@@ -44,14 +44,14 @@ def mean_with_interval(values: Sequence[float] | np.ndarray) -> Estimate:
 
 
 def interquartile_mean(values: Sequence[float] | np.ndarray) -> Estimate:
-    """The mean of the middle half of the seeds, with a bootstrap interval."""
+    """Returns the mean of the middle half of the seeds, with a bootstrap interval."""
     return _bootstrapped(_mean_of_middle_half, values)
 
 
 def probability_of_improvement(
     values: Sequence[float] | np.ndarray, reference: Sequence[float] | np.ndarray
 ) -> Estimate:
-    """The chance that a seed of `values` beats a seed of `reference`. A tie counts half."""
+    """Returns the chance that a seed of `values` beats one of `reference`. A tie counts half."""
 
     def wins(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
         return (np.sign(ours[..., :, None] - theirs[..., None, :]).mean(axis=(-2, -1)) + 1) / 2
@@ -60,7 +60,9 @@ def probability_of_improvement(
 
 
 def aggregates(by_game: ByGame) -> dict[str, Estimate]:
-    """Of normalised scores, with intervals from drawing each game's seeds apart from the others'.
+    """Returns the IQM, median, mean and optimality gap of normalised scores over games.
+
+    The intervals come from drawing each game's seeds apart from the others'.
 
     Each game counts equally, however many seeds it has.
     """
@@ -78,7 +80,7 @@ def aggregates(by_game: ByGame) -> dict[str, Estimate]:
 
 
 def iqm_gain(by_game: ByGame, reference: ByGame) -> Estimate:
-    """The percentage by which one IQM exceeds the other, with intervals as in `aggregates`."""
+    """Returns the percentage by which one IQM exceeds the other, with a stratified interval."""
 
     def percentage(*games: np.ndarray) -> np.ndarray:
         ours, theirs = games[: len(by_game)], games[len(by_game) :]
@@ -88,7 +90,7 @@ def iqm_gain(by_game: ByGame, reference: ByGame) -> Estimate:
 
 
 def performance_profile(by_game: ByGame, thresholds: np.ndarray) -> list[Estimate]:
-    """The fraction of runs above each threshold, with games and intervals as in `aggregates`."""
+    """Returns the fraction of runs above each threshold, weighing games as `aggregates` does."""
 
     def above(*games: np.ndarray) -> np.ndarray:
         fractions = ((game[..., None] > thresholds).mean(axis=-2) for game in games)
@@ -98,7 +100,7 @@ def performance_profile(by_game: ByGame, thresholds: np.ndarray) -> list[Estimat
 
 
 def too_few_seeds(name: str, count: int) -> str | None:
-    """What to tell the reader about a condition with `count` seeds, if anything."""
+    """Returns what to tell the reader about a condition with `count` seeds, if anything."""
     if count >= FEWEST_TO_TRUST:
         return None
     seeds = "1 seed" if count == 1 else f"{count} seeds"
@@ -118,7 +120,7 @@ def _mean_of_middle_half(samples: np.ndarray) -> np.ndarray:
 
 
 def _pooled_interquartile_mean(*games: np.ndarray) -> np.ndarray:
-    """With as many seeds in each game, this is SciPy's `trim_mean`, which takes no weights."""
+    """Returns the mean of the middle half of all runs, where each game has the same weight."""
     pooled = np.concatenate(games, axis=-1)
     counts = np.array([game.shape[-1] for game in games])
     order = pooled.argsort(axis=-1)
@@ -137,7 +139,7 @@ def _bootstrapped(
 def _with_interval(
     statistic: Callable[..., np.ndarray], *samples: Sequence[float] | np.ndarray
 ) -> np.ndarray:
-    """The statistic, stacked on the ends of its interval if there are seeds enough."""
+    """Returns the statistic, stacked on the ends of its interval if there are seeds enough."""
     # Sorted and seeded, so that the same runs give the same interval in any order.
     arrays = [np.sort(np.asarray(sample, float)) for sample in samples]
     value = statistic(*arrays)

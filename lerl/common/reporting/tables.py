@@ -36,13 +36,13 @@ _ESCAPES = str.maketrans(
         "–": "--",
     }
 )
-_Row = tuple[int, list[str]]  # With its line.
+_Row = tuple[int, list[str]]  # The number of a line in a CSV file, and its cells.
 # A comma that may group thousands, as in 1,500, where a spreadsheet may also mean a decimal one.
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
 
 
 class Table(NamedTuple):
-    """A table for people to read. Its first `text_columns` hold names, and the others numbers."""
+    """Holds a table for people. Its first `text_columns` have names, and the others numbers."""
 
     header: list[str]
     rows: list[list[Any]]
@@ -50,7 +50,7 @@ class Table(NamedTuple):
 
 
 def latex_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> str:
-    """A `tabular` for the booktabs package. The columns after `text_columns` align right."""
+    """Returns a `tabular` for booktabs. The columns after `text_columns` align right."""
 
     def line(cells: Sequence[Any]) -> str:
         return " & ".join(_escaped(one_line(cell)) for cell in cells) + r" \\"
@@ -62,7 +62,7 @@ def latex_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_colum
 
 
 def _escaped(text: str) -> str:
-    """Also parts the pairs that TeX would join into a dash or a quotation mark."""
+    """Escapes text for TeX, and parts the pairs that it would join into a dash or a quote."""
     joined = re.split(r"(?<=([-',]))(?=\1)", text)[::2]
     return "{}".join(piece.translate(_ESCAPES) for piece in joined)
 
@@ -70,7 +70,7 @@ def _escaped(text: str) -> str:
 def markdown_table(
     header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1
 ) -> str:
-    """The same in GitHub's Markdown."""
+    """Returns a table in GitHub's Markdown. The columns after `text_columns` align right."""
 
     def line(cells: Iterable[str]) -> str:
         return f"| {' | '.join(cells)} |\n"
@@ -81,7 +81,10 @@ def markdown_table(
 
 
 def _markdown_text(value: Any) -> str:
-    """A bracket makes a link only before a parenthesis, so intervals stay easy to read."""
+    """Escapes a cell for Markdown.
+
+    A bracket makes a link only before a parenthesis, so those of an interval can stay as they are.
+    """
     return re.sub(r"[\\`*_<>&|~$]|(?<=\])\(", r"\\\g<0>", one_line(value))
 
 
@@ -101,7 +104,7 @@ def write_for_papers(
 
 
 def flat_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
-    """Rows for a CSV file, in which each `Estimate` has three columns."""
+    """Returns rows for a CSV file, in which each `Estimate` has three columns."""
 
     def cells(name: str, value: Any) -> dict[str, Any]:
         if isinstance(value, Estimate):
@@ -114,7 +117,7 @@ def flat_rows(rows: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 def shown_table(
     rows: Sequence[Mapping[str, Any]], titles: Mapping[str, str]
 ) -> tuple[list[str], list[list[Any]]]:
-    """A header and cells for people to read. A column that is empty throughout is left out."""
+    """Returns a header and cells for people. A column that is empty throughout is left out."""
     kept = [name for name in titles if any(plain(row.get(name)) is not None for row in rows)]
     cells = [[row[name] for name in kept] for row in rows]
     texts = [[str(cell) if isinstance(cell, Estimate) else cell for cell in row] for row in cells]
@@ -122,14 +125,14 @@ def shown_table(
 
 
 def text_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """The same for a terminal."""
+    """Returns a table for a terminal, with its columns lined up."""
     cells = [header, *(list(map(one_line, row)) for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
     return "\n".join("  ".join(map(set_cell_size, row, widths)).rstrip() for row in cells)
 
 
 def readable(value: Any) -> Any:
-    """A number rounded for reading, or a dash for a missing one."""
+    """Returns a number rounded for reading, or a dash for a missing one."""
     value = files.plain(value)
     if value is None:
         return "–"
@@ -148,7 +151,7 @@ def short_count(count: float) -> str:
 
 
 def one_line(value: Any) -> str:
-    """`readable`, with no line break or control character."""
+    """Returns `readable` text with no line break or control character."""
     return printable(" ".join(str(readable(value)).split()))
 
 

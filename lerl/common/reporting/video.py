@@ -20,7 +20,7 @@ _ENCODINGS = {
 
 
 def check_video_path(path: Path) -> None:
-    """Call before the work that the video is to show."""
+    """Refuses a video that could not be written. Call it before the work that is to be shown."""
     if path.suffix.lower() not in _ENCODINGS:
         raise InputError(f"--video {path} must end in {', '.join(_ENCODINGS)}.")
     if path.is_dir():
@@ -30,7 +30,7 @@ def check_video_path(path: Path) -> None:
 
 
 def _ffmpeg() -> str:
-    """Imported late, so that a machine without the package can do all else."""
+    """Returns ffmpeg's path. The import is late, so that a machine without it can do all else."""
     try:
         import imageio_ffmpeg
     except ImportError:

@@ -1,1 +1,1 @@
-"""A run's directory, its checkpoints, and its lifecycle from start to report."""
+"""Keeps a run's directory and checkpoints, and takes the run from its start to its report."""

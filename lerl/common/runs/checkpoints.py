@@ -1,4 +1,4 @@
-"""Numbered checkpoints of named arrays, written by Orbax.
+"""Saves and reads numbered checkpoints of named arrays, with Orbax.
 
 `<number>/part_<k>` are Orbax checkpoints. Orbax holds a copy of all that it writes or reads, so
 parts keep the extra memory small. It does not check an array's bytes, so `<number>/contents.json`
@@ -70,7 +70,11 @@ class Checkpoint:
         self._part.cache_clear()
 
     def _read_part(self, k: int) -> dict[str, np.ndarray]:
-        """Orbax's errors do not tell damage from a disk that fails for a moment, so we look."""
+        """Reads and checks one part.
+
+        Orbax's errors do not tell damage from a disk that fails for a moment, so we look at the
+        files and try again.
+        """
         for _ in range(2):
             raise_if_stopped()
             try:
@@ -112,7 +116,7 @@ def _unreadable(folder: Path, error: Exception) -> RunError:
 
 
 class Checkpoints:
-    """At most two are on the disk: the newest, and the one before it or being written."""
+    """Keeps at most two checkpoints: the newest, and the one before it or being written."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder.absolute()
@@ -131,7 +135,10 @@ class Checkpoints:
         return Checkpoint(self._folder / str(number))
 
     def save(self, number: int, arrays: Arrays) -> None:
-        """An array whose name ends in `.zst` is not compressed again. A stop abandons the save."""
+        """Saves `arrays` as the checkpoint `number`, unless a stop signal abandons that.
+
+        An array whose name ends in `.zst` is not compressed again.
+        """
         self._remove(self.newest_first()[1:])
         self._partial.mkdir(parents=True)
         try:
@@ -166,7 +173,7 @@ class Checkpoints:
 
 
 def _in_parts(arrays: Arrays) -> Iterator[tuple[dict[str, np.ndarray], bool]]:
-    """Parts of about `PART_BYTES`, each with whether to compress it."""
+    """Yields parts of about `PART_BYTES`, each with whether to compress it."""
     parts: dict[bool, dict[str, np.ndarray]] = {True: {}, False: {}}
     sizes = {True: 0, False: 0}
     for name, array in arrays:
@@ -220,7 +227,7 @@ async def _for_each(call: Callable[..., Awaitable[Any]], *columns: Any) -> list[
 
 @contextlib.contextmanager
 def _orbax(compress: bool = True) -> Iterator[ocp.Checkpointer]:
-    """It is kept quiet, since it logs a traceback for each error that it then raises."""
+    """Gives a checkpointer that is quiet. Orbax would log a traceback for each error it raises."""
     # Training waits for the save, so the arrays need no protective copy.
     in_place = _DrainingHandler(deepcopy_host_arrays=False)
     registry = ocp.type_handlers.create_type_handler_registry((np.ndarray, in_place))
@@ -237,7 +244,7 @@ def _orbax(compress: bool = True) -> Iterator[ocp.Checkpointer]:
 
 @contextlib.contextmanager
 def _safe_path(folder: Path) -> Iterator[Path]:
-    """Orbax's store misreads a backslash and refuses `.__lock`, so an odd name becomes a link."""
+    """Gives a link to a folder with an odd name, since Orbax misreads `\\` and `.__lock`."""
     if re.fullmatch(r"([\w/ -]|\.(?!_))+", str(folder)):
         yield folder
         return

@@ -1,4 +1,4 @@
-"""A run's folder, and its `run.json`."""
+"""Creates, opens and locks a run's folder, and keeps its `run.json`."""
 
 import contextlib
 import dataclasses
@@ -77,7 +77,7 @@ class RunDirectory:
         return run
 
     def describe(self) -> dict[str, Any]:
-        """The contents of `run.json`."""
+        """Returns the contents of `run.json`."""
         return files.read_json(self.path / "run.json")
 
     def is_being_trained(self) -> bool:

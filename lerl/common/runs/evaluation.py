@@ -1,4 +1,4 @@
-"""Returns on evaluation episodes, as `evaluate` stores them in a run and `compare` reads them."""
+"""Stores the returns of evaluation episodes in a run, for reports and comparisons to read."""
 
 import dataclasses
 from pathlib import Path
@@ -11,7 +11,7 @@ from lerl.common.reporting.statistics import Estimate, mean_with_interval
 
 @dataclasses.dataclass(frozen=True)
 class Evaluation:
-    """An individual's `returns` on evaluation episodes from `seed`.
+    """Holds an individual's `returns` on evaluation episodes from `seed`.
 
     `progress` is how far the run had come, in iterations or in lifetimes.
     """
@@ -24,11 +24,14 @@ class Evaluation:
 
     @property
     def estimate(self) -> Estimate:
-        """The mean return as `value`, with its 95% interval as `low` and `high`."""
+        """Gives the mean return as `value`, with its 95% interval as `low` and `high`."""
         return mean_with_interval(self.returns)
 
     def save(self, run: Path) -> None:
-        """Unless one of more episodes is there: a quick look must not replace a run's score."""
+        """Stores the evaluation, unless a longer one exists.
+
+        A quick look must not replace a score.
+        """
         earlier = self.stored(run, self.individual, self.progress)
         if earlier is not None and len(earlier.returns) > len(self.returns):
             return
@@ -38,7 +41,7 @@ class Evaluation:
 
     @classmethod
     def stored(cls, run: Path, individual: int | None, progress: int) -> "Evaluation | None":
-        """The individual's evaluation, unless the run has moved on since."""
+        """Returns the individual's evaluation, unless the run has moved on since."""
         if individual is None or not _path(run, individual).exists():
             return None
         stored = files.read_json(_path(run, individual))

@@ -1,4 +1,4 @@
-"""A run's lifecycle: check its folder, lock it, train or resume, and write the report."""
+"""Takes a run through its life: checks its folder, locks it, trains or resumes, and reports."""
 
 import contextlib
 import dataclasses
@@ -29,7 +29,7 @@ Undo = Callable[[], bool]
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class RunPlan:
-    """A system's description of the run that a command asks for."""
+    """Describes the run that a command asks for, in terms that both systems share."""
 
     folder: Path
     system: str

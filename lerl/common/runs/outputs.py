@@ -19,7 +19,7 @@ _SECONDS_AFTER_A_REPORT = 60
 
 @dataclasses.dataclass(frozen=True)
 class Outputs:
-    """The results of one command. `RECORD`, in their folder, has the digest of each file.
+    """Writes one command's results. `RECORD`, in their folder, has the digest of each file.
 
     Attributes:
         command: What writes them, as in `lerl compare`.

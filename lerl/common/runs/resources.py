@@ -55,7 +55,7 @@ def totals(needs: Sequence[Requirement]) -> dict[Resource, float]:
 
 
 def memory_limit() -> float:
-    """Memory and swap, within the limits of `ulimit -v` and of either version of cgroups."""
+    """Returns the bytes of memory and swap, within the limits of `ulimit -v` and of cgroups."""
     memory = min(psutil.virtual_memory().total, _cgroup("memory.max", "memory.limit_in_bytes"))
     swap = min(psutil.swap_memory().total, _cgroup("memory.swap.max"))
     limits = [memory + swap, _cgroup("memory.memsw.limit_in_bytes")]
@@ -65,7 +65,7 @@ def memory_limit() -> float:
 
 
 def _cgroup(*names: str) -> float:
-    """The lowest number in files of these names, in this process's cgroup and those above it."""
+    """Returns the lowest number in files of these names, in our cgroup and those above it."""
     limits = [math.inf]
     for line in files.whole_lines(_OWN_CGROUPS):
         _, controllers, own = line.split(":", 2)
@@ -84,7 +84,7 @@ def _accelerator_limit() -> float:
 
 
 def _disk_limit(folder: Path) -> float:
-    """What the run has written so far is part of its need, so it counts as room."""
+    """Returns the free bytes, plus those that the run has written, which are part of its need."""
     written = 0
     for path in folder.rglob("*") if (folder / "run.json").exists() else ():
         with contextlib.suppress(OSError):

@@ -1,1 +1,1 @@
-"""A pool of worker processes, on this machine or on Ray."""
+"""Keeps a pool of worker processes, on this machine or on Ray."""

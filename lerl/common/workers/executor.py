@@ -1,4 +1,4 @@
-"""The `Workers.*` settings that DARLEI's lifetimes and both systems' sweep cells have in common."""
+"""Defines the `Workers.*` settings that DARLEI's lifetimes and all sweeps' cells have in common."""
 
 import dataclasses
 import importlib.util
@@ -10,7 +10,7 @@ from lerl.common.settings import Count, Range, Settings
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Executor(Settings):
-    """Where workers run. Local workers divide the machine, and ignore `cpus` and `gpus`.
+    """Says where workers run. Local workers divide the machine, and ignore `cpus` and `gpus`.
 
     Attributes:
         executor: `'local'` or `'ray'`.
@@ -31,7 +31,7 @@ class Executor(Settings):
                 self.refuse(name, f"must be a whole number or from 0.01 to 1, not {amount}.")
 
     def check_installed(self) -> None:
-        """Not part of `check`, since a run that Ray trained can be read without it."""
+        """Refuses Ray where it is absent. `check` does not, since reading a run needs no Ray."""
         if self.executor == "ray" and importlib.util.find_spec("ray") is None:
             raise InputError(
                 "Workers.executor is 'ray', but Ray is not installed. "

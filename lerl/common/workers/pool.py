@@ -44,7 +44,7 @@ class _Attempt:
 
 @dataclasses.dataclass
 class _Slot:
-    """The place of one worker and of those that replace it. Each has a thread that may block."""
+    """Stands for one worker and those that replace it. Each slot has a thread that may block."""
 
     number: int
     worker: Worker | None = None
@@ -56,7 +56,7 @@ class _Slot:
 
 
 def check_executor(executor: Executor) -> None:
-    """Says what `launcher` would fail on, and starts nothing."""
+    """Raises any error that `launcher` would, and starts nothing."""
     executor.check_installed()
     if executor.executor == "ray":
         from lerl.common.workers.ray_cluster import check_request
@@ -65,7 +65,7 @@ def check_executor(executor: Executor) -> None:
 
 
 def room_on_ray(executor: Executor) -> int:
-    """The workers that Ray's nodes can hold."""
+    """Counts the workers that Ray's nodes can hold."""
     executor.check_installed()
     from lerl.common.workers.ray_cluster import room_for_workers
 
@@ -86,7 +86,7 @@ def launcher(executor: Executor, work: str, count: int) -> Iterator[Callable[[in
 
 
 class Pool:
-    """Leaving the `with` block ends every worker, and so does the death of this process.
+    """Hands tasks to workers, until its `with` block ends or this process dies.
 
     A worker has hung once a task has reported nothing for `timeout` seconds. Without `reuse`, each
     task has a new worker. `grace` is the time that a worker has to stop when the block ends.
@@ -138,7 +138,7 @@ class Pool:
         return sum(attempt.progress for attempt in self._open.values())
 
     def submit(self, name: str, task: object) -> None:
-        """`name` stands for the task in messages, and in what `collect` returns."""
+        """Queues a task. `name` stands for it in messages, and in what `collect` returns."""
         try:
             self._open[name] = _Attempt(name, pickle.dumps(task))
         except (pickle.PicklingError, AttributeError, TypeError) as error:
@@ -148,7 +148,7 @@ class Pool:
             self._waiting.put(self._open[name])
 
     def collect(self, timeout: float) -> dict[str, Any]:
-        """What tasks returned, or their `Failure`. Waits up to `timeout` seconds for one."""
+        """Returns what tasks gave, or their `Failure`. It waits up to `timeout` seconds for one."""
         self._check_workers()
         found: dict[str, Any] = {}
         with contextlib.suppress(queue.Empty):
@@ -224,7 +224,10 @@ class Pool:
             worker.stop()
 
     def _attempt(self, slot: _Slot, worker: Worker, attempt: _Attempt) -> bool:
-        """Whether the worker can go on. One that died before it took the task costs it no try."""
+        """Gives the worker a task, and returns whether the worker can go on.
+
+        One that died before it took the task costs the task no try.
+        """
         try:
             with _expecting_heartbeat(slot, self._timeout):
                 worker.send(attempt.task)
@@ -252,7 +255,7 @@ class Pool:
         return False
 
     def _note_device_error(self, slot: _Slot, reason: str) -> None:
-        """A dead device fails quickly, and would so take and fail every task that is left."""
+        """Ends the run if a slot's device keeps failing, or it would fail every task left."""
         slot.device_errors += 1
         if slot.device_errors > self._tries + 1:  # One task's tries prove nothing.
             raise RunError(

@@ -1,4 +1,4 @@
-"""A worker process on this machine, which does one task at a time and dies with its parent."""
+"""Runs a worker as a local process, which does one task at a time and dies with its parent."""
 
 import contextlib
 import ctypes
@@ -39,15 +39,15 @@ class WorkerLost(Exception):
 
 
 class DeviceError(Exception):
-    """Raised by a task whose device has failed. It is tried again, in a new process."""
+    """Says that a task's device has failed. The task is tried again, in a new process."""
 
 
 class DeviceUnusable(DeviceError):
-    """Raised before a task has begun its work, so that the try does not count."""
+    """Says that the device failed before the task began, so that the try does not count."""
 
 
 class WorkerContext(NamedTuple):
-    """What a task knows of its worker. `report` takes its progress, and counts as a heartbeat."""
+    """Tells a task of its worker. `report` takes its progress, and counts as a heartbeat."""
 
     number: int
     threads: int
@@ -70,13 +70,13 @@ class Failure:
 
 @dataclasses.dataclass(frozen=True)
 class DeviceFailure(Failure):
-    """What a worker sends for a `DeviceError`."""
+    """Tells the pool that a task raised a `DeviceError`."""
 
     had_begun: bool = True
 
 
 class OutOfMemory(Failure):
-    """What a worker sends when it cannot allocate. That is the machine's fault, not the task's."""
+    """Tells the pool that a worker cannot allocate, which is no fault of the task's."""
 
 
 class Worker(Protocol):
@@ -93,7 +93,7 @@ class Worker(Protocol):
 
 
 class Process:
-    """A `Worker` that calls `work(task, post)`.
+    """Serves as a `Worker` that calls `work(task, context)`.
 
     `work` is named as `module:function`, and imported only after `pin` has given the process
     its share of the machine. On Linux the process dies with the thread that made it.
@@ -158,7 +158,7 @@ def local_processes(work: str, count: int) -> Callable[[int], Worker]:
 
 
 def main_script() -> Path | None:
-    """The file that a new worker imports as `__main__`. A notebook has none."""
+    """Returns the file that a new worker imports as `__main__`. A notebook has none."""
     path = Path(getattr(sys.modules["__main__"], "__file__", None) or "")
     return path if path.is_file() and path.name != "__main__.py" else None
 
@@ -178,7 +178,7 @@ def exit_if_unguarded() -> None:
 
 @contextlib.contextmanager
 def _hiding_absent_script() -> Iterator[None]:
-    """A script that came on standard input has the file `<stdin>`, which a worker would open."""
+    """Hides the file name `<stdin>` of a script that was piped in, or a worker would open it."""
     main = vars(sys.modules["__main__"])
     hidden = {"__file__": main.pop("__file__")} if main.get("__file__") == "<stdin>" else {}
     try:
@@ -188,7 +188,10 @@ def _hiding_absent_script() -> Iterator[None]:
 
 
 def die_with_parent() -> None:
-    """Has Linux do it, since no thread can in a process that is stopped or stuck with the GIL."""
+    """Has Linux kill this process when its parent dies.
+
+    No thread could, in a process that is stopped or stuck with the GIL.
+    """
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
@@ -230,7 +233,7 @@ def _failure(error: Exception) -> Failure:
 
 
 def _exit_after_parent() -> None:
-    """For other systems, and for a parent that died before Linux was asked."""
+    """Exits once the parent has died, on other systems or if it died before Linux was asked."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     parent.join()

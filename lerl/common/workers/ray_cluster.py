@@ -38,7 +38,7 @@ from lerl.common.workers.executor import Executor
 from lerl.common.workers.processes import Worker, WorkerLost
 
 _LOOPBACK = ("127.0.0.1", "localhost", "::1")
-_PASSED_ON = ("JAX_", "XLA_", "MUJOCO_")
+_PASSED_ON = ("JAX_", "XLA_", "MUJOCO_")  # The variables that a worker takes from the head.
 
 
 @contextlib.contextmanager
@@ -60,7 +60,7 @@ def check_request(executor: Executor) -> None:
 
 
 def room_for_workers(executor: Executor) -> int:
-    """How many fit on the nodes that are there, or on the Ray that this machine would start."""
+    """Counts the workers that fit on the cluster, or on the Ray that this machine would start."""
     nodes: Sequence[Mapping[str, float]] = [_this_machine()]
     if ray.is_initialized() or _address():
         with connected(executor):
@@ -154,7 +154,10 @@ def _private(is_loopback: bool) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _shielded() -> Iterator[None]:
-    """Ray's processes inherit this mask, so a stop signal to the group is ours alone to handle."""
+    """Blocks stop signals while Ray's processes start.
+
+    They inherit the mask, so a signal to the group is ours alone to handle.
+    """
     handler = signal.getsignal(signal.SIGTERM)
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, stopping.STOP_SIGNALS)
     try:
@@ -176,7 +179,7 @@ def _check_request(executor: Executor, nodes: Sequence[Mapping[str, float]]) -> 
 
 
 def start_node() -> None:
-    """`ray start`, with this process's flags."""
+    """Runs `ray start`, with this process's flags."""
     from ray.scripts.scripts import start
 
     with _private(is_loopback=any(flag.rpartition("=")[2] in _LOOPBACK for flag in sys.argv)):
@@ -184,7 +187,7 @@ def start_node() -> None:
 
 
 class _RuntimeEnvironment(NamedTuple):
-    """What a local worker would have inherited."""
+    """Holds what a local worker would have inherited."""
 
     folder: Path
     import_path: list[str]
@@ -199,7 +202,7 @@ class _RuntimeEnvironment(NamedTuple):
         return cls(Path.cwd(), import_path, dict(_users_sources()), variables)
 
     def apply(self, scratch: Path) -> None:
-        """The copies in `scratch` serve a node that does not have the user's own files."""
+        """Puts it in force. Copies in `scratch` serve a node that lacks the user's own files."""
         with contextlib.suppress(OSError):
             os.chdir(self.folder)
         for name, source in self.sources.items():
@@ -222,7 +225,7 @@ def ray_processes(work: str, executor: Executor) -> Iterator[Callable[[int], Wor
 
 
 class _RayWorker:
-    """The `Worker` that stands for a `_RayActor`."""
+    """Serves as the `Worker` that stands for a `_RayActor`."""
 
     def __init__(self, actor: Any) -> None:
         self._actor = actor
@@ -269,7 +272,7 @@ class _RayActor(processes.Process):
 
 
 def _claim_cores(count: int, folder: Path) -> dict[int, filelock.BaseFileLock]:
-    """The least claimed cores of this node, each held for as long as its lock lives.
+    """Claims this node's least claimed cores, each for as long as its lock lives.
 
     Ray counts cores but assigns none, and XLA would start a thread for each that it finds.
     """
@@ -286,7 +289,7 @@ def _claim_cores(count: int, folder: Path) -> dict[int, filelock.BaseFileLock]:
 
 
 def _users_sources() -> Iterator[tuple[Path, bytes]]:
-    """The loaded modules that are neither installed nor ours, each by its place on the path."""
+    """Yields the source of each loaded module that is neither installed nor ours, by its path."""
     installed = (sys.prefix, sys.base_prefix, site.getusersitepackages())
     for name, module in list(sys.modules.items()):
         spec = getattr(module, "__dict__", {}).get("__spec__")

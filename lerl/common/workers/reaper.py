@@ -1,4 +1,4 @@
-"""A program that kills the processes named by its arguments once its standard input closes.
+"""Kills the processes that its arguments name, once its standard input closes.
 
 That happens when the process that started it lets go of the pipe, or dies in any way.
 """
