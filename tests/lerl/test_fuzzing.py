@@ -7,7 +7,7 @@ import pickle
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lerl import records
@@ -15,11 +15,12 @@ from lerl.analysis.compare.baselines import read_baselines
 from lerl.analysis.compare.loading import read_dopamine_run
 from lerl.common.conditions import read_sweep
 from lerl.common.errors import InputError
-from lerl.config import load_gin
+from lerl.config import load_gin, to_gin
 from lerl.records import read_run
 from lerl.replay.dataset import Steps
 from tests.fuzzing import as_json, changed, damaged, fuzz, leaves, values
 
+CARTPOLE = "gin_configs/lerl/dqn_cartpole.gin"
 GIN_PIECES = [
     *"=:,.[](){}@%'\"#\\/~-\t\r\n\0\ufeff é",
     *("Sweep.grid", "Sweep.conditions", "Sweep.seeds", "Sweep", "include ", "from ", "A", " = "),
@@ -40,24 +41,60 @@ def test_gin_text(folder, head, text):
     with contextlib.suppress(InputError):
         read_sweep(folder / "a.gin").expand()
     with contextlib.suppress(InputError):
-        load_gin([], [head + text])
+        load_gin([CARTPOLE], [head + text])
 
 
-NAMES = [
-    *("create_agent.agent_name", "Runner.create_environment_fn", "Runner.num_iterations"),
-    *("create_gym_environment.environment_name", "create_gym_environment.version", "Dataset.path"),
-    *("Evolution.cycle", "Evolution.zeta_o", "Evolution.perception", "Tasks.bindings"),
-    *("JaxDQNAgent.seed", "JaxDQNAgent.network", "JaxDQNAgent.eval_mode", "JaxDQNAgent.optimizer"),
-]
+# Values that each name takes, in any combination.
+GOOD_VALUES = {
+    "create_agent.agent_name": ["'jax_dqn'", "'jax_rainbow'", "'pqn'"],
+    "Runner.create_environment_fn": ["@create_gym_environment"],
+    "Runner.num_iterations": ["1", "1e3"],
+    "create_gym_environment.environment_name": ["'cartpole'", "MountainCar-v0"],
+    "create_gym_environment.version": ["'v0'", "0"],
+    "Dataset.path": ["None"],
+    "Evolution.cycle": ["None", "2"],
+    "Evolution.zeta_o": ["0", "0.25"],
+    "Evolution.perception": ["None"],
+    "Tasks.bindings": ["{}", "{'a': ['Evolution.cycle = 3']}"],
+    "JaxDQNAgent.seed": ["None", "7"],
+    "JaxDQNAgent.network": ["None", "@ClassicControlDQNNetwork", "@a/ClassicControlDQNNetwork"],
+    "JaxDQNAgent.eval_mode": ["False"],
+    "JaxDQNAgent.optimizer": ["'adam'", "rmsprop"],
+}
+good_bindings = st.sampled_from([f"{n} = {v}" for n, good in GOOD_VALUES.items() for v in good])
+any_bindings = st.builds("{} = {!r}".format, st.sampled_from(list(GOOD_VALUES)), values)
 
 
 @fuzz
-@given(st.sampled_from(NAMES), values)
-def test_gin_values(name, value):
-    with contextlib.suppress(InputError):
-        # No game has this name, which ends the reading before an environment is built.
-        unknown = "create_gym_environment.environment_name = '?'"
-        load_gin(["gin_configs/lerl/dqn_cartpole.gin"], [unknown, f"{name} = {value!r}"])
+@given(any_bindings)
+def test_a_gin_value_is_taken_or_is_itself_refused(binding):
+    try:
+        load_gin([CARTPOLE], [binding])
+    except InputError as error:
+        # A missing data set is named by its path, and a wrong version with its game.
+        has_place = not binding.startswith(("Dataset.path", "create_gym_environment.version"))
+        message = str(error)
+        assert message.startswith("--gin_bindings=") or not has_place, message
+
+
+def test_gin_values_that_are_taken_come_back_from_config_gin():
+    reached_the_end = []
+
+    @settings(fuzz, max_examples=80)
+    @given(st.lists(good_bindings, max_size=3), st.integers(0, 3), any_bindings)
+    def check(good, lot, other):
+        bindings = [*good, other] if lot == 3 else good
+        try:
+            config = to_gin(load_gin([CARTPOLE], bindings).experiment)
+        except InputError:
+            assert other in bindings
+            reached_the_end.append(False)
+        else:
+            assert to_gin(load_gin([], [config]).experiment) == config
+            reached_the_end.append(True)
+
+    check()
+    assert np.mean(reached_the_end) > 0.6
 
 
 @fuzz

@@ -154,12 +154,13 @@ class GinTable:
             if len(matches) > 1:
                 choices = " or ".join(entry.selector for entry in matches)
                 raise self.error(binding.name, f"may belong to {choices}. Give it in full.")
-            if binding.scope and f"{binding.owner}.{binding.parameter}" in known:
+            unscoped = f"{binding.owner}.{binding.parameter}"
+            if binding.scope and unscoped in known:
                 problem = f"has no effect: nothing reads it in {binding.scope}/."
                 raise self.error(binding.name, problem)
             if not binding.selector.startswith("__main__."):  # Another program's, which is absent.
                 names = sorted({*known, *self._names.bindings_to_suggest()})
-                hint = suggestion(binding.name, names)
+                hint = suggestion(unscoped, names)
                 raise self.error(binding.name, f"is not a known Gin name.{hint}")
         for macro in self._text.idle_macros:
             hint = suggestion(macro.name, sorted(known))
@@ -207,12 +208,12 @@ class GinTable:
         owners = (name, entry.selector) if entry else (name,)
         named = (p for p in parameters.values() if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
         found: dict[str, list[Binding]] = {parameter.name: [] for parameter in named}
-        self._parameters.update(in_scope(s, f"{name}.{key}") for key in found for s in ("", scope))
         takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
         for binding in sorted(self._bindings.values(), key=lambda binding: len(binding.scope)):
             applies = binding.owner in owners and registry.applies_in(binding.scope, scope)
             if applies and (takes_any or binding.parameter in found):
                 found.setdefault(binding.parameter, []).append(binding)
+        self._parameters.update(f"{owner}.{key}" for owner in owners for key in found)
         return {key: bindings for key, bindings in found.items() if bindings}
 
     def _left_to_gin(self) -> dict[str, Any]:

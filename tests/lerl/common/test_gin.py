@@ -5,10 +5,14 @@ import re
 import sys
 from collections.abc import Callable
 
+import gin
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from lerl.common.errors import InputError
+from lerl.common.gin import registry
 from lerl.common.gin.bind import GinTable, gin_names, gin_values
 from lerl.common.gin.read import read_gin
 from lerl.common.gin.write import format_gin
@@ -227,3 +231,52 @@ def test_a_partial_is_written_with_all_its_arguments(tmp_path):
     total = load([], ["import my_sums", "Loop.part = @total"]).part
     config = format_gin({"Loop.part": functools.partial(total, np.float32(1), b=2)})
     assert load([], [config]).part() == 3
+
+
+def plain_pair(first=0, second=0):
+    return first, second
+
+
+@gin.configurable("paired", denylist=["fixed"])
+def configurable_pair(first=0, second=0, fixed=0):
+    return first, second
+
+
+scopes = st.sampled_from(["", "a/", "ab/", "b/", "a/b/", "a/b/a/"])
+
+
+@given(scopes, st.lists(st.tuples(scopes, st.sampled_from(["first", "second"])), max_size=6))
+def test_a_part_gets_the_arguments_that_gin_itself_would_give_it(scope, bound):
+    def lines(name):
+        return [f"{s}{name}.{key} = {value}" for value, (s, key) in enumerate(bound, 1)]
+
+    with registry.own_state(keeps_parsed=False), gin.config_scope(scope.rstrip("/")):
+        gin.parse_config(lines("paired"))
+        expected = configurable_pair()
+    for name in ("plain_pair", "configurable_pair", "paired"):
+        text = read_gin([], [f"import {__name__}", f"Loop.part = @{scope}{name}", *lines(name)])
+        assert GinTable(text).fill(Loop, NAMES).part() == expected
+
+
+def test_what_gin_would_not_bind_is_refused_with_its_place():
+    with pytest.raises(InputError, match=r"=1': \S*paired\.fixed is not a known Gin name"):
+        load([], [f"import {__name__}", "paired.fixed=1"])
+    with pytest.raises(InputError, match=r"Did you mean \S+paired\.first\?"):
+        load([], [f"import {__name__}", "Loop.part = @a/paired", "a/paired.frist=1"])
+
+
+def test_a_users_code_can_print_gins_bindings_when_one_refers_to_a_plain_function():
+    bindings = [f"import {__name__}", "paired.first = @plain_pair()", "paired.second = 2"]
+    with GinTable(read_gin([], bindings)).in_force():
+        assert configurable_pair() == ((0, 0), 2)
+        assert "paired.second = 2" in gin.config_str()
+        assert "paired.second = 2" in gin.operative_config_str()
+
+
+def test_a_failed_run_leaves_gin_as_it_found_it():
+    with registry.own_state(keeps_parsed=False):
+        gin.parse_config_files_and_bindings([], ["paired.first = 1"])
+        table = GinTable(read_gin([], ["paired.second = 2"]))
+        with pytest.raises(ZeroDivisionError), table.in_force():
+            divmod(*reversed(configurable_pair()))
+        assert (configurable_pair(), gin.config_is_locked()) == ((1, 0), True)

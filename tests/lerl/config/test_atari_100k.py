@@ -1,5 +1,6 @@
 """Gin files of our own, with the names and values of Dopamine's four for Atari 100k."""
 
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
@@ -65,10 +66,31 @@ def gin_of(name):
     ]
 
 
-@pytest.mark.usefixtures("no_reports")
+class OneLayer(nn.Module):
+    """Takes the place of Dopamine's network, which is slow to compile."""
+
+    num_actions: int
+    num_atoms: int
+    noisy: bool
+    dueling: bool
+    distributional: bool
+
+    @nn.compact
+    def __call__(self, state, support, eval_mode=False, key=None):
+        logits = nn.Dense(self.num_actions * self.num_atoms)(state.mean(axis=(0, 1)) / 255)
+        logits = logits.reshape(self.num_actions, self.num_atoms)
+        if not self.distributional:
+            return lerl.networks.DQNNetworkType(logits.sum(axis=1))
+        probabilities = nn.softmax(logits)
+        return lerl.networks.RainbowNetworkType(probabilities @ support, logits, probabilities)
+
+
+@pytest.mark.usefixtures("only_training")
 @pytest.mark.parametrize("name", AGENTS)
 def test_each_trains_for_exactly_its_steps_and_is_evaluated(name, tmp_path):
-    lerl.run_gin(tmp_path, [], [*gin_of(name), SHORT])
+    small = f"import {__name__}\nAtari100kRainbowAgent.network = @OneLayer"
+    network = "" if name == "DrQ" else small  # One of them trains Dopamine's own.
+    lerl.run_gin(tmp_path, [], [*gin_of(name), SHORT, network])
     metrics = Run.read(tmp_path).metrics
     assert metrics["steps"].tolist() == [[15], [15]]
     assert metrics["episodes"].tolist() == [[0], [1]]

@@ -14,7 +14,7 @@ from lerl.records import Run
 from lerl.training.phases import Phases
 from lerl.training.setup import set_up
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 
 IMPORTS = """
 import dopamine.discrete_domains.atari_lib

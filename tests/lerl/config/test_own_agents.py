@@ -17,7 +17,7 @@ def with_agent(name, *bindings):
     return [CARTPOLE, f"create_agent.agent_name = {name}", *bindings]
 
 
-@pytest.mark.usefixtures("no_reports")
+@pytest.mark.usefixtures("only_training")
 def test_a_subclass_that_only_passes_settings_on_runs_and_is_extended(tmp_path):
     own = ["NarrowAgent.width = 3", "JaxDQNAgent.gamma = 0.9", "JaxDQNAgent.min_replay_history = 4"]
     bindings = with_agent("@NarrowAgent", SHORT, "Evolution.cycle = None", *own)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import gin
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
@@ -14,7 +15,7 @@ from lerl.config import load_gin
 from lerl.records import Run
 from tests.lerl.config import own_gin
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 
 BASE = [
     *("import tests.lerl.config.own_gin", "create_agent.agent_name='jax_dqn'"),
@@ -32,6 +33,12 @@ def _clean_gin():
     gin.clear_config()
     yield
     gin.clear_config()
+
+
+@pytest.fixture(autouse=True)
+def _no_updates(monkeypatch):
+    """These runs end before their first update, which would be most of what they compile."""
+    monkeypatch.setattr(lerl.DQN, "train_if", lambda _, due, state, __: (state, jnp.float32("nan")))
 
 
 def returns_of(folder):
