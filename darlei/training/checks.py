@@ -33,11 +33,11 @@ from darlei.tasks.environment import Environment, TimeStep
 from darlei.tasks.rules import OBSERVATION_SIZE, Rules
 from darlei.training.costs import Hardware, choose_hardware, estimate_resources
 from darlei.training.recorder import interrupted_stages
-from darlei.training.repair import damaged_policies, describe_losses, has_finished
+from darlei.training.repair import damaged_policies, describe_losses, remember
 from lerl.common.errors import InputError, in_one_line
 from lerl.common.reporting.progress import check_wandb
 from lerl.common.runs.directory import RunDirectory, holds_run
-from lerl.common.runs.lifecycle import RunPlan
+from lerl.common.runs.lifecycle import RunPlan, has_finished
 from lerl.common.settings import name_of
 
 _GENERATIONS = "Tournament.num_generations"
@@ -67,6 +67,7 @@ def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]
         length=_GENERATIONS if stored.get("num_lifetimes") else length_setting(experiment),
         free=("Workers.", "Run.wandb_project"),
         reread=reread,
+        remember=remember,
         is_complete=lambda _: _is_complete(experiment, folder),
     )
 

@@ -24,7 +24,7 @@ from lerl.common.errors import InputError, RunError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.progress import Callback, Progress, call_each, wandb_callbacks
 from lerl.common.runs.directory import RunDirectory, holds_run
-from lerl.common.runs.lifecycle import RunPlan, Train, train_or_resume
+from lerl.common.runs.lifecycle import RunPlan, Train, has_finished, train_or_resume
 from lerl.common.runs.resources import cost_lines
 from lerl.common.terminal import say
 
@@ -49,8 +49,6 @@ def train(
         agenda, events = _open_agenda(experiment, breeder, plan.folder), stored_events(plan.folder)
         left = agenda.most_at_once
         count = min(count_workers(experiment.workers, plan.device), left) if left else 0
-        if repair.has_finished(plan.folder):
-            remember()
 
         def evolve(run: RunDirectory, estimate: str) -> None:
             with (
@@ -72,8 +70,7 @@ def train(
         with opening if left else contextlib.nullcontext() as workers:
             yield evolve
 
-    with repair.undone_if_fruitless(plan.folder, write_report) as remember:
-        return train_or_resume(plan, prepare, write_report)
+    return train_or_resume(plan, prepare, write_report)
 
 
 def dry_run(experiment: Experiment, folder: Path) -> list[str]:
@@ -106,7 +103,7 @@ def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan,
 
 def _open_agenda(experiment: Experiment, breeder: Breeder, folder: Path) -> Agenda:
     agenda = open_agenda(experiment, breeder, folder)
-    if experiment.tournament.has_budget and agenda.most_at_once and repair.has_finished(folder):
+    if experiment.tournament.has_budget and agenda.most_at_once and has_finished(folder):
         repair.check_paused(folder, agenda.records)
     return agenda
 

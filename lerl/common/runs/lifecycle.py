@@ -136,8 +136,7 @@ def train_or_resume(
 def _reporting(plan: RunPlan, write_report: Callable[[Path], object]) -> Iterator[RunDirectory]:
     """Opens the run, records how the block ends, and then writes the report."""
     run = RunDirectory(plan.folder)
-    has_finished = holds_run(run.path) and run.describe().get("status") == "finished"
-    undo = plan.remember(run) if has_finished and plan.remember else None
+    undo = plan.remember(run) if plan.remember and has_finished(run.path) else None
     run = plan.open()
     try:
         try:
@@ -156,6 +155,10 @@ def _reporting(plan: RunPlan, write_report: Callable[[Path], object]) -> Iterato
         write_report(run.path)
     except InputError as error:  # That would say that nothing has been written.
         raise RunError(str(error)) from error
+
+
+def has_finished(folder: Path) -> bool:
+    return holds_run(folder) and RunDirectory(folder).describe().get("status") == "finished"
 
 
 def remember_files(run: RunDirectory, paths: Iterable[Path]) -> Callable[[], None]:
