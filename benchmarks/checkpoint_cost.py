@@ -43,7 +43,8 @@ def peak_gigabytes() -> float:
 
 
 def main() -> None:
-    setup = set_up(load_gin(["gin_configs/lerl/rainbow_atari.gin"]).experiment)
+    compressed = ["Runner.replay_frames = 'host'"]
+    setup = set_up(load_gin(["gin_configs/lerl/rainbow_atari.gin"], compressed).experiment)
     trainer, read = Trainer(setup), full_store(setup)
     size = setup.evolution.population_size
     replays = trainer.phases.empty_replays(size)

@@ -101,7 +101,6 @@ def main():
         axes.set(xlabel="Iteration", ylabel="Training return", title="DQN on MinAtar Breakout")
         axes.legend()
         (flags.out / "lerl_beside_dopamine.png").write_bytes(png_bytes(figure))
-    files.write_csv(flags.out / "lerl_beside_dopamine.csv", rows)
 
 
 if __name__ == "__main__":

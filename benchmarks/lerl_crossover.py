@@ -24,7 +24,7 @@ from lerl.training.setup import set_up
 
 GIN_FILE = Path(__file__).parent / "studies/gin/common/small_dqn.gin"
 TWO_MEMBERS = [f"Evolution.num_{role} = 0" for role in ("general", "mutants", "crossovers")]
-EPISODES = 50
+SEEDS, EPISODES = range(100, 105), 50
 
 
 def rows_of(seed):
@@ -63,7 +63,7 @@ def main():
     parser.add_argument("out", type=Path)
     out = parser.parse_args().out
     enable_compilation_cache()
-    rows = [row for seed in range(100, 105) for row in rows_of(seed)]
+    rows = [row for seed in SEEDS for row in rows_of(seed)]
     files.write_csv(out / "lerl_crossover.csv", rows)
     for child in list(rows[0])[2:]:
         for relation in ("strangers", "kin"):

@@ -4,7 +4,8 @@
 
 Each run is the real command, timed from its start until the best member's training return first
 reaches the mark. It is stopped there. The mark is 150 on CartPole, and on Breakout five times the
-return of random play, which is measured here with the `minatar` package.
+return of random play, which is measured here with the `minatar` package. It exits with status 1 if
+a run does not reach its mark.
 """
 
 import argparse
@@ -66,7 +67,8 @@ def main():
         rows.append(time_to_reach(*check, flags.out))
         print(rows[-1], flush=True)
         files.write_csv(flags.out / "lerl_learning.csv", rows)
+    return int(any(row["iteration"] is None for row in rows))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -21,16 +21,7 @@ def test_the_wheel_has_every_file_and_trains_from_any_folder(tmp_path):
     files = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
     for name in ("pyproject.toml", "setup.py", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, source)
-    build = [
-        sys.executable,
-        "-m",
-        "build",
-        "--wheel",
-        "--no-isolation",
-        "--outdir",
-        tmp_path,
-        source,
-    ]
+    build = [sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         assert {name for name in wheel.namelist() if name.startswith(PACKAGES)} == files
@@ -39,8 +30,9 @@ def test_the_wheel_has_every_file_and_trains_from_any_folder(tmp_path):
     elsewhere.mkdir()
     program = "import sys, lerl.train; print(lerl.__file__); sys.exit(lerl.train.main())"
     flags = ["--base_dir=run", "--gin_files=gin_configs/lerl/dqn_cartpole.gin"]
-    flags += ["--gin_bindings=Runner.num_iterations=1"]
-    environment = os.environ | {"PYTHONPATH": str(site)}
+    short = ["num_iterations=1", "training_steps=10", "max_steps_per_episode=10"]
+    flags += [f"--gin_bindings=Runner.{each}" for each in [*short, "playoff_episodes=0"]]
+    environment = os.environ | {"PYTHONPATH": f"{site}{os.pathsep}{ROOT / 'tests/children'}"}
     said = subprocess.check_output(
         [sys.executable, "-c", program, *flags], cwd=elsewhere, env=environment, text=True
     )

@@ -127,7 +127,7 @@ def _rows(part: Comparison, found: Mapping[str, Figures | str], has_targets: boo
     for ratio in part.ratios:
         if {ratio.side, ratio.over or ratio.side} <= figures.keys():
             value = ratio.of(figures)
-            yield row(ratio.label, ratio.figure, value, ratio.verdict(value) * has_targets)
+            yield row(ratio.label, ratio.figure, value, ratio.verdict(value) if has_targets else "")
 
 
 def _is_installed(module: str) -> bool:

@@ -69,7 +69,7 @@ def _lerl(name: str, gin_file: str, iterations: int, *bindings: str) -> Comparis
         [
             Ratio(LOSS, "device", "cpu", at_least=0.9, at_most=1.1),
             Ratio(RESUMES, "device", at_most=0),
-            *[Ratio(RETURN, "device", at_least=80)] * (iterations > 3),
+            *([Ratio(RETURN, "device", at_least=80)] if iterations > 3 else []),
         ],
     )
 

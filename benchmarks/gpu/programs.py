@@ -38,16 +38,12 @@ def lerl(gin_file: str, bindings: Sequence[str], device: Any) -> Program:
         mock.patch.object(placement, "on_accelerator", return_value=True),
     ):
         setup = set_up(load_gin([f"gin_configs/lerl/{gin_file}.gin"], bindings).experiment)
-        size, is_separate = (
-            setup.evolution.population_size,
-            placement.maps_members_separately(setup),
-        )
-        placement = PerMember({}, device) if is_separate else Sharded({}, [device])
+        size = setup.evolution.population_size
+        is_separate = placement.maps_members_separately(setup)
+        placed = PerMember({}, device) if is_separate else Sharded({}, [device])
         batch = batch_of(setup, spanning=not setup.experiment.plays_whole_episodes)
-        loop, seeds = (
-            Loop(setup, placement, batch, True),
-            np.zeros(() if is_separate else size, np.int32),
-        )
+        loop = Loop(setup, placed, batch, True)
+        seeds = np.zeros(() if is_separate else size, np.int32)
         first = partial(_first_carry, setup, loop)
         carry = jax.eval_shape(first if is_separate else jax.vmap(first), seeds)
         lowered = loop.run_slice.lower(*_on(device, (carry, seeds)))

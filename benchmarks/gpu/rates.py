@@ -56,7 +56,8 @@ def rates(is_small: bool) -> list[Comparison]:
     envs, steps, warm_up = (4, 64, 20) if is_small else (128, 4_096, 1_000)
     seven = 2 if is_small else 7
     pqn = [f"Runner.num_envs = {envs}"]
-    pqn += ["PQNAgent.num_steps = 8", "PQNAgent.num_minibatches = 2"] * is_small
+    if is_small:
+        pqn += ["PQNAgent.num_steps = 8", "PQNAgent.num_minibatches = 2"]
     minatar = partial(
         _lerl, "pqn_minatar", *pqn, f"Runner.training_steps = {(32 if is_small else 128) * steps}"
     )

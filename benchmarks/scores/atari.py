@@ -10,6 +10,7 @@ from lerl.records import Run
 TABLE = "lerl_atari.csv"
 CELLS = [(game, "atari_laptop", 0) for game in ("Pong", "Boxing", "KungFuMaster")]
 EPISODES = 30
+MOST_STEPS = 27_000  # Of an episode, as in the file.
 
 
 def row(game, condition, seed, folder):
@@ -42,7 +43,7 @@ def _episode(environment, choose):
     """Returns the score of one game, which lasts as long as a run lets it."""
     environment.reset()
     total = 0.0
-    for _ in range(lerl.Runner.max_steps_per_episode):
+    for _ in range(MOST_STEPS):
         environment.send(int(choose()))
         timestep = environment.receive()
         total += float(timestep.reward)

@@ -7,6 +7,8 @@ from unittest import mock
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
 from benchmarks.speed.meters import peak_megabytes
 
+BODIES = 600  # In the paper's run.
+
 
 def whole_run(lifetimes: int) -> Figures:
     """Real lifetimes of one small update each, so that all else shows."""
@@ -63,7 +65,7 @@ def compilations() -> Figures:
     from darlei.training.agenda import Breeder
 
     breeder, random, population = Breeder(darlei.Experiment()), np.random.default_rng(0), []
-    for id in range(600):
+    for id in range(BODIES):
         birth = breeder.birth(id, population)
         inherited = 0 if birth.parent is None else population[birth.parent].fitness / 2
         population.append(Individual(birth, inherited + random.normal()))

@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import lerl
 from lerl.records import Run
 
-pytestmark = pytest.mark.usefixtures("no_reports")
+pytestmark = pytest.mark.usefixtures("only_training")
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "lerl"
 
@@ -41,13 +41,11 @@ def test_own_environment(tmp_path):
     assert (tmp_path / "corridor.gif").read_bytes().startswith(b"GIF8")
 
 
-def test_gymnax_environment(tmp_path):
-    returns = trained(tmp_path, "gymnax_environment.gin").metrics["train_return"]
-    assert returns[0].max() < 0 < returns[-1].max()
-
-
-def test_own_network_and_potential(tmp_path):
+def test_gymnax_environment_with_own_network_and_potential(tmp_path):
+    """The file includes `gymnax_environment.gin`, so one run tests both."""
     run = trained(tmp_path, "own_network_and_potential.gin")
+    returns = run.metrics["train_return"]
+    assert returns[0].max() < 0 < returns[-1].max()
     assert run.description["perception"] == ["cortex", "retina"]
     assert lerl.load_weights(tmp_path)["params"]["cortex"]["kernel"].shape == (48, 48)
     (line,) = run.evolutions
