@@ -90,14 +90,19 @@ class OneLayer(nn.Module):
 def test_each_trains_for_exactly_its_steps_and_is_evaluated(name, tmp_path):
     small = f"import {__name__}\nAtari100kRainbowAgent.network = @OneLayer"
     network = "" if name == "DrQ" else small  # One of them trains Dopamine's own.
-    lerl.run_gin(tmp_path, [], [*gin_of(name), SHORT, network])
+    bindings = [*gin_of(name), SHORT, network]
+    updates = AGENTS[name].get("num_updates_per_train_step", 1)
+    assert load_gin([], bindings).experiment.agent.num_updates_per_train_step == updates
+    fewer = {"num_updates_per_train_step": min(updates, 2)}  # Each is compiled on its own.
+    more = [f"JaxFullRainbowAgent.{key} = {value}" for key, value in fewer.items()]
+    lerl.run_gin(tmp_path, [], [*bindings, *more])
     metrics = Run.read(tmp_path).metrics
     assert metrics["steps"].tolist() == [[15], [15]]
     assert metrics["episodes"].tolist() == [[0], [1]]
     assert np.all(metrics["loss"] > 0)
     assert metrics["eval_return"].tolist() == [[0], [0]]
     agent = load_gin([tmp_path / "config.gin"]).experiment.agent
-    assert {key: getattr(agent, key) for key in AGENTS[name]} == AGENTS[name]
+    assert {key: getattr(agent, key) for key in AGENTS[name] | fewer} == AGENTS[name] | fewer
 
 
 def protocol(*bindings):
