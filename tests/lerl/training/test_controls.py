@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 
 import lerl
 from lerl.analysis.compare.curves import Curves
+from lerl.analysis.report import hyperparameters
 from lerl.config import load_gin, to_gin
 from lerl.evolution import halving
 from lerl.records import Run
@@ -95,7 +96,7 @@ def test_a_search_drops_the_worse_counts_every_trial_and_resumes(tmp_path, open_
     assert_array_equal(curves.train_return[:, 0], np.nanmax(returns, axis=1))
     assert curves.steps_so_far("per agent")[-1] == 5 * 2048
     assert open_page(report).inner_text("body").count("dropped after iteration 0") == 2
-    drawn = report.hyperparameters(run).figure.axes[0].lines[:4]
+    drawn = hyperparameters(run).figure.axes[0].lines[:4]
     assert sorted(np.isfinite(line.get_ydata()).sum() for line in drawn) == [1, 1, 3, 5]
 
     for length in (3, 5):

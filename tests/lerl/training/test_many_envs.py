@@ -10,6 +10,7 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from gymnax.environments import environment, spaces
 from numpy.testing import assert_allclose, assert_array_equal
@@ -180,7 +181,7 @@ def test_dopamines_agents_keep_their_ratio_of_updates_to_steps():
     assert metrics.steps.tolist() == [48, 48]
     assert members.steps.tolist() == [96, 96]
     # Rollouts have 12 steps. The third warms the replay, and from it on every fourth step updates.
-    assert members.optimizer_state[0].count.tolist() == [72 // 4] * 2
+    assert optax.tree.get(members.optimizer_state, "count").tolist() == [72 // 4] * 2
     # The last copy to the target came with the update at step 80, four updates ago.
     assert not np.array_equal(*(jax.tree.leaves(net)[0] for net in members[:2]))
 
