@@ -10,8 +10,8 @@ from lerl.analysis.report import refresh_report
 from lerl.analysis.scoring import score_champion
 from lerl.common.gin.read import GinFiles
 from lerl.common.reporting.progress import Callback, check_wandb, checked_callbacks
-from lerl.common.runs.directory import RunDirectory, holds_run
-from lerl.common.runs.lifecycle import train_or_resume
+from lerl.common.runs.directory import holds_run
+from lerl.common.runs.lifecycle import has_finished, train_or_resume
 from lerl.common.runs.resources import Requirement, cost_lines
 from lerl.common.runs.resuming import load_over_stored
 from lerl.common.settings import as_list
@@ -145,7 +145,7 @@ def _settle_sources(setup: Setup, folder: Path) -> None:
 def _finish(setup: Setup, folder: Path) -> None:
     """Writes the report. A run that was stopped or has failed gets it at once, without a score."""
     try:
-        if RunDirectory(folder).describe()["status"] == "finished":
+        if has_finished(folder):
             score_champion(setup, folder)
     finally:
         refresh_report(folder)

@@ -12,7 +12,7 @@ from lerl.common import files
 from lerl.common.errors import InputError
 from lerl.common.runs.checkpoints import Checkpoints
 from lerl.common.runs.directory import RunDirectory
-from lerl.common.runs.lifecycle import RunPlan, Undo, remember_files
+from lerl.common.runs.lifecycle import RunPlan, Undo, has_finished, remember_files
 from lerl.config import reread, to_gin
 from lerl.config.table import entry_of
 from lerl.training.estimates import estimate_resources
@@ -118,8 +118,7 @@ def _is_complete(setup: Setup, run: RunDirectory) -> bool:
     asked = setup.experiment.runner.playoff_episodes
     is_complete &= bool(played) == setup.experiment.holds_playoff and asked in (None, played)
     checkpoints = run.path / records.CHECKPOINTS
-    has_finished = run.describe().get("status") == "finished"
-    if has_finished and not is_complete and not Checkpoints(checkpoints).newest_first():
+    if has_finished(run.path) and not is_complete and not Checkpoints(checkpoints).newest_first():
         # Starting again would throw its results away.
         raise InputError(
             f"The run in {run.path} has finished, and cannot go on without {checkpoints}. "

@@ -57,7 +57,7 @@ class RunPlan:
         if holds_run(self.folder):
             run = RunDirectory.open(self.folder, self.system)
             self._refuse_changes(run)
-            if self.is_complete(run) and run.describe().get("status") == "finished":
+            if self.is_complete(run) and has_finished(self.folder):
                 return None
         else:
             check_unoccupied(self.folder, self.writes, self.config)
@@ -94,7 +94,7 @@ class RunPlan:
         stored = resuming.updated_settings(stored, [asked], lambda: self.reread(run.path / CONFIG))
         stored = resuming.with_unrecorded(run, stored, asked, self.newly_recorded)
         free = self.free
-        if self.shortest and run.describe().get("status") != "finished":
+        if self.shortest and not has_finished(self.folder):
             free, least = (*free, self.length), self.shortest(run)
             if int(asked[self.length]) < least:
                 raise InputError(
@@ -135,8 +135,9 @@ def train_or_resume(
 @contextlib.contextmanager
 def _reporting(plan: RunPlan, write_report: Callable[[Path], object]) -> Iterator[RunDirectory]:
     """Opens the run, records how the block ends, and then writes the report."""
-    run = RunDirectory(plan.folder)
-    undo = plan.remember(run) if plan.remember and has_finished(run.path) else None
+    undo = None
+    if plan.remember and has_finished(plan.folder):
+        undo = plan.remember(RunDirectory(plan.folder))
     run = plan.open()
     try:
         try:
