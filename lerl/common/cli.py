@@ -196,6 +196,15 @@ class Commands:
         )
         return parser
 
+    def add_export(self, description: str, handler: Handler) -> argparse.ArgumentParser:
+        """Adds `export`, with `--onnx`. The system adds any other file, and requires one."""
+        parser = self.add("export", description, handler)
+        parser.add_argument("run", type=folder, metavar="RUN", help="a run directory")
+        parser.add_argument(
+            "--onnx", type=folder, metavar="FILE", help="the whole policy, as an ONNX model"
+        )
+        return parser
+
     def add_compare(self, handler: Handler) -> argparse.ArgumentParser:
         parser = self.add("compare", "Set runs side by side.", handler)
         parser.add_argument(
