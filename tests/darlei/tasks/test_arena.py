@@ -77,13 +77,14 @@ def test_the_same_body_collides_more_at_one_metre_than_at_five(small):
         return Limb("head", 0.4, Direction(azimuth, 90), hinges, (shin,))
 
     spider = Genotype(500, 500, tuple(map(leg, (0, 90, 180))))
-    lifetime = dataclasses.replace(small.lifetime, num_steps=8192)
+    # Until they have begun to walk, the bodies may by chance never meet.
+    lifetime = dataclasses.replace(small.lifetime, num_steps=32_768)
 
     def collisions(radius):
         settings = dataclasses.replace(small, lifetime=lifetime, arena=Arena(radius=radius))
         result = train_lifetime(Job(0, 0, spider, settings))
         # 32 creatures do not fill four worlds of nine, and only they count as steps.
-        assert (result.steps, result.blow_ups) == (8192, 0)
+        assert (result.steps, result.blow_ups) == (32_768, 0)
         return sum(row["collisions"] for row in result.curve)
 
     assert collisions(1) > collisions(5) == 0
