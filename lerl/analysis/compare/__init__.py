@@ -72,6 +72,7 @@ def compare(
 
 def _compared(inputs: Inputs, window: Window, verbose: bool) -> Comparison:
     conditions = _coloured(sorted(inputs.conditions, key=lambda condition: condition.task))
+    whole = [condition.filled_in() for condition in conditions]
     factors = Factors(conditions)
     outcomes = [
         outcome
@@ -84,11 +85,11 @@ def _compared(inputs: Inputs, window: Window, verbose: bool) -> Comparison:
         *(outcome for outcome in outcomes if isinstance(outcome, str)),
         *_cautions(conditions),
         *_left_out(conditions),
-        *_window_notes(conditions, window),
+        *_window_notes(whole, window),
         *_lack_of_control(conditions),
     ]
-    by_run = [r | factors.values(c) for c in conditions for r in summaries.run_rows(c, window)]
-    by_condition = [summaries.condition_row(c, window) | factors.values(c) for c in conditions]
+    by_run = [r | factors.values(c) for c in whole for r in summaries.run_rows(c, window)]
+    by_condition = [summaries.condition_row(c, window) | factors.values(c) for c in whole]
     shown = [row | factors.shown(c) for c, row in zip(conditions, by_condition, strict=True)]
 
     over_games, write_more = aggregate(conditions, factors, window), None

@@ -153,18 +153,18 @@ def _published_results(
     if window is None:
         return "published curves have no score. --last=1 compares training returns"
     ours = [each.method for each in results if each.method.first.source == "lerl"]
-    values = {}
+    curves, values = {}, {}
     for game in games:
         if game not in method.games:
             return f"it has no curve for {game}"
-        curve = method.games[game]
         longest = max((m.games[game].steps_so_far("per agent") for m in ours), key=np.max)
+        curve = curves[game] = method.games[game].filled_in(longest)
         steps = curve.steps_so_far("per agent")
         end = np.searchsorted(steps, longest[-1] + summaries.SLACK * steps[0], side="right") - 1
         if end < 0:
             return f"our runs on {game} end before its first point"
         values[game] = curve.by_run(curve.outcomes("per agent"), window, int(end))
-    return Results(method, values)
+    return Results(dataclasses.replace(method, games=curves), values)
 
 
 def _scale(game: str, results: Sequence[Results]) -> Scale:

@@ -1,14 +1,16 @@
-"""Holds published results on Atari: Dopamine's curves, and the scores of random and human play.
+"""Holds published results: Dopamine's curves, and the scores of random and human play on Atari.
 
-The curves are by the Dopamine authors, under Apache-2.0, in `baselines/atari/data` of their
-repository.
+The curves are by the Dopamine authors, under Apache-2.0, in `baselines/atari/data` and
+`baselines/mujoco/data` of their repository.
 """
 
 import collections
+import dataclasses
 import json
 import logging
 import re
 import unicodedata
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -20,9 +22,8 @@ from lerl.common.errors import InputError
 from lerl.common.files import line_at, read_text, similar_file
 
 COMMIT = "5873f5494ee0c2d7c016d0ab2ad530354fec59d0"
-SOURCE = f"https://raw.githubusercontent.com/google/dopamine/{COMMIT}/baselines/atari/data"
-STEPS_PER_ITERATION = 250_000
-FRAMES_PER_STEP = 4
+SOURCE = f"https://raw.githubusercontent.com/google/dopamine/{COMMIT}/baselines"
+FRAMES_PER_STEP = 4  # On Atari.
 _LARGEST = 1e100  # Sums and squares of such values stay finite.
 
 BaselineSet = Literal["jax", "tf"]
@@ -32,11 +33,86 @@ _EARLY_JAX = {_ADAM_DQN: "DQN", "Quantile (JAX)": "QR-DQN"}
 PUBLISHED_AGENTS = ("DQN", "C51", "Rainbow", "IQN", "QR-DQN")
 _DOPAMINES_AGENTS = (*PUBLISHED_AGENTS, "Full Rainbow", "Atari 100k Rainbow", "GAPLS")
 
+SAC = "Dopamine SAC (Gym v2)"
+# The MuJoCo tasks that have a curve, with the SHA-256 of each one's file.
+MUJOCO_TASKS = {
+    "Ant": "e96e096b45c8878346c191eb398675423e833bb9cfe71ae151c5af5cc57c9b73",
+    "HalfCheetah": "c3a9d4df874af1aa00299d46c7371c69015073023a153fa25a2e325380925d94",
+    "Hopper": "0d716727394765a9eb3fd090a9f62c5190db8e2c00aa6f3354bea2df5dc0d402",
+    "Humanoid": "15f1a91e97f27a3c35eae1ab2416db697ff2e8d50cdd61ab6f5edb0510d645f1",
+    "Walker2d": "43c4714cd6acac89d823f43c7712c952a12ddb9d6bffd5bcd5deb4a32cee81b4",
+}
+_MUJOCO_VERSION = "v2"
+_NO_TENSORFLOW = "Dopamine publishes only JAX curves on MuJoCo. Use --baseline-set jax"
+
+
+@dataclasses.dataclass(frozen=True)
+class _Suite:
+    """Says where a group of tasks has its curves, and how they were recorded."""
+
+    folder: str
+    iteration_steps: int
+    frames_per_step: int
+    stride: int  # Only the iterations that it divides are published.
+
+
+_ATARI = _Suite("atari", 250_000, FRAMES_PER_STEP, stride=1)
+_MUJOCO = _Suite("mujoco", 1_000, 1, stride=10)
+
+
+def mujoco_task(environment: str) -> str | None:
+    """Returns `Ant` for an id such as `Ant-v5`, if that task has a curve.
+
+    A user's own class that is named `Ant` has no version, and is another task.
+    """
+    match = re.fullmatch(r"(\w+)-v\d+", environment)
+    return match[1] if match and match[1] in MUJOCO_TASKS else None
+
+
+def mujoco_id(typed: str) -> str | None:
+    """Returns the id that a name such as `half_cheetah` spells. The default version is `v2`."""
+    name, version = re.sub(r"[-_ ]", "", typed).lower(), _MUJOCO_VERSION
+    if match := re.fullmatch(r"(.*)(v\d+)", name):
+        name, version = match.groups()
+    return next((f"{task}-{version}" for task in MUJOCO_TASKS if task.lower() == name), None)
+
+
+def mujoco_notes(environments: Collection[str]) -> Iterator[str]:
+    """Yields what a reader must know of Dopamine's curves beside runs on these `environments`."""
+    if newer := [name for name in environments if not name.endswith(f"-{_MUJOCO_VERSION}")]:
+        yield (
+            f"The tasks' versions differ: Dopamine's curves are of Gym's {_MUJOCO_VERSION}, and "
+            f"these runs are of {', '.join(newer)}. The versions have other releases of MuJoCo, "
+            "and some have other observations and rewards."
+        )
+    if environments:
+        yield (
+            "Dopamine publishes the training return of every tenth iteration of 1,000 steps. The "
+            "tables fill in the others linearly, and set each iteration of a run beside the mean "
+            "over the same steps."
+        )
+    if falling := [name for name in environments if mujoco_task(name) != "HalfCheetah"]:
+        yield (
+            f"On {', '.join(falling)} an episode can end early, and an iteration of Dopamine's "
+            "plays its last one to the end. Its steps are not published, and count here as 1,000, "
+            "so its curve may have taken up to twice the steps that are shown."
+        )
+
 
 def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) -> list[Condition]:
-    """Reads every agent's curves in one set, from `folder` or from a download that is kept."""
-    name = f"{game.lower()}{'_CNN' if baseline_set == 'jax' else ''}.json"
-    path = _download(name) if folder is None else folder / name
+    """Reads every agent's curves in one set, from `folder` or from a download that is kept.
+
+    `game` is an Atari game, or the id of a MuJoCo task, which has only the JAX set.
+    """
+    if task := mujoco_task(game):
+        if baseline_set == "tf":
+            raise InputError(f"{game} has no baseline: {_NO_TENSORFLOW}.")
+        suite, name, known_hash = _MUJOCO, f"{task.lower()}.json", MUJOCO_TASKS[task]
+    else:
+        # The commit pins the content, so there is no hash to keep for each of sixty games.
+        suite, known_hash = _ATARI, None
+        name = f"{game.lower()}{'_CNN' if baseline_set == 'jax' else ''}.json"
+    path = _download(suite, name, known_hash) if folder is None else folder / name
     if not path.is_file():
         hint = similar_file(path)
         raise InputError(f"There is no {path}, for the {baseline_set} baselines of {game}.{hint}")
@@ -49,7 +125,8 @@ def read_baselines(game: str, baseline_set: BaselineSet, folder: Path | None) ->
         curve = by_agent[spellings[_letters(row["Agent"])]]
         curve.setdefault(int(row["Iteration"]), []).append(float(row["Value"]))
     return [
-        _condition(game, baseline_set, agent, values, path) for agent, values in by_agent.items()
+        _condition(game, suite, baseline_set, agent, values, path)
+        for agent, values in by_agent.items()
     ]
 
 
@@ -58,9 +135,12 @@ def matching_baseline(
 ) -> tuple[BaselineSet, str] | str:
     """Returns the set and the name of the curve that matches a run, or else why none does.
 
-    DQN's score depends on its optimiser more than on most methods, so that must match too.
+    The run is on Atari or on one of the `MUJOCO_TASKS`. DQN's score depends on its optimiser more
+    than on most methods, so that must match too.
     """
     agent, optimizer = description["agent"], description["optimizer"]
+    if description["sticky_actions"] is None:  # On MuJoCo, SAC is every agent's usual reference.
+        return _NO_TENSORFLOW if baseline_set == "tf" else ("jax", SAC)
     if not description["sticky_actions"]:
         return "Dopamine's curves were made with sticky actions, and it was not"
     if changed := description.get("preprocessing"):
@@ -91,6 +171,8 @@ def curve_of(agent: str, baseline_set: BaselineSet | None) -> tuple[BaselineSet,
 
 
 def _name(baseline_set: BaselineSet, agent: str) -> str:
+    if agent == "SAC":
+        return SAC
     if agent in _EARLY_JAX:
         made_with = "early JAX, Adam" if agent == _ADAM_DQN else "early JAX"
         return f"Dopamine {_EARLY_JAX[agent]} ({made_with})"
@@ -146,7 +228,12 @@ def _line_of_row(text: str, number: int) -> int:
 
 
 def _condition(
-    game: str, baseline_set: BaselineSet, agent: str, values: dict[int, list[float]], path: Path
+    game: str,
+    suite: _Suite,
+    baseline_set: BaselineSet,
+    agent: str,
+    values: dict[int, list[float]],
+    path: Path,
 ) -> Condition:
     """Returns an agent's published runs, from the `values` of each iteration.
 
@@ -155,38 +242,42 @@ def _condition(
     """
     num_runs = len(values.get(0, ()))
     table: list[list[float]] = []
-    while len(values.get(len(table), ())) == num_runs > 0:
-        table.append(values[len(table)])
+    while len(values.get(iteration := len(table) * suite.stride, ())) == num_runs > 0:
+        table.append(values[iteration])
     if not table:
         raise InputError(f"{path} has no iteration 0 for {agent}.")
     caveat = (
-        f"{path} does not have all {num_runs} runs of {agent} at iteration {len(table)}, so its "
+        f"{path} does not have all {num_runs} runs of {agent} at iteration {iteration}, so its "
         "curve ends before that."
     )
-    steps = np.full((len(table), 1), STEPS_PER_ITERATION)
+    # Dopamine counts iterations from 0, and logs each at its end.
+    ends = (np.arange(len(table)) * suite.stride + 1) * suite.iteration_steps
+    steps = np.diff(ends, prepend=0)[:, None]
     return Condition(
         task=game,
         name=_name(baseline_set, agent),
         source="published",
         runs=tuple(Curves(run[:, None], steps * np.nan, steps) for run in np.transpose(table)),
-        frames_per_step=FRAMES_PER_STEP,
+        frames_per_step=suite.frames_per_step,
         agent=_EARLY_JAX.get(agent, agent),
-        is_unlinked=baseline_set == "jax",
+        is_unlinked=suite is _ATARI and baseline_set == "jax",
+        is_sparse=suite.stride > 1,
         caveat=caveat if len(table) < len(values) else None,
-        is_atari=True,
+        is_atari=suite is _ATARI,
     )
 
 
-def _download(name: str) -> Path:
+def _download(suite: _Suite, name: str, known_hash: str | None) -> Path:
     pooch.get_logger().setLevel(logging.WARNING)
     cache = Path(pooch.os_cache("lineage-rl")) / f"dopamine-{COMMIT}"
+    address = f"{SOURCE}/{suite.folder}/data/{name}"
     try:
-        # The commit pins the content, so there is no hash to keep for each of sixty games.
-        path = Path(pooch.retrieve(f"{SOURCE}/{name}", None, fname=name, path=cache))
-    except OSError as error:
+        path = Path(pooch.retrieve(address, known_hash, fname=name, path=cache))
+    except (OSError, ValueError) as error:
+        cause = type(error).__name__ if isinstance(error, OSError) else "another file came"
         raise InputError(
-            f"Cannot download {SOURCE}/{name} ({type(error).__name__}). Put Dopamine's baseline "
-            "files in a folder, and pass it as --baselines."
+            f"Cannot download {address} ({cause}). Put Dopamine's baseline files in a folder, and "
+            "pass it as --baselines."
         ) from None
     try:
         _read_rows(path)

@@ -138,6 +138,9 @@ class Condition:
     # Dopamine's JAX files do not say which run a value is from. Then each of `runs` is only one of
     # the values at each iteration, and must not be drawn or read as a curve.
     is_unlinked: bool = False
+    # Whether only some iterations are published. Each value is then that of a single one, as long
+    # as the first, and no mean over all the `steps` since the value before it.
+    is_sparse: bool = False
     baseline: str | None = None  # The name of the published condition that matches.
     settings: frozenset[tuple[str, str]] = frozenset()  # Gin names and values, but for the seed.
     caveat: str | None = None
@@ -160,6 +163,28 @@ class Condition:
             runs=tuple(itertools.compress(self.runs, counts)),
             left_out=tuple(itertools.compress(self.runs, map(operator.not_, counts))),
         )
+
+    def filled_in(self, ends: np.ndarray | None = None) -> "Condition":
+        """Returns sparse curves with their missing iterations interpolated, and others as they are.
+
+        With `ends`, they are averaged over iterations that end at those steps, as far as they go.
+        A run's return is a mean over its iteration, which lies below the end of a rising curve.
+        """
+        if not self.is_sparse:
+            return self
+        known = self.steps_so_far("per agent")
+        every = np.arange(known[0], known[-1] + 1, known[0])
+        ends = every if ends is None else np.unique(ends[(ends > 0) & (ends <= known[-1])])
+        if not ends.size or ends[-1] < known[0]:
+            return self
+        steps = np.diff(ends, prepend=0)[:, None]
+
+        def filled(run: Curves) -> Curves:
+            area = np.interp(every, known, run.train_return[:, 0]).cumsum() * known[0]
+            so_far = np.interp(ends, [0, *every], [0, *area])
+            return Curves(np.diff(so_far, prepend=0)[:, None] / steps, steps * np.nan, steps)
+
+        return dataclasses.replace(self, runs=tuple(map(filled, self.runs)), is_sparse=False)
 
     @property
     def has_finished(self) -> bool:

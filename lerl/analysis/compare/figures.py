@@ -211,6 +211,7 @@ def smoothed(curve: np.ndarray) -> np.ndarray:
 def cycle_bests(condition: Condition, evolving: Condition) -> np.ndarray:
     """Returns the best score in each whole cycle of `evolving`, or NaN where there is no point."""
     assert evolving.cycle is not None
+    condition = condition.filled_in(evolving.steps_so_far("per agent"))
     steps, best = condition.steps_so_far("per agent"), condition.best()
     ends = evolving.steps_so_far("per agent")[evolving.cycle - 1 :: evolving.cycle]
     # An iteration belongs to the cycle that holds its middle, unless it is longer than a cycle.

@@ -38,21 +38,24 @@ def load_inputs(
     found = compare.find_runs(paths)
     runs = [read_run(path) for path in found if (path / "run.json").exists()]
     if game is not None:
-        game = game_among(game, [run.description["environment"] for run in runs], "--game")
+        played = [run.description["environment"] for run in runs]
+        game = (not runs and baselines.mujoco_id(game)) or game_among(game, played, "--game")
     inputs = Inputs()
     if not paths:
         if game is None or choice == "none":
             raise InputError("Give runs to compare, or --game NAME for Dopamine's curves alone.")
+        if baselines.mujoco_task(game):
+            choice = choice or "jax"
         for baseline_set in (choice,) if choice else ("tf", "jax"):
             inputs.conditions += baselines.read_baselines(game, baseline_set, folder)
-        return inputs
-
-    ours = _add_our_runs(inputs, runs, game)
-    _add_dopamines_runs(inputs, [p for p in found if not (p / "run.json").exists()], game)
-    if not inputs.conditions:
-        raise InputError("None of these runs has finished an iteration.")
-    if choice != "none":
-        _add_baselines(inputs, ours, folder, choice)
+    else:
+        ours = _add_our_runs(inputs, runs, game)
+        _add_dopamines_runs(inputs, [p for p in found if not (p / "run.json").exists()], game)
+        if not inputs.conditions:
+            raise InputError("None of these runs has finished an iteration.")
+        if choice != "none":
+            _add_baselines(inputs, ours, folder, choice)
+    inputs.notes += baselines.mujoco_notes([c.task for c in inputs.conditions if c.is_sparse])
     return inputs
 
 
@@ -110,7 +113,7 @@ def _add_dopamines_runs(inputs: Inputs, paths: Sequence[Path], game: str | None)
         return
     tasks = {(c.task, c.frames_per_step) for c in inputs.conditions}
     if game is not None and not tasks:
-        tasks = {(game, baselines.FRAMES_PER_STEP)}
+        tasks = {(game, 1 if baselines.mujoco_task(game) else baselines.FRAMES_PER_STEP)}
     if len(tasks) > 1:
         raise InputError(f"{paths[0]} does not record its game. Compare one game at a time.")
     task, frames_per_step = tasks.pop() if tasks else ("Unnamed task", 1)
@@ -123,7 +126,7 @@ def _add_dopamines_runs(inputs: Inputs, paths: Sequence[Path], game: str | None)
         inputs.conditions.append(condition.without_short_runs())
     inputs.notes.append(
         "Dopamine's own logs are pickles. Only plain data was loaded from them. They do not record "
-        f"their game, and are taken to be of {task}. For Atari, --game says which."
+        f"their game, and are taken to be of {task}. On Atari or MuJoCo, --game says which."
     )
 
 
@@ -146,7 +149,7 @@ def _add_baselines(
     added: dict[tuple[str, str], Condition] = {}
     for place, run in enumerate(first_runs):
         condition = inputs.conditions[place]
-        if run.description["sticky_actions"] is None:  # Not Atari.
+        if not (condition.is_atari or baselines.mujoco_task(condition.task)):
             continue
         match = baselines.matching_baseline(run.description, choice)
         if isinstance(match, str):
@@ -155,8 +158,11 @@ def _add_baselines(
             added[baseline.task, baseline.name] = baseline
             inputs.conditions[place] = dataclasses.replace(condition, baseline=baseline.name)
             inputs.notes.append(f"The baseline of {condition.name} is {baseline.name}.")
-    if not first_runs and inputs.conditions[0].frames_per_step == baselines.FRAMES_PER_STEP:
-        game = inputs.conditions[0].task  # Dopamine's runs do not record their agent either.
+    game = inputs.conditions[0].task
+    # Dopamine's runs do not record their agent either, so they get the curves of all.
+    if not first_runs and baselines.mujoco_task(game):
+        added = {(game, name): c for name, c in published(game, choice or "jax").items()}
+    elif not first_runs and inputs.conditions[0].frames_per_step == baselines.FRAMES_PER_STEP:
         for agent in baselines.PUBLISHED_AGENTS:
             match = baselines.curve_of(agent, choice)
             if not isinstance(match, str) and (found := published(game, match[0]).get(match[1])):

@@ -154,11 +154,11 @@ def improvements(
             "reference_steps": round(steps[1]),
         } | found
 
-    sides = condition, reference
     if scores(condition) and scores(reference):
-        totals = [side.total_steps for side in sides]
+        totals = [condition.total_steps, reference.total_steps]
         yield row("score", totals, scores(condition), scores(reference))
     for basis in BASES:
+        sides = condition, reference.filled_in(condition.steps_so_far(basis))
         grids = [side.steps_so_far(basis) for side in sides]
         points = equal_points(*grids)
         if points is None:

@@ -1,9 +1,11 @@
 import csv
 import functools
+import hashlib
 import http.server
 import json
 import os
 import pickle
+import shutil
 import threading
 
 import numpy as np
@@ -411,22 +413,38 @@ def test_a_pickle_that_would_run_code_is_refused(tmp_path):
     assert not (tmp_path / "made").exists()
 
 
-def test_baselines_are_downloaded_once(tmp_path, published, monkeypatch):
-    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=published)
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    """A folder that stands for Dopamine's `baselines/`, from which the curves are downloaded."""
+    folder = tmp_path / "served"
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder)
     with http.server.HTTPServer(("127.0.0.1", 0), handler) as server:
         monkeypatch.setattr(baselines, "SOURCE", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setattr(baselines.pooch, "os_cache", lambda _: tmp_path / "cache")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            baselines.read_baselines("Asterix", "jax", None)
-            (published / "asterix_CNN.json").unlink()
-            (kept,) = baselines.read_baselines("Asterix", "jax", None)
-            with pytest.raises(lerl.InputError, match="pass it as --baselines"):
-                baselines.read_baselines("Pong", "jax", None)
-        finally:
-            server.shutdown()
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield folder
+        server.shutdown()
+
+
+def test_baselines_are_downloaded_once(published, served):
+    shutil.copytree(published, served / "atari/data")
+    baselines.read_baselines("Asterix", "jax", None)
+    (served / "atari/data/asterix_CNN.json").unlink()
+    (kept,) = baselines.read_baselines("Asterix", "jax", None)
+    with pytest.raises(lerl.InputError, match="pass it as --baselines"):
+        baselines.read_baselines("Pong", "jax", None)
     assert kept.returns()[-1].mean() == 122
+
+
+def test_a_download_with_another_hash_is_not_used(tmp_path, served, monkeypatch):
+    (served / "mujoco/data").mkdir(parents=True)
+    (served / "mujoco/data/ant.json").write_text(text := f"[{ROW.replace('DQN', 'SAC')}]")
+    run = made_up_run(tmp_path / "run", [[1]], environment="Ant-v5", sticky_actions=None)
+    (note,) = load_inputs([run], None, None, None).notes
+    assert "mujoco/data/ant.json (another file came)" in note
+    monkeypatch.setitem(baselines.MUJOCO_TASKS, "Ant", hashlib.sha256(text.encode()).hexdigest())
+    assert load_inputs([run], None, None, None).conditions[0].baseline == baselines.SAC
 
 
 def test_a_retyped_agent_stays_one_agent(published):
