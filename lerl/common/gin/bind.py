@@ -12,6 +12,7 @@ to. They go into a `functools.partial`, so that the part needs no decorator, and
 compared and sent to workers. The rest is Gin's, if Gin accepts it, and is otherwise refused.
 """
 
+import collections
 import contextlib
 import contextvars
 import dataclasses
@@ -63,6 +64,8 @@ class GinTable:
             and registry.accepts(entry, binding.parameter)
         }
         self._taken: set[str] = set()  # All that the settings asked for, whether bound or not.
+        # Of the arguments that parts took, whether `config.gin` has them in the scope they had.
+        self._stays_bound: dict[str, bool] = collections.defaultdict(bool)
         self._parameters: set[str] = set()  # Of their parts. A misspelt one is compared with these.
 
     def __contains__(self, name: str) -> bool:
@@ -101,8 +104,11 @@ class GinTable:
                 raise
             raise self.error(names[error.field], error.problem) from None
 
-    def configure(self, part: Callable[..., Any]) -> Callable[..., Any]:
-        """Gives `part` the arguments that are bound as `<its name>.argument` in its scope."""
+    def configure(self, part: Callable[..., Any], is_stored: bool = True) -> Callable[..., Any]:
+        """Gives `part` the arguments that are bound as `<its name>.argument` in its scope.
+
+        A part `is_stored` with those arguments, unless a setting keeps only the result of its call.
+        """
         scope, function = registry.unscoped(part)
         try:
             parameters = inspect.signature(function).parameters
@@ -114,9 +120,11 @@ class GinTable:
             if is_decorated and _only_gin_can_give(strongest, function):
                 continue
             # Those that it hides are Gin's if other code can call the function in their scopes.
-            taken = (b for b in bindings if b.scope == strongest.scope or not is_decorated)
-            self._taken.update(binding.name for binding in taken)
-            arguments[key] = _frozen(self._resolve(strongest.value, strongest.name, scope))
+            for binding in (b for b in bindings if b.scope == strongest.scope or not is_decorated):
+                self._taken.add(binding.name)
+                self._stays_bound[binding.name] |= is_stored and binding.scope == scope
+            value = self._resolve(strongest.value, strongest.name, scope, is_stored)
+            arguments[key] = _frozen(value)
             if key in parameters:
                 with self.placing_errors():
                     owner = in_scope(strongest.scope, strongest.owner)
@@ -216,11 +224,29 @@ class GinTable:
         self._parameters.update(f"{owner}.{key}" for owner in owners for key in found)
         return {key: bindings for key, bindings in found.items() if bindings}
 
+    def _shared_with_gin(self) -> set[str]:
+        """Returns the arguments that a part took, and that one of Gin's references needs too.
+
+        `config.gin` would have them only in the part's scope, or only as the result of its call.
+        """
+        shared: set[str] = set()
+        pending = [name for name in self._configurables if name not in self._taken]
+        while pending:
+            found = leaves(self._bindings[pending.pop()].value)
+            references = (self._names.gins_own(r) for r in found if isinstance(r, Reference))
+            selectors = {reference.selector for reference in references if reference}
+            for name, entry in self._configurables.items():
+                is_lost = not self._stays_bound.get(name, True) and name not in shared
+                if is_lost and entry.selector in selectors:
+                    shared.add(name)
+                    pending.append(name)
+        return shared
+
     def _left_to_gin(self) -> dict[str, Any]:
         """Returns the values that are Gin's, under the names that `config.gin` gives them."""
-        values = {}
+        values, shared = {}, self._shared_with_gin()
         for name, entry in self._configurables.items():
-            if name not in self._taken:
+            if name not in self._taken or name in shared:
                 binding = self._bindings[name]
                 owner = entry.selector if registry.is_users(entry) else entry.name
                 key = in_scope(binding.scope, f"{owner}.{binding.parameter}")
@@ -249,20 +275,23 @@ class GinTable:
 
         return _map_references(change, value)
 
-    def _resolve(self, value: Any, name: str, outer_scope: str = "") -> Any:
+    def _resolve(self, value: Any, name: str, outer_scope: str = "", is_stored: bool = True) -> Any:
         """Turns the references in the value of `name` into parts, and calls those that are called.
 
         As in Gin, a call with no scope of its own is made in that of the part that takes it.
         """
         if not isinstance(value, Reference):
-            return _map_references(lambda leaf: self._resolve(leaf, name, outer_scope), value)
+            return _map_references(
+                lambda leaf: self._resolve(leaf, name, outer_scope, is_stored), value
+            )
         if name in _resolving.get():
             raise self.error(name, f"refers to itself through {value}.")
         scope = value.scope or (outer_scope if value.called else "")
         outer = _resolving.set((*_resolving.get(), name))
         try:
             part = self._find(value, name)
-            part = self.configure(registry.Scoped(scope, part) if scope else part)
+            part = registry.Scoped(scope, part) if scope else part
+            part = self.configure(part, is_stored and not value.called)
         finally:
             _resolving.reset(outer)
         if not value.called:

@@ -110,7 +110,7 @@ def map_leaves(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)(map_leaves(change, item) for item in value)
     if type(value) is dict:
-        return {key: map_leaves(change, item) for key, item in value.items()}
+        return {map_leaves(change, key): map_leaves(change, item) for key, item in value.items()}
     return change(value)
 
 

@@ -25,7 +25,9 @@ from lerl.common.gin.parse import (
     Import,
     Include,
     Macro,
+    Reference,
     Statement,
+    in_scope,
     origin_of,
     parse_binding,
     parse_file,
@@ -92,7 +94,7 @@ def read_gin(
     for source in sources:
         found += by_program if source is None else [s for s in source if isinstance(s, Binding)]
 
-    macros = _Macros({b.name: b for b in found if b.is_macro}, constants or {})
+    macros = _Macros(found, constants or {})
     expanded = [
         dataclasses.replace(binding, value=macros.expand(binding.value, binding.origin))
         for binding in combine_overlays([binding for binding in found if not binding.is_macro])
@@ -168,8 +170,10 @@ def _import(statement: Import) -> ModuleType:
 class _Macros:
     """Expands macros and constants, within the limits on nesting and on the number of values."""
 
-    def __init__(self, defined: Mapping[str, Binding], constants: Mapping[str, Any]) -> None:
-        self._defined, self._constants = defined, constants
+    def __init__(self, bindings: Sequence[Binding], constants: Mapping[str, Any]) -> None:
+        self._defined = {binding.name: binding for binding in bindings if binding.is_macro}
+        self._has_scopes = any(binding.scope for binding in bindings)
+        self._constants = constants
         self._used: set[str] = set()
         self._count = 0
 
@@ -183,7 +187,18 @@ class _Macros:
         if type(value) in (list, tuple):
             return type(value)(self.expand(item, origin, (*within, "")) for item in value)
         if type(value) is dict:
-            return {key: self.expand(item, origin, (*within, "")) for key, item in value.items()}
+            pairs = [
+                [self.expand(x, origin, (*within, "")) for x in pair] for pair in value.items()
+            ]
+            try:
+                return dict(pairs)
+            except TypeError as error:
+                raise InputError(f"{origin}: a macro cannot be a key here: {error}.") from None
+        if isinstance(value, Reference) and value.called and not value.scope and self._has_scopes:
+            # Gin makes a macro's calls in a scope of the macro's name, whoever uses it. That
+            # matters only beside a scoped binding, so the others keep their stored spelling.
+            macro = next(filter(None, reversed(within)), "")
+            return Reference(in_scope(macro, value.name), called=True)
         if not isinstance(value, Macro):
             return value
         if value.name in within:
@@ -200,7 +215,7 @@ class _Macros:
         values = {}
         for name, macro in self._defined.items():
             with contextlib.suppress(InputError):  # Nothing uses it, or it would have been refused.
-                values[name] = self.expand(Macro(name), macro.origin)
+                values[name] = self.expand(macro.value, macro.origin)
         return values
 
     def _constant(self, name: str, origin: str) -> Any:

@@ -132,7 +132,8 @@ class _Writer:
                 return f"[{items}]"
             return f"({items},)" if len(value) == 1 else f"({items})"
         if isinstance(value, dict):
-            return "{" + ", ".join(f"{key!r}: {self._write(x)}" for key, x in value.items()) + "}"
+            pairs = (f"{self._write(key)}: {self._write(item)}" for key, item in value.items())
+            return "{" + ", ".join(pairs) + "}"
         return " ".join(repr(value).splitlines())
 
     def _write_part(self, value: Callable[..., Any]) -> str:
