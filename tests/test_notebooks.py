@@ -24,7 +24,7 @@ def pictures_after_running(notebook, folder):
 @pytest.mark.slow
 def test_lerl(tmp_path):
     assert pictures_after_running(read("lerl"), tmp_path) == 2
-    (path,) = (tmp_path / "runs/evolving/evaluations").iterdir()
+    (path,) = (tmp_path / "runs/evolving/evaluations").glob("*.json")
     assert json.loads(path.read_text())["mean"] > 100  # Random play earns 22.
 
 
