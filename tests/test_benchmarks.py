@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib.util
 import math
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -173,6 +174,11 @@ def test_the_command_for_speed(run):
 def test_part_of_the_check_of_a_gpu(name, run, monkeypatch):
     """These have a small size of their own for a CPU, at which their checks must still pass."""
     monkeypatch.setenv("JAX_PLATFORMS", "cpu")
+    # The parts of one command share what they compile, and here each has a command of its own.
+    bench, cache = gpu.Bench, os.environ["JAX_COMPILATION_CACHE_DIR"]
+    monkeypatch.setattr(
+        gpu, "Bench", lambda *given: dataclasses.replace(bench(*given), cache=cache)
+    )
     run(gpu, name, "--table=table.csv")
 
 

@@ -196,7 +196,7 @@ def checks(is_small: bool) -> list[Comparison]:
     pqn = [*short, "Runner.num_envs = 4", "PQNAgent.num_steps = 8", "PQNAgent.num_minibatches = 2"]
     return [
         *(_darlei(backend, is_small) for backend in ("mjx", "warp")),
-        _lerl("pqn", "pqn_cartpole", 30, "Runner.training_steps = 4_096"),
+        _lerl("pqn", "pqn_cartpole", 20 if is_small else 30, "Runner.training_steps = 4_096"),
         *(_lerl(name, f"{name}_cartpole", 15) for name in ("dqn", "rainbow", "iqn", "gapls")),
         _lerl("quantile", "common/cartpole", 15, *quantile),
         _lerl("full_rainbow", "common/cartpole", 15, *full),
