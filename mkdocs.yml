@@ -46,6 +46,7 @@ nav:
   - Evolve bodies:
       - docs/darlei.md
       - docs/darlei-guide.md
+      - docs/darlei-design.md
       - docs/darlei-tasks.md
       - docs/darlei-extending.md
   - Run a study:

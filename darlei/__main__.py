@@ -16,6 +16,7 @@ from darlei.settings import (
 )
 from darlei.train import dry_run, run_command, train
 from lerl.common import cli
+from lerl.common.errors import InputError
 from lerl.common.terminal import show
 
 if TYPE_CHECKING:
@@ -37,6 +38,8 @@ def _refresh_report(run: Path, out: Path | None = None) -> None:
 def _evaluate(flags: argparse.Namespace) -> None:
     from darlei.analysis.scoring import describe, evaluate
 
+    if flags.robustness and flags.course is not None:
+        raise InputError("--robustness plays on the run's own ground, so it takes no --course.")
     result = evaluate(
         flags.run,
         individual=flags.individual,
@@ -50,6 +53,11 @@ def _evaluate(flags: argparse.Namespace) -> None:
     show(describe(result))
     if flags.video:
         show(f"Video: {flags.video}")
+    if flags.robustness:
+        from darlei.analysis import robustness
+
+        chosen = {name: getattr(flags, name) for name in ("individual", "episodes", "seed", "out")}
+        show(robustness.describe(robustness.robustness(flags.run, **chosen)))
     if flags.course is None:
         _refresh_report(flags.run, flags.out)
 
@@ -86,10 +94,18 @@ def _trial_arguments(flags: argparse.Namespace) -> dict[str, Any]:
 
 
 def _export(flags: argparse.Namespace) -> None:
-    from darlei.analysis.phylogeny import export_phylogeny
+    written = {"Model": flags.mjcf, "Policy": flags.onnx, "Phylogeny": flags.phylogeny}
+    if not any(written.values()):
+        raise InputError("Give --mjcf, --onnx or --phylogeny, with the file to write.")
+    if flags.phylogeny:
+        from darlei.analysis.phylogeny import export_phylogeny
 
-    export_phylogeny(flags.run, flags.phylogeny)
-    show(f"Phylogeny: {flags.phylogeny}")
+        export_phylogeny(flags.run, flags.phylogeny)
+    if flags.mjcf or flags.onnx:
+        from darlei.wrappers.export import export
+
+        export(flags.run, mjcf=flags.mjcf, onnx=flags.onnx, individual=flags.individual)
+    show("\n".join(f"{name}: {path}" for name, path in written.items() if path))
 
 
 def _add_trials(commands: cli.Commands) -> None:
@@ -137,6 +153,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     evaluate.add_argument(
         "--roughness", type=float, metavar="R", help="of that course (default: Task.roughness)"
     )
+    evaluate.add_argument(
+        "--robustness",
+        action="store_true",
+        help="also play at a finer timestep, with delay, and with other masses and frictions",
+    )
     retrain = commands.add("retrain", "Train the champion again, from scratch.", _retrain)
     retrain.add_argument("run", type=cli.folder, metavar="RUN", help="a run directory")
     retrain.add_argument(
@@ -146,7 +167,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
         metavar="N",
         help="lifetimes, each with another seed (default: %(default)s)",
     )
-    for parser in (evaluate, retrain):
+    export = commands.add_export(
+        "Write the champion, or the family tree, for other tools.", _export
+    )
+    export.add_argument(
+        "--mjcf", type=cli.folder, metavar="FILE", help="the body, as MuJoCo's model"
+    )
+    for parser in (evaluate, retrain, export):
         parser.add_argument(
             "--individual",
             type=cli.whole_number(0),
@@ -154,14 +181,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
             help="this body, not the champion",
         )
     _add_trials(commands)
-    export = commands.add("export", "Write a run's family tree for other tools.", _export)
-    export.add_argument("run", type=cli.folder, metavar="RUN", help="a run directory")
     export.add_argument(
         "--phylogeny",
         type=cli.folder,
-        required=True,
         metavar="FILE",
-        help="the ALife standard's table for .csv, and Newick for .nwk",
+        help="the family tree: the ALife standard's table for .csv, and Newick for .nwk",
     )
     commands.add_compare(lambda flags: _compare(flags.runs, flags.out))
     commands.add_sweep(_system, lambda cells, flags: _compare(cells, flags.base_dir))

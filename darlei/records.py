@@ -8,7 +8,7 @@ from typing import Any
 from darlei.evolution import Birth, Individual, Terrain
 from darlei.evolution.racing import StageResult
 from darlei.learning.job import STILLBORN
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype, genotype_from
 from darlei.run_files import INDIVIDUALS, body_files, naming
 from lerl.common import files
 from lerl.common.errors import InputError
@@ -40,6 +40,11 @@ class LifetimeRecord(Settings):
     promise: float | None = None
     head_height: float | None = None
     ground_time: tuple[float, ...] | None = None
+    power: float | None = None
+    cost_of_transport: float | None = None
+    peak_torque: float | None = None
+    air_time: float | None = None
+    deepest_contact: float | None = None
     opponents: tuple[int, ...] = ()
     stage: int = 0
     cost: int | None = None  # Only a run with a budget records it.
@@ -53,7 +58,7 @@ class LifetimeRecord(Settings):
         if self.fitness is not None and None in (self.speed, self.episode_length):
             self.refuse("fitness", "must come with a speed and an episode_length.")
 
-    def with_body(self, genotype: Genotype) -> Individual:
+    def with_body(self, genotype: AnyGenotype) -> Individual:
         origin = self.columns("id", "parent", "generation", "mutation", "contestants", "pool_size")
         terrain = None if self.terrain is None else Terrain(*self.terrain)
         birth = Birth(genotype=genotype, terrain=terrain, opponents=self.opponents, **origin)
@@ -115,7 +120,7 @@ def individuals_of(run: Path, records: Sequence[LifetimeRecord]) -> list[Individ
     return [record.with_body(genotypes[record.id]) for record in records]
 
 
-def stored_genotype(run: Path, id: int) -> Genotype:
+def stored_genotype(run: Path, id: int) -> AnyGenotype:
     path = body_files(run, id).job
     with naming(path, "a job"):
-        return Genotype.from_dict(files.read_json(path)["genotype"])
+        return genotype_from(files.read_json(path)["genotype"])

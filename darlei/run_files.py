@@ -16,6 +16,7 @@ BODIES = "bodies"
 RETRAININGS = "retrainings"
 LOG = "train.log"
 PLAYOFF = "evaluations/playoff.json"
+ROBUSTNESS = "robustness.csv"
 
 _DAMAGE = (*NUMPY_FILE_ERRORS, ArithmeticError, AttributeError, LookupError, TypeError)
 

@@ -9,7 +9,8 @@ from darlei.settings import Experiment, Lifetime
 from lerl.common.errors import InputError
 from lerl.common.gin.read import GinFiles
 from lerl.common.reporting.progress import Callback, checked_callbacks
-from lerl.common.runs.directory import RunDirectory, holds_run
+from lerl.common.runs.directory import holds_run
+from lerl.common.runs.lifecycle import has_finished
 from lerl.common.runs.resuming import load_over_stored
 from lerl.common.settings import as_list
 from lerl.common.workers.processes import exit_if_unguarded
@@ -110,7 +111,7 @@ def _score_and_report(run: Path) -> None:
     from darlei.training.repair import keep_a_copy
 
     try:
-        if RunDirectory(run).describe()["status"] == "finished" and (best := score(run).champion):
+        if has_finished(run) and (best := score(run).champion):
             keep_a_copy(run, best)
     finally:
         refresh_report(run)

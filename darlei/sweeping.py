@@ -8,10 +8,11 @@ from darlei.analysis.history import History
 from darlei.analysis.report import write_report
 from darlei.analysis.scoring import score, unscored
 from darlei.config import from_gin, in_force, to_gin
-from darlei.morphology.importing import read_founder
 from darlei.running import run_gin
+from darlei.training.agenda import Breeder
 from darlei.training.checks import length_setting, resolve_defaults
 from darlei.training.costs import estimate_resources
+from darlei.training.founders import given_founders
 from lerl.common.errors import InputError
 from lerl.common.gin.parse import PARSED
 from lerl.common.runs.resources import check_resources
@@ -24,9 +25,8 @@ def _plan(gin_files: Sequence[str], gin_bindings: Sequence[str]) -> CellPlan:
     experiment = from_gin([PARSED, *gin_files], gin_bindings)
     with in_force(experiment):
         experiment, device = resolve_defaults(experiment)
+        Breeder(experiment, given_founders(experiment))  # It refuses limits that no body meets.
     check_resources(estimate_resources(experiment, device))
-    for file in experiment.founders.files:
-        read_founder(file)
     unused = frozenset(f"Tournament.{name}" for name in experiment.tournament.unused_fields)
     return CellPlan(
         to_gin(experiment), experiment.total_steps, unused=unused, length=length_setting(experiment)

@@ -18,6 +18,7 @@ FORMER_VALUES: Mapping[str, Any] = {
     "Task.fall_penalty": 0.0,
     "Task.speed_limit": None,
     "Tournament.playoff_episodes": 0,
+    "Tournament.playoff_refinement": 1,
 }
 _FIRST_FALL_REWARD = -2.0
 

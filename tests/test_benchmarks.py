@@ -39,6 +39,7 @@ SMALL_REPLAY = ["ReplayBuffer.max_capacity = 1000", "ReplayBuffer.batch_size = 8
 ARGUMENTS = {
     "coordinator": ["--workers 1 --seconds 0"],
     "darlei_children": [RUN],
+    "darlei_design": ["ant", "front", "delay", "speed"],
     "darlei_early_stopping": [RUN],
     "darlei_founders": ["--seeds 0"],
     "darlei_inheritance": [BODY],
@@ -53,6 +54,7 @@ ARGUMENTS = {
 }
 # The sizes that are no settings, and the marks that a tiny run cannot reach.
 CONSTANTS = {
+    "darlei_design": {"SEEDS": [0], "EPISODES": 2, "TIMED": {"gymnasium:ant.xml": 64}},
     "darlei_foretelling": {"TABLE": Path("new.csv"), "AGES": (512, 1024), "BODIES": 8},
     "darlei_founders": {"MIN_SPEED": -math.inf, "MIN_EPISODE_LENGTH": 0},
     "darlei_learner": {"STAGE_STEPS": 512, "STAGES": 2},

@@ -49,10 +49,16 @@ _INCOMPARABLE_SETTINGS = {
     "Task.roughness": "their terrain may differ",
     "Task.courses": "their terrain may differ",
     **dict.fromkeys(
-        ("Task.posture_weight", "Task.fall_penalty", "Task.speed_limit"), "they were not paid alike"
+        ("Task.posture_weight", "Task.fall_penalty", "Task.speed_limit", "Task.power_cost"),
+        "they were not paid alike",
     ),
     "Task.episode_steps": "longer episodes can earn more",
     "Physics.backend": "they were not simulated alike",
+    "Design.robot": "their steps may not be equally long",
+    **dict.fromkeys(
+        ("Changes.delays", "Changes.masses", "Changes.frictions", "Changes.refinements"),
+        "each is scored under its own changes",
+    ),
 }
 
 

@@ -20,7 +20,8 @@ from darlei.config import VOCABULARY, from_gin, to_gin
 from darlei.evolution import Individual, hall_of_fame, racing
 from darlei.evolution.population import Origin, origins
 from darlei.learning.job import STILLBORN, Job, Opponent
-from darlei.morphology import Genotype
+from darlei.morphology.robot import Robot
+from darlei.morphology.spaces import AnyGenotype
 from darlei.records import LifetimeRecord, read_records, stored_genotype
 from darlei.run_files import (
     INDIVIDUALS,
@@ -41,7 +42,7 @@ from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.evaluation import Evaluation
 from lerl.common.runs.resuming import stored_config_in_force
 
-_SELECTION = ("Tournament.selection ", "Tournament.descriptors ")
+_SELECTION = ("Tournament.selection ", "Tournament.descriptors ", "Tournament.objectives ")
 _PART = re.compile(r"(?<![^ (])@([\w.]+/)*(\w+\.)+")
 
 
@@ -68,7 +69,7 @@ class History:
     lines: list[LifetimeRecord]
     out: Path | None = None  # Another folder that may hold its evaluations.
     just_played: Mapping[int, float] | None = None  # A play-off, which no folder need hold.
-    _genotypes: dict[int, Genotype] = dataclasses.field(default_factory=dict, repr=False)
+    _genotypes: dict[int, AnyGenotype] = dataclasses.field(default_factory=dict, repr=False)
 
     @classmethod
     def read(cls, path: str | Path) -> History:
@@ -241,6 +242,12 @@ class History:
         return next((record for record in self.ranked if record.parent is None), None)
 
     @property
+    def unchanged_robot(self) -> LifetimeRecord | None:
+        """The founder that is the user's robot as it came, once it has a fitness."""
+        body = self.genotype(0) if 0 in self.fitness else None
+        return self.records[0] if isinstance(body, Robot) and body == body.unchanged else None
+
+    @property
     def has_bred(self) -> bool:
         return any(record.parent is not None for record in self.records.values())
 
@@ -336,7 +343,7 @@ class History:
             raise InputError(f"Body {individual} has no policy. {record.outcome}")
         return record
 
-    def genotype(self, id: int) -> Genotype:
+    def genotype(self, id: int) -> AnyGenotype:
         if id not in self._genotypes:
             self._genotypes[id] = stored_genotype(self.run.path, id)
         return self._genotypes[id]

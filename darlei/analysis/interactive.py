@@ -13,7 +13,7 @@ from darlei.analysis.figures import overview
 from darlei.analysis.history import History
 from darlei.analysis.render import portraits
 from darlei.analysis.render.motion import FRAMES_PER_SECOND, Motion
-from darlei.morphology.homology import differences
+from darlei.morphology.spaces import space_of
 from darlei.records import LifetimeRecord
 from darlei.run_files import body_files
 from lerl.common import files
@@ -121,7 +121,8 @@ def _details(history: History, id: int, with_curves: bool) -> dict[str, Any]:
     details: dict[str, Any] = record.columns("parent", "mutation")
     details |= {"changes": [], "curves": [], "terms": [], "outcome": record.outcome}
     if record.parent is not None:
-        details["changes"] = differences(history.genotype(record.parent), history.genotype(id))
+        parent, child = history.genotype(record.parent), history.genotype(id)
+        details["changes"] = space_of(child).differences(parent, child)
         if record.terrain != (before := history.records[record.parent].terrain):
             details["changes"].append(f"terrain's seed and roughness {before} → {record.terrain}")
         if history.has_stages and (pair := history.at_shared_age(id, record.parent)):

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from darlei.analysis import interactive, trends
-from darlei.analysis.figures import BLUE, archive, overview, paper, stills
+from darlei.analysis import design, interactive, robustness, trends
+from darlei.analysis.figures import BLUE, TITLES, archive, front, overview, paper, stills
 from darlei.analysis.figures.conditions import diversity_figures
 from darlei.analysis.figures.learning import baldwin_effect
 from darlei.analysis.history import History
@@ -24,6 +24,7 @@ from lerl.common.reporting.figures import FigureSpec, save_figures
 from lerl.common.reporting.statistics import mean_with_interval
 from lerl.common.reporting.tables import shown_table
 from lerl.common.runs.outputs import output_folder, writing_report
+from lerl.common.settings import name_of
 from lerl.common.terminal import say
 
 _BALDWIN_CAPTION = (
@@ -138,6 +139,13 @@ def _archive_settings(history: History) -> Tournament | None:
     return settings if settings and (is_chosen or settings.selection == "archive") else None
 
 
+def _front_settings(history: History) -> Tournament | None:
+    """Returns the objectives' settings, if they select or a user has chosen them."""
+    settings = history.tournament
+    is_chosen = settings and settings.objectives != Tournament.objectives
+    return settings if settings and (is_chosen or settings.selection == "pareto") else None
+
+
 def _results(history: History, out: Path) -> list[page.Section]:
     most = interactive.MOST_CURVES
     is_limited = len(history.records) > most
@@ -161,16 +169,20 @@ def _results(history: History, out: Path) -> list[page.Section]:
     opening = [
         _walk(history, history.champion, motion),
         _evaluations(history),
+        design.data_sheet(history, _roles(history)),
+        *design.robot_sections(history, history.champion),
+        *robustness.sections(history),
         *_playoff(history),
         *_retrained(history),
-        tree,
     ]
     # Last, so that a damaged file is found before anything is written.
     figures = save_figures(_figures(history, motion), out)
     if len(history.records) <= overview.MAX_LABELLED_BODIES:
         figures.pop("family_tree", None)  # The one that can be clicked shows as much.
     operators = [_operators(history)] if history.has_bred else []
-    return [*opening, *figures.values(), *operators, *closing]
+    if settings := _front_settings(history):
+        opening += filter(None, [figures.pop("pareto_front", None), _front(history, settings)])
+    return [*opening, tree, *figures.values(), *operators, *closing]
 
 
 def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
@@ -178,6 +190,17 @@ def _figures(history: History, motion: Motion | None) -> Iterator[FigureSpec]:
     if motion:
         caption = "About one stride, from the middle of that episode. The camera follows it."
         yield FigureSpec("gait", "The champion's gait", caption, partial(stills.gait, motion))
+    if settings := _front_settings(history):
+        aims = (
+            f"{'more' if to == 'max' else 'less'} {name_of(x)}" for x, to in settings.objectives
+        )
+        caption = (
+            f"No other body is as good as these in each of: {', '.join(aims)}. The champion is "
+            "chosen by fitness, and need not be among them. Portraits are to one scale."
+        )
+        yield FigureSpec(
+            "pareto_front", "The front", caption, partial(front.pareto_front, history, settings)
+        )
     yield FigureSpec(
         "family_tree",
         "The whole tree",
@@ -293,6 +316,36 @@ def _walk(history: History, champion: LifetimeRecord, motion: Motion | None) -> 
     return page.Section(title, caption, interactive.viewer(motion))
 
 
+def _front(history: History, settings: Tournament) -> page.Section:
+    rows, _ = front.front_and_others(history, settings)
+    titles = TITLES | {
+        "id": "Body",
+        "episode_length": "Steps per episode",
+        "steps": "Steps learned",
+    }
+    header = [titles.get(name, name) for name in next(iter(rows), {"id": None})]
+    cells = [[str(id), *values] for id, *values in map(dict.values, rows)]
+    caption = (
+        "From each body's fitness episodes, so with some luck in it. `darlei evaluate` and `darlei "
+        "export` take any of them as --individual."
+    )
+    return page.Section("The front in numbers", caption, page.table(header, cells))
+
+
+def _roles(history: History) -> dict[str, LifetimeRecord]:
+    """Names the champion, and the founders beside which it shows what evolution gained."""
+    champion, founder, unchanged = history.champion, history.best_founder, history.unchanged_robot
+    roles = {"Champion": champion, "Best founder": founder}
+    if champion is founder:
+        roles = {"Champion, a founder": champion}
+    roles["Unchanged robot"] = unchanged
+    return {
+        f"{role},{history.after(one.steps)}" if history.has_stages else role: one
+        for role, one in roles.items()
+        if one
+    }
+
+
 def _evaluations(history: History) -> page.Section:
     def row(role: str, record: LifetimeRecord) -> list[Any]:
         if (evaluation := history.evaluation(record)) is None:
@@ -302,11 +355,6 @@ def _evaluations(history: History) -> page.Section:
         estimate, episodes = str(evaluation.estimate), len(evaluation.returns)
         return [role, str(record.id), record.fitness, estimate, episodes, *measures]
 
-    roles = {"Champion": history.champion, "Best founder": history.best_founder}
-    if history.champion is history.best_founder:
-        roles = {"Champion, a founder": history.champion}
-    if history.has_stages:
-        roles = {f"{role},{history.after(one.steps)}": one for role, one in roles.items() if one}
     header = (
         "",
         "Body",
@@ -320,7 +368,7 @@ def _evaluations(history: History) -> page.Section:
         "On evaluation episodes",
         "The highest fitness of many is high partly by luck. The mean evaluation return, "
         "shown with its 95% interval, had no part in that choice.",
-        page.table(header, [row(role, record) for role, record in roles.items() if record]),
+        page.table(header, [row(role, record) for role, record in _roles(history).items()]),
     )
 
 
@@ -332,6 +380,8 @@ def _playoff(history: History) -> Iterator[page.Section]:
             f"{history.experiment.tournament.episodes_of_a_finalist} new episodes, and the best of "
             "them is the champion. Its score comes from yet other episodes."
         )
+        if (finer := history.experiment.tournament.refinement_of_a_playoff) > 1:
+            caption += f" Half had a timestep {finer} times as fine, and the worse half counts."
         table = page.table(("Body", "Fitness", "In the play-off"), rows)
         yield page.Section("The play-off", caption, table)
 

@@ -7,7 +7,7 @@ import dataclasses
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from lerl.common.errors import InputError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.video import check_video_path
 from lerl.common.runs.evaluation import Evaluation
+from lerl.common.runs.lifecycle import has_finished
 from lerl.common.runs.outputs import output_folder
 from lerl.common.settings import Natural, checked_argument
 from lerl.common.terminal import say
@@ -73,15 +74,9 @@ def evaluate(
     history, id = choose(dataclasses.replace(history, out=folder), individual)
     with history.gin_in_force(), files.pinning(history.run.path):
         job = _on_course(history.job(id), course, roughness)
-        results = _play(job, body_files(history.run.path, id).policy, episodes, seed)
+        [results] = play(job, body_files(history.run.path, id).policy, episodes, seed)
+        measures = _measures(job, results)
         files.check_pinned()
-    measures = {
-        "speed": float(results.speed.mean()),
-        "distance": float(results.distance.mean()),
-        "episode_length": float(results.length.mean()),
-        "collisions": float(results.collisions.mean()),
-        "blow_ups": int(results.blew_up.sum()),
-    }
     returns = tuple(results.total_reward.tolist())
     evaluation = Evaluation(id, history.finished_with(id), seed, returns, measures)
 
@@ -96,6 +91,22 @@ def evaluate(
     return evaluation
 
 
+def _measures(job: Job, results: EpisodeResults) -> dict[str, Any]:
+    from darlei.learning import fitness
+
+    assert results.walk is not None
+    gait = fitness.measure_gait(job, results.walk)
+    return {
+        "speed": float(results.speed.mean()),
+        "distance": float(results.distance.mean()),
+        "episode_length": float(results.length.mean()),
+        "collisions": float(results.collisions.mean()),
+        "blow_ups": int(results.blew_up.sum()),
+        **fitness.measure_work(job, results),
+        **{name: gait[name] for name in ("air_time", "deepest_contact")},
+    }
+
+
 def choose(history: History, individual: int | None = None) -> tuple[History, int]:
     """Returns the id of the body that a user names, or else that of the champion.
 
@@ -108,12 +119,13 @@ def choose(history: History, individual: int | None = None) -> tuple[History, in
 
 def _hold_playoff(history: History) -> History:
     """Has the finalists play new episodes, and stores their fitness if the folder can take it."""
-    run, episodes = history.run, history.experiment.tournament.episodes_of_a_finalist
+    run, settings = history.run, history.experiment.tournament
+    episodes, refinement = settings.episodes_of_a_finalist, settings.refinement_of_a_playoff
     with history.gin_in_force(), files.pinning(run.path):
         jobs = list(map(history.job, history.finalists))
         say(f"A play-off of {episodes} episodes chooses the champion among {len(jobs)} bodies.")
         played = {
-            job.id: _fitness_in_play(job, body_files(run.path, job.id).policy, episodes)
+            job.id: _fitness_in_play(job, body_files(run.path, job.id).policy, episodes, refinement)
             for job in jobs
         }
         files.check_pinned()
@@ -125,33 +137,37 @@ def _hold_playoff(history: History) -> History:
     return history
 
 
-def _fitness_in_play(job: Job, policy: Path, episodes: int) -> float:
-    """Returns the body's fitness on the episodes of the play-off."""
-    results = _play(job, policy, episodes, _PLAYOFF_SEED)
-    from darlei.learning.fitness import measure
+def _fitness_in_play(job: Job, policy: Path, episodes: int, refinement: int) -> float:
+    """Returns the body's fitness in the play-off, at the timestep that suits it less."""
+    parts = play(job, policy, episodes, _PLAYOFF_SEED, refinement)
+    from darlei.learning.fitness import measure_by_the_worst
 
-    measures = measure(results, np.zeros(0), job)
-    # That one is the reward per step while learning, and nothing learns here.
-    is_of_learning = job.settings.lifetime.fitness == "last_steps"
-    fitness = measures.mean_step_reward if is_of_learning else measures.fitness
+    if (
+        job.settings.lifetime.fitness == "last_steps"
+    ):  # Those are of learning, and none is done here.
+        lifetime = dataclasses.replace(job.settings.lifetime, fitness="step_reward")
+        job = dataclasses.replace(
+            job, settings=dataclasses.replace(job.settings, lifetime=lifetime)
+        )
+    fitness = measure_by_the_worst(parts, np.zeros(0), job).fitness
     return fitness if fitness is not None and math.isfinite(fitness) else -math.inf
 
 
 def _record_champion(history: History) -> None:
     """Names the champion in a finished run's `run.json`. Until then the coordinator does."""
     is_ours = history.out in (None, history.run.path)
-    if is_ours and history.champion and history.run.describe().get("status") == "finished":
+    if is_ours and history.champion and has_finished(history.run.path):
         history.run.update(champion=history.champion.id)
 
 
 def unscored(history: History) -> list[int]:
-    """Returns which of the champion and the best founder have yet to be evaluated."""
-    chosen = filter(None, (history.champion, history.best_founder))
+    """Returns which of the champion, the best founder and the unchanged robot have no score yet."""
+    chosen = filter(None, (history.champion, history.best_founder, history.unchanged_robot))
     return sorted({record.id for record in chosen if history.evaluation(record) is None})
 
 
 def score(run: Path, out: Path | None = None) -> History:
-    """Evaluates the champion and the best founder, which together show what evolution gained."""
+    """Evaluates the champion and the founders that show what evolution gained."""
     history = dataclasses.replace(History.read(run), out=out)
     if history.awaits_playoff:
         history = _hold_playoff(history)
@@ -193,7 +209,9 @@ def _on_course(job: Job, course: int | None, roughness: float | None) -> Job:
     return dataclasses.replace(job, settings=dataclasses.replace(job.settings, task=task))
 
 
-def _play(job: Job, policy: Path, episodes: int, seed: int) -> EpisodeResults:
+def play(
+    job: Job, policy: Path, episodes: int, seed: int, refinement: int = 1
+) -> list[EpisodeResults]:
     """Plays a stored policy on the back end that it learned on, since each has its own errors."""
     arrays = read_policy(policy)
 
@@ -208,7 +226,7 @@ def _play(job: Job, policy: Path, episodes: int, seed: int) -> EpisodeResults:
     at_once = dataclasses.replace(job.settings.lifetime, num_envs=num_envs, horizon=32)
     settings = dataclasses.replace(job.settings, lifetime=at_once)
     job = dataclasses.replace(job, settings=settings)
-    with lifetime.open_trainer(job, available_cores()) as trainer:
-        with naming(policy, "the network that its job describes"):
-            agent = Agent.from_arrays(arrays, settings.ppo)
-        return trainer.evaluate(agent, lifetime.evaluation_key(job, seed), episodes)
+    with naming(policy, "the network that its job describes"):
+        agent = Agent.from_arrays(arrays, settings.ppo)
+    key = lifetime.evaluation_key(job, seed)
+    return lifetime.play(job, agent, key, episodes, refinement, available_cores())

@@ -2,23 +2,27 @@
 
 import functools
 import math
+import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from darlei.evolution.population import Individual
-from darlei.morphology import Genotype
-from darlei.morphology.anatomy import START_CLEARANCE, express, start_height
-from darlei.morphology.homology import traits
+from darlei.morphology.spaces import AnyGenotype, space_of
 from darlei.settings.experiment import FOOT_DESCRIPTORS, Descriptor, Tournament
+from darlei.settings.lifetime import Part
 
 Cell = tuple[int, ...]
+_ATTRIBUTES = (
+    *("fitness", "mass", "motors", "speed", "distance"),
+    *("effort", "power", "cost_of_transport", "head_height"),
+)
 
 
 @functools.lru_cache(maxsize=4096)
-def _standing_height(body: Genotype) -> float:
-    return round(100 * (start_height(express(body)) - START_CLEARANCE)) / 100
+def _standing_height(body: AnyGenotype) -> float:
+    return space_of(body).standing_height(body)
 
 
 def _foot_time(foot: int, one: Individual) -> float:
@@ -27,15 +31,26 @@ def _foot_time(foot: int, one: Individual) -> float:
 
 DESCRIPTORS: Mapping[str, Callable[[Individual], float]] = {
     "limbs": lambda one: one.genotype.num_limbs,
-    "joints": lambda one: sum(len(part.limb.joints) for part in express(one.genotype)),
+    "joints": lambda one: space_of(one.genotype).count_joints(one.genotype),
     "height": lambda one: _standing_height(one.genotype),
-    "speed": lambda one: one.speed,
-    "distance": lambda one: one.distance,
-    "effort": lambda one: one.effort,
-    "head_height": lambda one: one.head_height,
+    **{name: operator.attrgetter(name) for name in _ATTRIBUTES},
     "ground_time": lambda one: sum(one.ground_time) / max(len(one.ground_time), 1),
     **{name: functools.partial(_foot_time, foot) for foot, name in enumerate(FOOT_DESCRIPTORS)},
 }
+
+
+def value_of(one: Individual, choice: str | Part) -> float:
+    """Returns one of our measures of an individual that has a fitness, or one of the user's."""
+    return float((DESCRIPTORS[choice] if isinstance(choice, str) else choice)(one))
+
+
+def gains(individuals: Sequence[Individual], settings: Tournament) -> np.ndarray:
+    """Returns a row of objectives for each, with signs such that more is better. NaN is worst."""
+    objectives = settings.objectives
+    signs = [1 if direction == "max" else -1 for _, direction in objectives]
+    values = [[value_of(one, choice) for choice, _ in objectives] for one in individuals]
+    signed = np.reshape(values, (-1, len(objectives))) * signs
+    return np.where(np.isnan(signed), -np.inf, signed)
 
 
 def cell_of(one: Individual, settings: Tournament) -> Cell:
@@ -52,12 +67,12 @@ def count_cells(settings: Tournament) -> int:
 
 def _place(one: Individual, descriptor: Descriptor) -> int:
     choice, low, high, cells = descriptor
-    value = float((DESCRIPTORS[choice] if isinstance(choice, str) else choice)(one))
+    value = value_of(one, choice)
     # Rounded first, since 0.6 / 0.2 is a little below 3.
     return math.floor(min(max(0, round(cells * (value - low) / (high - low), 9)), cells - 1))
 
 
-def distances(ours: Sequence[Genotype], theirs: Sequence[Genotype]) -> np.ndarray:
+def distances(ours: Sequence[AnyGenotype], theirs: Sequence[AnyGenotype]) -> np.ndarray:
     """Returns Jaccard's distance between the traits of each pair.
 
     It is 0 for clones, and 1 with nothing in common.
@@ -67,12 +82,12 @@ def distances(ours: Sequence[Genotype], theirs: Sequence[Genotype]) -> np.ndarra
     return np.reshape(apart, (len(rows), len(columns)))
 
 
-def mean_distance(bodies: Sequence[Genotype]) -> float:
+def mean_distance(bodies: Sequence[AnyGenotype]) -> float:
     """Returns the mean of `distances` over all pairs of the bodies."""
     pairs = len(bodies) * (len(bodies) - 1)
     return float(distances(bodies, bodies).sum() / pairs) if pairs else 0.0
 
 
 @functools.lru_cache(maxsize=4096)
-def _traits(body: Genotype) -> frozenset[Any]:
-    return frozenset(traits(body).items())
+def _traits(body: AnyGenotype) -> frozenset[Any]:
+    return frozenset(space_of(body).traits(body).items())

@@ -8,10 +8,13 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype, mass_of, space_of
 from darlei.settings import Tournament
 
-MEASURES = ("speed", "distance", "effort", "promise", "head_height", "ground_time")
+MEASURES = (
+    *("speed", "distance", "effort", "power", "cost_of_transport"),
+    *("promise", "head_height", "ground_time"),
+)
 Parents = Mapping[int, int | None]
 
 
@@ -33,7 +36,7 @@ class Birth:
     """
 
     id: int
-    genotype: Genotype
+    genotype: AnyGenotype
     parent: int | None = None
     generation: int = 0
     mutation: str | None = None
@@ -49,7 +52,8 @@ class Individual:
 
     `promise` is the return that was predicted a third of the way through it. `ground_time` has
     the share of the steps that each foot spent on the ground. In a race, `stages` has the body as
-    it was after each of its stages of the search.
+    it was after each of its stages of the search. One that gained no distance has an infinite
+    `cost_of_transport`.
     """
 
     birth: Birth
@@ -61,6 +65,8 @@ class Individual:
     head_height: float = 0.0
     ground_time: tuple[float, ...] = ()
     stages: tuple["Individual", ...] = ()
+    power: float = 0.0
+    cost_of_transport: float = math.inf
 
     @classmethod
     def of(cls, birth: Birth, measures: Mapping[str, Any]) -> "Individual":
@@ -72,8 +78,16 @@ class Individual:
         return self.birth.id
 
     @property
-    def genotype(self) -> Genotype:
+    def genotype(self) -> AnyGenotype:
         return self.birth.genotype
+
+    @property
+    def mass(self) -> float:
+        return mass_of(self.genotype)
+
+    @property
+    def motors(self) -> int:
+        return space_of(self.genotype).count_motors(self.genotype)
 
     @property
     def merit(self) -> float:

@@ -161,6 +161,6 @@ def _further_training(results: Results, left: int, experiment: Experiment) -> St
         return None
     own = [result for result in results if result.id == id]
     age = max(result.age for result in own if result.fitness is not None)
-    stage = Stage(id, max(own[-1].stage, racing.playoff) + 1, age, age, racing.playoff_episodes)
+    stage = experiment.playing_off(Stage(id, max(own[-1].stage, racing.playoff) + 1, age, age, 0))
     batches = min((left - experiment.cost_of(stage)) // lifetime.batch_size, lifetime.num_updates)
     return stage._replace(end=age + batches * lifetime.batch_size) if batches > 0 else None

@@ -9,9 +9,14 @@ import numpy as np
 
 from darlei.evolution.population import MEASURES, Birth, Individual, Population, Terrain, fittest
 from darlei.evolution.tournament import breed, found
-from darlei.morphology import Genotype
-from darlei.morphology.anatomy import check_body
-from darlei.settings import Tournament
+from darlei.morphology.robot import Robot
+from darlei.morphology.spaces import (
+    UNIMALS,
+    AnyGenotype,
+    check_body,
+    space_of,
+)
+from darlei.settings import Design, Tournament
 from lerl.common.errors import InputError
 from lerl.common.settings import Natural, checked_argument
 
@@ -43,7 +48,9 @@ class Search:
     Args:
         tournament: The population and its selection.
         seed: Every draw follows from it.
-        founders: Bodies that take the first founders' places.
+        founders: Bodies that take the first founders' places. With a robot from `read_robot` among
+            them, its variants evolve.
+        design: The limits that every body must meet.
         terrain: For `coevolution`, the (seed, roughness) that the founders' terrains start from.
 
     Attributes:
@@ -55,18 +62,27 @@ class Search:
         tournament: Tournament,
         seed: int = 0,
         *,
-        founders: Sequence[Genotype] = (),
+        founders: Sequence[AnyGenotype] = (),
+        design: Design | None = None,
         terrain: tuple[int, float] | None = None,
     ) -> None:
         self._settings = checked_argument("tournament", tournament, Tournament)
         self._seed = checked_argument("seed", seed, Natural)
-        given = checked_argument("founders", founders, tuple[Genotype, ...])
+        given = checked_argument("founders", founders, tuple[AnyGenotype, ...])
         if len(given) > (places := tournament.population_size):
             raise InputError(f"There are {len(given)} founders, but population_size is {places}.")
         for body in given:
             check_body(body)
+        self._design = checked_argument("design", design or Design(), Design)
+        if len({getattr(body, "unchanged", None) for body in given}) > 1:
+            raise InputError("The founders must all be UNIMALs, or all be variants of one robot.")
+        if self._design.robot and not (given and isinstance(given[0], Robot)):
+            raise InputError("A search reads no file. Give founders=[darlei.read_robot(...)].")
+        (space_of(given[0]) if given else UNIMALS).operators(
+            tournament.mutations
+        )  # It checks them.
         rng = generator(self._seed, Stream.FOUNDERS)
-        self._founders = found(tournament, rng, given, terrain and Terrain(*terrain))
+        self._founders = found(tournament, rng, given, terrain and Terrain(*terrain), self._design)
         self._untold: dict[int, Birth] = {}
         self.population: list[Individual] = []
 
@@ -99,8 +115,8 @@ class Search:
         """Records a birth's `fitness`. None, or a number that is not finite, is a failed lifetime.
 
         The `measures` are for the strategies and descriptors that read them: `speed`, `distance`,
-        `effort`, `head_height`, and `ground_time`, which is a list with a share for each foot.
-        One that they read must be given, unless the lifetime failed.
+        `effort`, `power`, `cost_of_transport`, `head_height`, and `ground_time`, which is a list
+        with a share for each foot. One that they read must be given, unless the lifetime failed.
         """
         if not isinstance(birth, Birth) or self._untold.get(birth.id) != birth:
             raise InputError("Tell each birth that this search's ask has returned, and only once.")
@@ -123,7 +139,8 @@ class Search:
             return None
         if id < len(self._founders):
             return self._founders[id]
-        return breed(population, id, self._settings, generator(self._seed, Stream.TOURNAMENT, id))
+        rng = generator(self._seed, Stream.TOURNAMENT, id)
+        return breed(population, id, self._settings, rng, self._design)
 
     def _can_draw(self, id: int, population: Population) -> bool:
         return id < len(self._founders) or len(population) >= len(self._founders)
@@ -131,13 +148,10 @@ class Search:
 
 def _measures_read(settings: Tournament) -> list[str]:
     """Returns the names of the measures that one of our strategies selects by."""
-    if settings.selection == "archive":
-        names = (
-            name.partition("[")[0] for name, *_ in settings.descriptors if isinstance(name, str)
-        )
+    if settings.selection in ("archive", "pareto"):
+        chosen = settings.descriptors if settings.selection == "archive" else settings.objectives
+        names = (name.partition("[")[0] for name, *_ in chosen if isinstance(name, str))
         return [name for name in dict.fromkeys(names) if name in MEASURES]
-    if settings.selection == "pareto":
-        return ["distance", "effort"]
     needs_travel = settings.selection in ("novelty", "coevolution") and settings.min_travel > 0
     return ["distance"] if needs_travel else []
 

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.random import Generator
 
-from darlei.evolution.descriptors import Cell, cell_of, distances
+from darlei.evolution.descriptors import Cell, cell_of, distances, gains
 from darlei.evolution.population import Individual, Niche, Population, Strategy, Terrain, fittest
 from darlei.settings import Tournament
 
@@ -94,17 +94,14 @@ def novelty(population: Population, settings: Tournament) -> list[Niche]:
 
 
 def pareto(population: Population, settings: Tournament) -> list[Niche]:
-    """Selects for more speed, less effort and fewer limbs, as in NSGA-II (Deb et al., 2002).
+    """Selects for all of `Tournament.objectives` at once, as in NSGA-II (Deb et al., 2002).
 
     The earlier front wins, and within a front the larger crowding distance.
-
-    Speed counts as the distance in an episode, or a body that dives and dies would be the fastest.
     """
     living = young_and_successful(population, settings)
-    gains = np.array([(one.distance, -one.effort, -one.genotype.num_limbs) for one in living])
-    merits = {}
-    for rank, front in enumerate(fronts(gains.reshape(-1, 3))):
-        for place, room in zip(front, crowding_distance(gains[front]), strict=True):
+    values, merits = gains(living, settings), {}
+    for rank, front in enumerate(fronts(values)):
+        for place, room in zip(front, crowding_distance(values[front]), strict=True):
             merits[place] = -rank, float(room)
     return [{one.id: merits[place] for place, one in enumerate(living)}]
 
@@ -124,8 +121,9 @@ def crowding_distance(front: np.ndarray) -> np.ndarray:
     """Sums the gaps around each row over the objectives. For an extreme the sum is infinite."""
     room = np.zeros(len(front))
     for values in front.T:
-        if span := np.ptp(values):
-            order = np.argsort(values, kind="stable")
+        order = np.argsort(values, kind="stable")
+        order = order[np.isfinite(values[order])]
+        if len(order) and (span := np.ptp(values[order])):
             room[order[1:-1]] += (values[order[2:]] - values[order[:-2]]) / span
             room[order[[0, -1]]] = np.inf
     return room

@@ -16,24 +16,26 @@ from darlei.evolution.strategies import (
     generations_completed,
     mutate_terrain,
 )
-from darlei.morphology import Genotype, grow_founders, mutate
-from darlei.morphology.mutations import OPERATORS, Operator, pick
-from darlei.settings import Lifetime, Tournament
-from lerl.common.settings import name_of
+from darlei.morphology.limits import draw_child, draw_founders
+from darlei.morphology.mutations import pick
+from darlei.morphology.spaces import AnyGenotype
+from darlei.settings import Design, Lifetime, Tournament
 
 MIN_PEERS_TO_STOP_EARLY = 4
 # Their merits come from distance and effort, which change as a body learns.
 _BY_MEASURES = ("pareto", "novelty", "coevolution")
+_NO_LIMITS = Design()
 
 
 def found(
     settings: Tournament,
     rng: Generator,
-    given: Sequence[Genotype] = (),
+    given: Sequence[AnyGenotype] = (),
     terrain: Terrain | None = None,
+    design: Design = _NO_LIMITS,
 ) -> list[Birth]:
     """Makes the P founders, with ids from 0. `given` bodies take the first places."""
-    bodies = grow_founders(settings.population_size, rng, given)
+    bodies = draw_founders(settings.population_size, rng, design, given)
     return [
         Birth(id, genotype, terrain=terrain and first_terrain(id, terrain, settings))
         for id, genotype in enumerate(bodies)
@@ -47,13 +49,13 @@ def niches(population: Population, settings: Tournament) -> list[Niche]:
     return list(filter(None, strategy(population, settings))) or ageing(population, settings)
 
 
-def operators(settings: Tournament) -> dict[str, Operator]:
-    """Returns the run's mutation operators by name."""
-    chosen = settings.mutations
-    return {name_of(each): OPERATORS[each] if isinstance(each, str) else each for each in chosen}
-
-
-def breed(population: Population, id: int, settings: Tournament, rng: Generator) -> Birth:
+def breed(
+    population: Population,
+    id: int,
+    settings: Tournament,
+    rng: Generator,
+    design: Design = _NO_LIMITS,
+) -> Birth:
     """Holds one tournament, and mutates its winner. The first drawn wins a tie."""
     open_niches = niches(population, settings)
     niche = pick(open_niches, rng) if len(open_niches) > 1 else open_niches[0]
@@ -71,7 +73,7 @@ def breed(population: Population, id: int, settings: Tournament, rng: Generator)
     if terrain and parent.distance >= settings.min_travel and rng.random() < TERRAIN_SHARE:
         terrain, mutation = mutate_terrain(terrain, rng), "terrain"
     else:
-        genotype, mutation = mutate(genotype, rng, operators(settings))
+        genotype, mutation = draw_child(genotype, rng, design, settings.mutations)
     return Birth(
         id=id,
         genotype=genotype,

@@ -138,8 +138,13 @@ def with_feedback(action: jax.Array, body: Body, creatures: Creatures, settings:
     if not (settings.position_gain or settings.velocity_gain):
         return action
     angles = scaled_joint_positions(body, creatures)
-    speeds = creatures.joint_velocities
-    return action - settings.position_gain * angles - settings.velocity_gain * speeds
+    return action - feedback(angles, creatures.joint_velocities, body, settings)
+
+
+def feedback(angles: jax.Array, speeds: jax.Array, body: Body, settings: PPO) -> jax.Array:
+    """Returns what is taken off each action. A joint that turns freely has no pose to hold."""
+    pull = settings.position_gain * angles * body.is_limited + settings.velocity_gain * speeds
+    return body.motors.feedback * pull
 
 
 def _seen_parts(observation: jax.Array, settings: PPO) -> jax.Array:

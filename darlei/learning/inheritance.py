@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from darlei.morphology import Genotype, Joint
-from darlei.morphology.homology import matching_feet, matching_joints
+from darlei.morphology.homology import Drive
+from darlei.morphology.spaces import AnyGenotype, space_of
 from darlei.settings import PPO
 from darlei.tasks.rules import (
     ACTIONS,
@@ -24,19 +24,20 @@ _NEW = -1
 
 
 def inherit(
-    policy: Mapping[str, np.ndarray], parent: Genotype, child: Genotype, settings: PPO
+    policy: Mapping[str, np.ndarray], parent: AnyGenotype, child: AnyGenotype, settings: PPO
 ) -> dict[str, np.ndarray]:
     """Returns the child's first policy, given its parent's. Both are as in `Agent.to_arrays`."""
     size = len(policy["observations/mean"])
     # The child's input i is gain[i] × the parent's input source[i] + offset[i].
     source, gain, offset = np.arange(size), np.ones(size), np.zeros(size)
     source[ANGLES:OBSERVATION_SIZE] = _NEW
-    for was, now, old, new in matching_joints(parent, child):
+    joints, feet = space_of(parent).matches(parent, child)
+    for was, now, old, new in joints:
         for start in (ANGLES, SPEEDS, ACTIONS):
             source[start + now] = start + was
         gain[ANGLES + now], offset[ANGLES + now] = _rescaling(old, new)
         gain[ACTIONS + now] = old.gear / new.gear
-    for was, now in matching_feet(parent, child):
+    for was, now in feet:
         source[WRENCHES + 6 * now + np.arange(6)] = WRENCHES + 6 * was + np.arange(6)
     is_kept = source != _NEW
     motors, strength = source[ACTIONS:OBSERVATION_SIZE], gain[ACTIONS:OBSERVATION_SIZE]
@@ -67,7 +68,7 @@ def inherit(
     return dict(policy) | {name: array.astype(np.float32) for name, array in changed.items()}
 
 
-def _rescaling(old: Joint, new: Joint) -> tuple[float, float]:
+def _rescaling(old: Drive, new: Drive) -> tuple[float, float]:
     """Returns the gain and offset that rescale an angle from `old`'s range to `new`'s."""
     span = new.range[1] - new.range[0]
     return (old.range[1] - old.range[0]) / span, (sum(old.range) - sum(new.range)) / span

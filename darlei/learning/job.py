@@ -10,7 +10,7 @@ import numpy as np
 
 from darlei import upgrade
 from darlei.config import from_data, to_data
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype, genotype_from
 from darlei.settings import LifetimeConfig, Stage
 
 OK = "ok"
@@ -22,7 +22,7 @@ class Opponent:
     """A body that has learned a game, with the arrays of its policy."""
 
     id: int
-    genotype: Genotype
+    genotype: AnyGenotype
     policy: Mapping[str, np.ndarray] = dataclasses.field(compare=False)
 
 
@@ -41,7 +41,7 @@ class Job:
 
     id: int
     seed: int
-    genotype: Genotype
+    genotype: AnyGenotype
     settings: LifetimeConfig
     start: Mapping[str, np.ndarray] | None = dataclasses.field(default=None, compare=False)
     threshold: float | None = None
@@ -65,7 +65,7 @@ class Job:
         stored = upgrade.job_settings(from_data(data["settings"]))
         kinds = LifetimeConfig.groups()
         groups: dict[str, Any] = {name: kinds[name](**values) for name, values in stored.items()}
-        genotype = Genotype.from_dict(data["genotype"])
+        genotype = genotype_from(data["genotype"])
         settings, stage = LifetimeConfig(**groups), data.get("stage") and Stage(**data["stage"])
         return cls(data["id"], data["seed"], genotype, settings, start, data.get("bar"), stage)
 
@@ -75,8 +75,9 @@ class Measures:
     """How well a body did in the end. All are None if its lifetime failed.
 
     `last_steps_reward` and `promise`, the predicted return, are measured during learning. The
-    others come from the fitness episodes. `head_height` and `ground_time`, each foot's share of the
-    time on the ground, come from the one that is recorded.
+    others come from the fitness episodes. `head_height`, `air_time`, `deepest_contact` and
+    `ground_time`, each foot's share of the time on the ground, come from the one that is recorded.
+    A body that gains no distance has no `cost_of_transport`.
     """
 
     fitness: float | None = None
@@ -92,6 +93,11 @@ class Measures:
     promise: float | None = None
     head_height: float | None = None
     ground_time: tuple[float, ...] | None = None
+    power: float | None = None
+    cost_of_transport: float | None = None
+    peak_torque: float | None = None
+    air_time: float | None = None
+    deepest_contact: float | None = None
 
 
 @dataclasses.dataclass(frozen=True)

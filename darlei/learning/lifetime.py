@@ -13,9 +13,11 @@ from darlei.learning import fitness, loop
 from darlei.learning.agent import Agent
 from darlei.learning.games import open_game
 from darlei.learning.job import OK, STILLBORN, Job, Measures, Result
-from darlei.morphology.anatomy import Joints
+from darlei.morphology.spaces import space_of
 from darlei.tasks.building import open_environment
 from lerl.common.machine import enable_compilation_cache
+
+_FINER_STREAM = 2**31  # `play_episodes` folds smaller numbers into the same key.
 
 
 def train_lifetime(
@@ -36,11 +38,11 @@ def train_lifetime(
         life.learn(report)
         if life.has_diverged():
             return life.result("diverged: the weights are not finite")
-        episodes = life.play_fitness_episodes()
-    measures = fitness.measure(episodes, life.step_rewards, job)
+        parts = life.play_fitness_episodes(threads)
+    measures = fitness.measure_by_the_worst(parts, life.step_rewards, job)
     if not np.isfinite(measures.fitness or 0):
         return life.result(f"its fitness is {measures.fitness}")
-    return life.full_result(measures, episodes)
+    return life.full_result(measures, fitness.joined(parts))
 
 
 @contextlib.contextmanager
@@ -58,6 +60,19 @@ def open_trainer(job: Job, threads: int = 1) -> Iterator[loop.Trainer]:
     else:
         with open_environment(job.genotype, settings, threads) as environment:
             yield loop.Trainer(environment, settings, learner_device)
+
+
+def play(
+    job: Job, agent: Agent, key: jax.Array, count: int, refinement: int = 1, threads: int = 1
+) -> list[fitness.EpisodeResults]:
+    """Plays `count` episodes. With a `refinement`, half of them have a timestep that much finer."""
+    finer = count // 2 if refinement > 1 else 0
+    with open_trainer(job, threads) as trainer:
+        parts = [trainer.evaluate(agent, key, count - finer)]
+    if finer:
+        refined = dataclasses.replace(job, settings=job.settings.refined(refinement))
+        parts += play(refined, agent, jax.random.fold_in(key, _FINER_STREAM), finer, 1, threads)
+    return parts
 
 
 def lifetime_keys(job: Job) -> tuple[jax.Array, jax.Array]:
@@ -88,7 +103,7 @@ class _Life:
         self._job, self._trainer, self._started = job, trainer, started
         self._lifetime = trainer.settings.lifetime
         learning_key, self._fitness_key = lifetime_keys(job)
-        joints = Joints.of(job.genotype) if job.settings.ppo.network else None
+        joints = space_of(job.genotype).joints(job.genotype) if job.settings.ppo.network else None
         self.state = trainer.init(learning_key, joints)
         self.infos: list[loop.UpdateInfo] = []
         self.cost = 0
@@ -120,11 +135,16 @@ class _Life:
     def has_diverged(self) -> bool:
         return not loop.is_finite(self.state)
 
-    def play_fitness_episodes(self) -> fitness.EpisodeResults:
-        count = self._job.stage.episodes if self._job.stage else self._lifetime.fitness_episodes
-        episodes = self._trainer.evaluate(self.state.learner.agent, self._fitness_key, count)
-        self.cost += int(episodes.length.sum())
-        return episodes
+    def play_fitness_episodes(self, threads: int) -> list[fitness.EpisodeResults]:
+        """Returns the episodes at the body's own timestep, and in a play-off those at a finer."""
+        agent, key, stage = self.state.learner.agent, self._fitness_key, self._job.stage
+        count = stage.episodes if stage else self._lifetime.fitness_episodes
+        if stage and stage.refinement > 1:
+            parts = play(self._job, agent, key, count, stage.refinement, threads)
+        else:
+            parts = [self._trainer.evaluate(agent, key, count)]
+        self.cost += sum(int(part.length.sum()) for part in parts)
+        return parts
 
     @property
     def step_rewards(self) -> np.ndarray:

@@ -73,7 +73,7 @@ class Trainer:
         `threshold`. After each update, `report` is told the steps taken in this call.
         """
         settings, device = self.settings, self.learner_device
-        has_joint = self.environment.body.has_joint
+        has_joint = self.environment.body.has_motor
         infos: list[UpdateInfo] = []
         collected = self.collect(state)
         for done in range(1, updates + 1):

@@ -1,6 +1,7 @@
-"""UNIMAL bodies: the genotype, its mutations and the founders.
+"""Bodies. `spaces` is the seam, behind which lie UNIMALs and users' robots.
 
-`mjcf` makes MuJoCo models, and `importing` reads them.
+`genotype`, `anatomy` and `mutations` define a UNIMAL, `mjcf` builds it and `importing` reads it.
+`robot` defines a robot, `resizing` builds it and `robot_file` reads it.
 """
 
 from darlei.morphology.genotype import Direction, Genotype, Joint, Limb

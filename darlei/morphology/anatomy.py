@@ -164,6 +164,13 @@ def start_height(parts: Sequence[Part]) -> float:
     return round(START_CLEARANCE - float(lowest), 2)
 
 
+def mass(genotype: Genotype) -> float:
+    """Returns the mass of the head and the limbs, in kilograms."""
+    lengths = [np.linalg.norm(part.axis) + 4 / 3 * LIMB_RADIUS for part in express(genotype)]
+    head, limbs = 4 / 3 * HEAD_RADIUS**3, LIMB_RADIUS**2 * sum(lengths)
+    return float(np.pi * (head * genotype.head_density + limbs * genotype.limb_density))
+
+
 def always_touching(parts: Sequence[Part]) -> list[tuple[Part | None, Part]]:
     """Lists the pairs to exclude from contact: siblings whose roots meet, and all overlaps."""
     siblings = [

@@ -16,13 +16,20 @@ _BEARINGS = (
 _T = TypeVar("_T")
 
 
+class Drive(NamedTuple):
+    """What gives a joint's angle and its action their meaning."""
+
+    range: tuple[float, ...]
+    gear: float
+
+
 class Match(NamedTuple):
-    """A joint that two bodies share: its place among the motors of each, and its gene in each."""
+    """A joint that two bodies share: its place among the motors of each, and its drive in each."""
 
     old_place: int
     new_place: int
-    old: Joint
-    new: Joint
+    old: Drive
+    new: Drive
 
 
 def matching_joints(parent: Genotype, child: Genotype) -> list[Match]:
@@ -30,12 +37,16 @@ def matching_joints(parent: Genotype, child: Genotype) -> list[Match]:
     before, after = express(parent), express(child)
     old, new = _motors(before), _motors(after)
     return [
-        Match(old[was.index, a.axis], new[now.index, b.axis], a, b)
+        Match(old[was.index, a.axis], new[now.index, b.axis], _drive(a), _drive(b))
         for was, now in _matching_limbs(before, after)
         for a in was.limb.joints
         for b in now.limb.joints
         if a.axis == b.axis
     ]
+
+
+def _drive(joint: Joint) -> Drive:
+    return Drive(joint.range, joint.gear)
 
 
 def matching_feet(parent: Genotype, child: Genotype) -> list[tuple[int, int]]:

@@ -6,6 +6,7 @@ import mujoco
 
 from darlei.morphology.anatomy import Part, always_touching, express, start_height
 from darlei.morphology.genotype import HEAD_RADIUS, LIMB_RADIUS, Genotype
+from darlei.morphology.mechanism import ROOT, add_foot_sensors
 
 FRICTION = (0.7, 0.1, 0.1)
 # What the `explicit` model of physics adds to a head's inertia about each axis, in kg m². Without
@@ -24,7 +25,7 @@ def body_spec(genotype: Genotype) -> mujoco.MjSpec:
     spec = mujoco.MjSpec()
     spec.modelname = "unimal"
     head = spec.worldbody.add_body(name="head", pos=(0, 0, start_height(parts)))
-    head.add_freejoint(name="root")
+    head.add_freejoint(name=ROOT)
     head.add_geom(
         name="head",
         type=mujoco.mjtGeom.mjGEOM_SPHERE,
@@ -76,14 +77,4 @@ def _add_limb(spec: mujoco.MjSpec, part: Part, density: int) -> None:
             ctrlrange=(-1, 1),
         )
     if part.is_foot:
-        body.add_site(name=name, pos=part.axis)
-        for quantity, sensor in (
-            ("force", mujoco.mjtSensor.mjSENS_FORCE),
-            ("torque", mujoco.mjtSensor.mjSENS_TORQUE),
-        ):
-            spec.add_sensor(
-                name=f"{name}_{quantity}",
-                type=sensor,
-                objtype=mujoco.mjtObj.mjOBJ_SITE,
-                objname=name,
-            )
+        add_foot_sensors(spec, body, name, part.axis)

@@ -6,9 +6,10 @@ differs from its parent, so an operator need not know about geometry.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from numpy.random import Generator
 
@@ -22,8 +23,10 @@ MIN_LIMBS = 2
 MAX_FOUNDER_LIMBS = 8
 CANDIDATES_PER_FOUNDER = 10
 
-Operator = Callable[[Genotype, Generator], Genotype | None]
+Operator = Callable[[Any, Generator], Any]
 """Proposes a child, or None where this draw does not apply to the body."""
+
+Test = Callable[[Any], bool]
 
 _T = TypeVar("_T")
 
@@ -111,28 +114,48 @@ OPERATORS: Mapping[str, Operator] = {
 }
 
 
-def attempt(operator: Operator, body: Genotype, rng: Generator) -> Genotype | None:
-    """Returns the first of up to 50 proposals that is valid and new, or None."""
+def attempt(operator: Operator, body: _T, rng: Generator, is_allowed: Test = is_valid) -> _T | None:
+    """Returns the first of up to 50 proposals that is allowed and new, or None."""
     for _ in range(MAX_DRAWS):
         child = operator(body, rng)
-        if child is not None and child != body and is_valid(child):
+        if child is not None and child != body and is_allowed(child):
             return child
     return None
 
 
 def mutate(
-    body: Genotype, rng: Generator, operators: Mapping[str, Operator] = OPERATORS
-) -> tuple[Genotype, str]:
+    body: _T,
+    rng: Generator,
+    operators: Mapping[str, Operator] = OPERATORS,
+    is_allowed: Test = is_valid,
+) -> tuple[_T, str]:
     """Returns a child of `body` and its operator's name, drawn uniformly from those that apply.
 
-    If none does, the child is a clone.
+    If none does, the child is a clone. With their own `operators` and test, it serves any space.
     """
     names = list(operators)
     for index in rng.permutation(len(names)):
-        child = attempt(operators[names[index]], body, rng)
+        child = attempt(operators[names[index]], body, rng, is_allowed)
         if child is not None:
             return child, names[index]
     return body, "clone"
+
+
+def symmetrised(body: Genotype) -> Genotype:
+    """Returns the nearest body whose left mirrors its right in every motion.
+
+    Twins share their ranges, but a mirror reverses a turn about x. So those ranges must be even.
+    """
+    even = [limits for limits in space.JOINT_RANGES if sum(limits) == 0]
+
+    def mirrored(joint: Joint) -> Joint:
+        reach = max(map(abs, joint.range))
+        nearest = min(even, key=lambda limits: abs(limits[1] - reach))
+        return replace(joint, range=nearest) if joint.axis == "x" else joint
+
+    for address, limb, _ in body.genes():
+        body = body.spliced(address, replace(limb, joints=tuple(map(mirrored, limb.joints))))
+    return replace(body, derl_rounding=False)  # DERL rounds twins apart.
 
 
 def _change_joints(
@@ -164,8 +187,12 @@ def topology(body: Genotype) -> tuple[Direction, ...]:
     return tuple(sorted(part.direction for part in express(body)))
 
 
-def random_body(rng: Generator) -> Genotype:
-    """Grows a body limb by limb, to a size drawn uniformly from 2 to 8."""
+def random_body(rng: Generator, fits: Test | None = None) -> Genotype:
+    """Grows a body limb by limb, to a size drawn uniformly from 2 to 8.
+
+    With `fits`, which says whether a body is light and simple enough, growth may end sooner. If
+    not even two limbs fit, the body is one that does not.
+    """
     size = pick(range(MIN_LIMBS, MAX_FOUNDER_LIMBS + 1), rng)
 
     def grow_within_size(body: Genotype, rng: Generator) -> Genotype | None:
@@ -174,11 +201,21 @@ def random_body(rng: Generator) -> Genotype:
 
     head = body = Genotype(pick(space.DENSITIES, rng), pick(space.DENSITIES, rng))
     while body.num_limbs < size:
-        body = attempt(grow_within_size, body, rng) or head  # A dead end starts again.
+        grown = attempt(grow_within_size, body, rng) or head  # A dead end starts again.
+        if fits and body.num_limbs >= MIN_LIMBS and not fits(grown):
+            break
+        body = grown
     return body
 
 
 def grow_founders(count: int, rng: Generator, given: Sequence[Genotype] = ()) -> list[Genotype]:
+    """Returns `count` founders under no limits, with the `given` ones first."""
+    return distinct_founders(count, given, (random_body(rng) for _ in itertools.count()))
+
+
+def distinct_founders(
+    count: int, given: Sequence[Genotype], candidates: Iterator[Genotype]
+) -> list[Genotype]:
     """Returns the first `count` bodies of distinct topologies, from ten times as many candidates.
 
     Candidates are grown only until there are enough, a few milliseconds each. So a smaller
@@ -189,7 +226,7 @@ def grow_founders(count: int, rng: Generator, given: Sequence[Genotype] = ()) ->
     for _ in range(CANDIDATES_PER_FOUNDER * count):
         if len(founders) == count:
             break
-        candidate = random_body(rng)
+        candidate = next(candidates)
         if (shape := topology(candidate)) not in seen:
             seen.add(shape)
             if len(seen) > len(given) and shape not in taken:

@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 
 import jax
@@ -9,6 +10,9 @@ import mujoco
 
 from darlei.physics.interface import Backend
 from darlei.physics.mujoco_backend import open_mujoco
+from darlei.physics.second_pass import part_size
+from darlei.physics.variants import Variants
+from darlei.physics.world import substeps
 from darlei.settings import BackendName, Physics
 from lerl.common.errors import InputError, in_one_line
 
@@ -34,11 +38,20 @@ def open_backend(
     physics: Physics, world: mujoco.MjSpec, worlds: int, threads: int = 1
 ) -> AbstractContextManager[Backend]:
     """Opens a back end for up to `worlds` of `world`. Fetch every result within the block."""
+    return open_variants(physics, [world], worlds, threads)
+
+
+def open_variants(
+    physics: Physics, variants: Sequence[mujoco.MjSpec], worlds: int, threads: int = 1
+) -> AbstractContextManager[Backend]:
+    """Opens a back end for variants of one world. With several, it must be told `choosing`."""
     name = choose_backend(physics.backend)
     if name == "mujoco":
-        return open_mujoco(world, physics.substeps, threads)
+        return open_mujoco(variants, threads)
+    room = worlds if len(variants) == 1 else part_size(worlds)
     try:
-        return contextlib.nullcontext(_on_device(name, physics, world, worlds))
+        backends = [_on_device(name, physics, world, room) for world in variants]
+        return contextlib.nullcontext(backends[0] if len(backends) == 1 else Variants.of(backends))
     except NotImplementedError as error:
         raise InputError(
             f"Physics.backend = {name!r} cannot simulate this task: {in_one_line(error)}. "
@@ -49,17 +62,18 @@ def open_backend(
 def _on_device(name: BackendName, physics: Physics, world: mujoco.MjSpec, worlds: int) -> Backend:
     if world.option.noslip_iterations:  # Both would ignore it.
         raise NotImplementedError("it has no noslip_iterations")
+    steps = substeps(world.compile())
     # These take seconds to import.
     if name == "warp":
         from darlei.physics.warp_backend import WarpBackend
 
-        return WarpBackend.of(world, physics.substeps, worlds)
+        return WarpBackend.of(world, steps, worlds)
     is_implicit = world.option.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT
     if is_implicit and physics.model != "implicit":  # Only that model may take RK4 in its place.
         raise NotImplementedError("it has no `implicit` integrator")
     from darlei.physics.mjx_backend import MjxBackend
 
-    return MjxBackend.of(world, physics.substeps)
+    return MjxBackend.of(world, steps)
 
 
 def _platform() -> str:

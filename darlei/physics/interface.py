@@ -13,13 +13,25 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from darlei.morphology import mechanism
 from darlei.morphology.genotype import MAX_JOINTS, MAX_LIMBS
-from darlei.physics.world import heads
+from darlei.morphology.mechanism import Motors
+from darlei.physics.world import control_step, creature_joints, heads
 
 HEAD_POSITIONS, HEAD_VELOCITIES = 7, 6
 POSITIONS, VELOCITIES = HEAD_POSITIONS + MAX_JOINTS, HEAD_VELOCITIES + MAX_JOINTS
 FOOT_SENSORS = 6 * MAX_LIMBS
 SENSORS = FOOT_SENSORS + 3
+GRAVITY = 9.81  # By which a cost of transport is defined.
+
+
+def where_chosen(chosen: jax.Array, new: Any, old: Any) -> Any:
+    """Takes each `chosen` creature's arrays from the tree `new`, and the others' from `old`."""
+
+    def choose(new: jax.Array, old: jax.Array) -> jax.Array:
+        return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, old.ndim)), new, old)
+
+    return jax.tree.map(choose, new, old)
 
 
 class Creatures(NamedTuple):
@@ -43,11 +55,7 @@ class Creatures(NamedTuple):
 
     def reset(self, chosen: jax.Array, initial: Creatures) -> Creatures:
         """Puts the `chosen` creatures in their `initial` state, and leaves the others alone."""
-
-        def choose(new: jax.Array, old: jax.Array) -> jax.Array:
-            return jnp.where(jnp.expand_dims(chosen, range(chosen.ndim, old.ndim)), new, old)
-
-        return jax.tree.map(choose, initial, self)
+        return where_chosen(chosen, initial, self)
 
     def moved(self, offset: jax.Array) -> Creatures:
         """Returns the creatures shifted over the ground by (x, y). Their props stay."""
@@ -121,7 +129,8 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(cls, model: mujoco.MjModel) -> Layout:
-        joints = joint_counts(model)
+        own = creature_joints(model)
+        joints, motors = np.array(list(map(len, own))), [Motors.of(model, ids) for ids in own]
         on_feet = model.sensor_objid[model.sensor_type == mujoco.mjtSensor.mjSENS_FORCE]
         feet = _count_by_creature(model, model.site_bodyid[on_feet])
         counts = np.arange(FOOT_SENSORS, SENSORS if len(joints) > 1 else FOOT_SENSORS)
@@ -133,7 +142,7 @@ class Layout(NamedTuple):
         return cls(
             columns(map(np.arange, HEAD_POSITIONS + joints), POSITIONS, model.nq),
             columns(map(np.arange, HEAD_VELOCITIES + joints), VELOCITIES, model.nv),
-            columns(map(np.arange, joints), MAX_JOINTS, model.nu),
+            columns((each.rows[: each.count] for each in motors), MAX_JOINTS, model.nu),
             columns((np.r_[: 6 * each, counts] for each in feet), SENSORS, model.nsensordata),
         )
 
@@ -151,33 +160,53 @@ class Layout(NamedTuple):
 class Body(NamedTuple):
     """The constants of one body. A padded joint has the range (0, 0).
 
-    `reach` is the radius of the patch of ground that it covers at rest, around its head.
+    Attributes:
+        reach: The radius of the patch of ground that it covers at rest, around its head.
+        is_limited: Whether each joint has limits. One that turns freely is given the range ±π.
+        shake: How far from its rest each joint may start.
+        mass: In kilograms.
+        control_step: The seconds from one action to the next.
+        least_upright: The cosine of the tilt at which it has fallen, however high its head is.
     """
 
     at_rest: Creatures
     joint_low: jax.Array
     joint_high: jax.Array
     reach: jax.Array
+    is_limited: jax.Array
+    shake: jax.Array
+    motors: Motors
+    mass: jax.Array
+    control_step: jax.Array
+    least_upright: jax.Array
 
     @classmethod
     def of(cls, model: mujoco.MjModel) -> Body:
         """Reads the constants of the model's first creature."""
-        layout, data, counts = Layout.of(model), mujoco.MjData(model), joint_counts(model)
-        joints, is_alone = counts[0], len(counts) == 1
-        qpos = np.zeros(model.nq + np.sum(MAX_JOINTS - counts))
+        layout, everyones, head = Layout.of(model), creature_joints(model), heads(model)[0]
+        joints, copies = everyones[0], len(everyones)
+        padding = sum(MAX_JOINTS - len(each) for each in everyones)
+
+        def padded(values: np.ndarray) -> np.ndarray:
+            return np.pad(values, (0, MAX_JOINTS - len(joints)))
+
+        qpos = np.zeros(model.nq + padding)
         qpos[layout.qpos] = model.qpos0
-        qpos = qpos[: len(qpos) // len(counts)]
-        still = np.zeros((model.nv + np.sum(MAX_JOINTS - counts)) // len(counts))
-        sensors = np.zeros(SENSORS + is_alone * np.sum(layout.sensors >= SENSORS))
-        ranges = np.zeros((MAX_JOINTS, 2))
-        ranges[:joints] = model.jnt_range[model.actuator_trnid[:joints, 0]]
-        mujoco.mj_kinematics(model, data)
-        half_axes = data.geom_xmat[:, 2:6:3] * model.geom_size[:, 1:2]
-        ends = data.geom_xpos[:, :2] + np.stack([half_axes, -half_axes])
-        reaches = np.linalg.norm(ends, axis=-1) + model.geom_size[:, 0]
-        reach = reaches[:, model.body_rootid[model.geom_bodyid] == heads(model)[0]].max()
-        fields: Any = Creatures(qpos, still, still, sensors), *ranges.T, reach  # type: ignore[arg-type]
-        return jax.device_put(jax.tree.map(np.float32, cls(*fields)))
+        qpos[HEAD_POSITIONS:POSITIONS] = padded(mechanism.rest_pose(model, joints))
+        still = np.zeros((model.nv + padding) // copies)
+        sensors = np.zeros(SENSORS + (np.sum(layout.sensors >= SENSORS) if copies == 1 else 0))
+        fields: Any = (
+            Creatures(qpos[: len(qpos) // copies], still, still, sensors),  # type: ignore[arg-type]
+            *map(padded, mechanism.joint_ranges(model, joints).T),
+            _reach(model, head),
+            padded(model.jnt_limited[joints]),
+            padded(mechanism.shake(model, joints)),
+            Motors.of(model, joints),
+            model.body_subtreemass[head],
+            control_step(model),
+            mechanism.numeric(model, mechanism.LEAST_UPRIGHT, -np.inf)[0],
+        )
+        return jax.device_put(jax.tree.map(np.asarray, cls(*fields)))
 
     @property
     def start_height(self) -> jax.Array:
@@ -187,10 +216,57 @@ class Body(NamedTuple):
     def has_joint(self) -> jax.Array:
         return self.joint_high > self.joint_low
 
+    @property
+    def has_motor(self) -> jax.Array:
+        return self.motors.exists
 
-def joint_counts(model: mujoco.MjModel) -> np.ndarray:
-    """Returns the number of joints of each creature."""
-    return _count_by_creature(model, model.jnt_bodyid[model.actuator_trnid[:, 0]])
+    @property
+    def gear(self) -> jax.Array:
+        """Each motor's torque at full action, in N m."""
+        return self.motors.gear
+
+    def controls(self, action: jax.Array) -> jax.Array:
+        """Returns MuJoCo's `ctrl` for actions from -1 to 1."""
+        low, idle, high = self.motors.controls.T
+        return idle + action * jnp.where(action < 0, idle - low, high - idle)
+
+    def torques(self, creatures: Creatures, action: jax.Array) -> jax.Array:
+        """Returns the torque that the motors put on each joint under `action`, in N m."""
+        motors, forces = self.motors, self._forces(creatures, action)
+        return motors.ratio * forces if motors.coupling is None else forces @ motors.coupling
+
+    def power(self, before: Creatures, after: Creatures, action: jax.Array) -> jax.Array:
+        """Returns the motors' mechanical power in a step, in watts. Braking counts as driving."""
+        ends = (
+            jnp.abs(self._forces(now, action) * self._at_motors(now.joint_velocities))
+            for now in (before, after)
+        )
+        return jnp.sum(sum(ends), axis=-1) / 2
+
+    def _forces(self, creatures: Creatures, action: jax.Array) -> jax.Array:
+        motors = self.motors
+        constant, stiffness, damping = motors.bias.T
+        force = motors.gain * self.controls(action) + constant
+        force += stiffness * self._at_motors(creatures.joint_positions)
+        force += damping * self._at_motors(creatures.joint_velocities)
+        return jnp.clip(force, *motors.limits.T)
+
+    def _at_motors(self, of_joints: jax.Array) -> jax.Array:
+        motors = self.motors
+        return (
+            motors.ratio * of_joints if motors.coupling is None else of_joints @ motors.coupling.T
+        )
+
+
+def _reach(model: mujoco.MjModel, head: int) -> float:
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    is_capsule = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE
+    half_axes = data.geom_xmat[:, 2:6:3] * (is_capsule * model.geom_size[:, 1])[:, None]
+    ends = data.geom_xpos[:, :2] + np.stack([half_axes, -half_axes])
+    radii = np.where(is_capsule, model.geom_size[:, 0], model.geom_rbound)
+    reaches = np.linalg.norm(ends, axis=-1) + radii
+    return reaches[:, model.body_rootid[model.geom_bodyid] == head].max()
 
 
 def _count_by_creature(model: mujoco.MjModel, bodies: np.ndarray) -> np.ndarray:
@@ -206,5 +282,6 @@ class Backend(Protocol):
     def step(self, creatures: Creatures, actions: jax.Array, awake: jax.Array) -> Creatures:
         """Returns the state one control step later, which is not finite after a blow-up.
 
-        A world that is not `awake` may be skipped, and what is returned for it means nothing.
+        `actions` are what `Body.controls` gives. A world that is not `awake` may be skipped, and
+        what is returned for it means nothing.
         """

@@ -67,8 +67,8 @@ class MjxBackend:
         if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT:
             # MJX lacks it. Of its integrators, only RK4 is as stable.
             model.opt.integrator = mujoco.mjtIntegrator.mjINT_RK4
-        model.opt.iterations = _SOLVER_ITERATIONS
-        model.opt.ls_iterations = _LINE_SEARCH_ITERATIONS
+        model.opt.iterations = min(model.opt.iterations, _SOLVER_ITERATIONS)
+        model.opt.ls_iterations = min(model.opt.ls_iterations, _LINE_SEARCH_ITERATIONS)
         shared = _without_static_geometry(mjx.put_model(model, impl="jax"))
         blank, counted = mjx.make_data(model, impl="jax"), _counted_geoms(original)
         return unpinned(cls(shared, blank, layout, counted, substeps, creatures, is_staged))
@@ -245,5 +245,7 @@ def _without_static_geometry(model: mjx.Model) -> mjx.Model:
     names = ("body_sameframe", "geom_sameframe", "site_sameframe")
     levelled: Any = {name: np.zeros_like(getattr(model, name)) for name in names}
     levelled["names"] = re.sub(rb"_y\0", b"_x\0", model.names)
-    # No limb reaches 0.3 m from its centre.
-    return mjx_common.with_radius_bound(model.tree_replace(levelled), 0.3)
+    # No limb of a UNIMAL reaches 0.3 m from its centre. A robot's may, and only rough ground asks.
+    longest = np.asarray(model.geom_rbound, float)[model.geom_bodyid > 0].max(initial=0.3)
+    bound = 0.3 * 2 ** np.ceil(np.log2(longest / 0.3)) if model.nhfield else np.inf
+    return mjx_common.with_radius_bound(model.tree_replace(levelled), bound)

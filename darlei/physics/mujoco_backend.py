@@ -21,6 +21,7 @@ from jax.experimental.buffer_callback import buffer_callback
 from mujoco.batch import Batch, SimulationError
 
 from darlei.physics.interface import Creatures, Layout
+from darlei.physics.world import substeps
 
 # Compiled code names its engine by a number. A closure would be compiled again for each body.
 _ENGINES: dict[int, _Engine] = {}
@@ -29,9 +30,18 @@ _FIELDS = ("qpos", "qvel", "qacc_warmstart", "ctrl", "sensordata")
 
 
 class MujocoBackend(NamedTuple):
-    """The back end that calls MuJoCo on the host. `handle` is the number of its engine."""
+    """The back end that calls MuJoCo on the host.
+
+    Attributes:
+        handle: The number of its engine.
+        chosen: Where the engine has several models, the number of each world's.
+    """
 
     handle: Any
+    chosen: Any = None
+
+    def choosing(self, variants: jax.Array) -> MujocoBackend:
+        return self._replace(chosen=variants)
 
     def with_buffers(self, worlds: int, copies: int) -> MujocoBackend:
         return self
@@ -43,6 +53,10 @@ class MujocoBackend(NamedTuple):
         # Each array that crosses to Python costs as much as a world's step, so they are joined.
         state, shape = creatures[:4], jax.eval_shape(by_world, creatures[:4])
         starts = tuple(itertools.accumulate(part[0].size for part in state[:3]))
+        if self.chosen is not None:
+            awake = jnp.where(
+                awake, self.chosen, ~self.chosen
+            )  # So a sleeping world's is negative.
         call = functools.partial(_call_engine, starts=starts)
         after = buffer_callback(call, shape, vmap_method="broadcast_all")(
             self.handle, awake, by_world([*state[:3], actions])
@@ -52,10 +66,10 @@ class MujocoBackend(NamedTuple):
 
 
 @contextlib.contextmanager
-def open_mujoco(world: mujoco.MjSpec, substeps: int, threads: int) -> Iterator[MujocoBackend]:
-    """Opens an engine for `world`, which lives until the block ends."""
+def open_mujoco(variants: Sequence[mujoco.MjSpec], threads: int) -> Iterator[MujocoBackend]:
+    """Opens an engine for the `variants` of a world, which lives until the block ends."""
     handle = next(_HANDLES)
-    _ENGINES[handle] = _Engine(world.compile(), substeps, threads)
+    _ENGINES[handle] = _Engine([world.compile() for world in variants], threads)
     try:
         yield MujocoBackend(np.int32(handle))
     finally:
@@ -86,15 +100,18 @@ class _Worlds(NamedTuple):
     inputs: list[np.ndarray]
     outputs: list[np.ndarray]
     warnings: np.ndarray
+    variants: np.ndarray  # The number of the model that each world has.
 
 
 class _Engine:
-    """Steps batches of one model's worlds, and translates to and from the padded arrays."""
+    """Steps batches of worlds, and translates to and from the padded arrays."""
 
-    def __init__(self, model: mujoco.MjModel, substeps: int, threads: int) -> None:
+    def __init__(self, models: Sequence[mujoco.MjModel], threads: int) -> None:
         self.in_use = threading.Lock()  # Each of several CPU devices calls from its own thread.
-        self._model, self._substeps, self._threads = model, substeps, threads
-        self._layout = Layout(*map(_as_slice, Layout.of(model)))
+        self._models, self._threads = models, threads
+        self._substeps = np.array(list(map(substeps, models)))
+        self._distinct_substeps = sorted(set(self._substeps.tolist()))
+        self._layout = Layout(*map(_as_slice, Layout.of(models[0])))
         self._batches: dict[int, _Worlds] = {}
         # Blow-ups are counted, so MuJoCo need not print each one and leave a MUJOCO_LOG.TXT.
         self._quiet = mujoco.MjLogConfig.get()
@@ -102,15 +119,18 @@ class _Engine:
 
     def step(self, out: list[np.ndarray], inputs: list[np.ndarray], awake: np.ndarray) -> None:
         """Writes the state after one control step to `out`, with NaN where a world blew up."""
-        batch, given, results, warnings = self._worlds(len(awake))
+        worlds = self._worlds(len(awake))
+        batch, given, results, warnings, _ = worlds
         for field, padded, columns in zip(given, inputs, self._layout.inputs, strict=True):
             field[:] = padded[:, columns]
         warnings_before, logging = warnings.copy(), mujoco.MjLogConfig.get()
         self._quiet.set()
         try:
-            batch.step(awake, nstep=self._substeps)
-        except SimulationError as error:
-            results[0][error.ids] = np.nan
+            for chosen, count in self._groups(worlds, awake):
+                try:
+                    batch.step(chosen, nstep=count)
+                except SimulationError as error:
+                    results[0][error.ids] = np.nan
         finally:
             logging.set()
         # After a blow-up MuJoCo warns and jumps back to the start, which would pass for travel.
@@ -120,12 +140,24 @@ class _Engine:
             padded.fill(0)
             padded[:, columns] = field
 
+    def _groups(self, worlds: _Worlds, awake: np.ndarray) -> list[tuple[np.ndarray, int]]:
+        """Gives each world its model, and returns those to step for each number of substeps."""
+        if len(self._models) == 1:
+            return [(awake, self._distinct_substeps[0])]
+        variants = np.maximum(awake, ~awake)
+        if variants.tobytes() != worlds.variants.tobytes():
+            worlds.variants[:] = variants
+            worlds.batch.set_models([self._models[number] for number in variants])
+        counts = np.where(awake >= 0, self._substeps[variants], 0)
+        return [(counts == count, count) for count in self._distinct_substeps]
+
     def _worlds(self, count: int) -> _Worlds:
         if count not in self._batches:
-            batch = Batch(self._model, count, nthread=self._threads)
+            batch = Batch(self._models[0], count, nthread=self._threads)
             *state, ctrl, sensors = map(batch.bind, _FIELDS)
             warnings = batch.warning[..., 1]
-            self._batches[count] = _Worlds(batch, [*state, ctrl], [*state, sensors], warnings)
+            fields = [*state, ctrl], [*state, sensors]
+            self._batches[count] = _Worlds(batch, *fields, warnings, np.zeros(count, np.int32))
             # The bindings time every stage of a step, which slows it by some per cent.
             mujoco.set_mjcb_time(None)
         return self._batches[count]

@@ -91,4 +91,5 @@ def span_of(model: mujoco.MjModel) -> float:
             anchors[body], paths[body] = points[-1], paths[parent] + lengths.sum()
     owners = model.geom_bodyid
     centres = paths[owners] + np.linalg.norm(data.geom_xpos - anchors[owners], axis=1)
-    return float(np.max((centres + model.geom_rbound)[owners > 0]))
+    slides = np.abs(model.jnt_range[model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE]).max(axis=1)
+    return float(np.max((centres + model.geom_rbound)[owners > 0]) + slides.sum())

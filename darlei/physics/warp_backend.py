@@ -45,8 +45,8 @@ class WarpBackend:
         """Returns a back end with room for the contacts of that many `worlds` at once."""
         warp.config.log_level = max(warp.config.log_level, warp.LOG_WARNING)
         model = world.compile()
-        model.opt.iterations = _SOLVER_ITERATIONS
-        model.opt.ls_iterations = _LINE_SEARCH_ITERATIONS
+        model.opt.iterations = min(model.opt.iterations, _SOLVER_ITERATIONS)
+        model.opt.ls_iterations = min(model.opt.ls_iterations, _LINE_SEARCH_ITERATIONS)
         copies = len(heads(model))
         room = {"naconmax": _CONTACTS * copies * worlds, "njmax": _ROWS * copies}
         blank = mjx.make_data(model, impl="warp", **room)

@@ -1,5 +1,6 @@
 """Everything that a run can be told. Each class is a Gin name."""
 
+from darlei.settings.design import Design
 from darlei.settings.experiment import Experiment, Founders, Racing, Run, Stage, Tournament, Workers
 from darlei.settings.lifetime import (
     CONTROL_STEP,
@@ -9,6 +10,7 @@ from darlei.settings.lifetime import (
     TRIAL_SEEDS,
     Arena,
     BackendName,
+    Changes,
     Contest,
     DerlTaskName,
     GameName,
@@ -27,8 +29,10 @@ __all__ = [
     "TRIAL_SEEDS",
     "Arena",
     "BackendName",
+    "Changes",
     "Contest",
     "DerlTaskName",
+    "Design",
     "Experiment",
     "Founders",
     "GameName",

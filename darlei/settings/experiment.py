@@ -6,6 +6,7 @@ import json
 import math
 from typing import Annotated, Literal, NamedTuple, get_args
 
+from darlei.settings.design import Design, ParameterKind
 from darlei.settings.lifetime import EVALUATION_EPISODES, EpisodeCount, LifetimeConfig, Part
 from lerl.common.errors import suggestion
 from lerl.common.settings import (
@@ -29,13 +30,15 @@ StrategyName = Literal[
 ]
 Descriptor = tuple[str | Part, float, float, Annotated[Count, Range(at_most=1000)]]
 DESCRIPTOR_NAMES = (
-    *("limbs", "joints", "height"),
-    *("speed", "distance", "effort", "head_height", "ground_time"),
+    *("limbs", "joints", "height", "mass", "motors"),
+    *("speed", "distance", "effort", "power", "cost_of_transport", "head_height", "ground_time"),
 )
+Objective = tuple[str | Part, Literal["max", "min"]]
 FOOT_DESCRIPTORS = tuple(f"ground_time[{foot}]" for foot in range(10))
 Share = Annotated[float, Range(above=0, at_most=1)]
 Age = Annotated[float, Range(at_least=1e-6, at_most=1000)]
 _LIFETIMES_OF_A_BUDGET = 28
+FINER = 4  # How many times as fine a timestep is, in a play-off and in a test of robustness.
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -52,9 +55,12 @@ class Tournament(Settings):
         playoff_episodes: The new episodes that the four fittest bodies and the fittest founder
             each play, to choose the champion. With 0 it is the fittest, as in the paper. `'auto'`
             is 100, or what a stored run has. A race that ends with its own play-off needs no other.
+        playoff_refinement: In either play-off, half of the episodes have a timestep that is this
+            many times as fine, and the worse half counts. `'auto'` is 4, or what a stored run has.
         size: The contestants in a tournament.
         with_replacement: Whether one individual can be drawn twice for a tournament.
-        mutations: The operators to choose from, by name or as functions `f(genotype, rng)`.
+        mutations: The operators to choose from, by name or as functions `f(genotype, rng)`. For a
+            robot, the default stands for the kinds of its parameters.
         selection: A strategy's name, or a function `f(population, tournament)`.
         niche_radius: For `speciation` and `sharing`, the distance within which bodies are alike.
         neighbours: For `novelty`, the nearest bodies whose distances are averaged.
@@ -62,6 +68,8 @@ class Tournament(Settings):
         bodies_per_terrain: For `coevolution`, the bodies that live on one terrain.
         descriptors: The axes of the archive. Each is a name or a function `f(individual)`, the two
             ends of its range, and the number of equal cells between them.
+        objectives: What `pareto` selects for, and the report's front shows. Each is `'fitness'`, a
+            descriptor's name or a function `f(individual)`, and then `'max'` or `'min'`.
     """
 
     population_size: Annotated[Count, Range(at_most=100_000)] = 100
@@ -69,18 +77,20 @@ class Tournament(Settings):
     num_generations: Natural = 10
     total_steps: Annotated[int, Range(at_least=1, at_most=10**15)] | Literal["auto"] | None = None
     playoff_episodes: Annotated[Natural, Range(at_most=100_000)] | Literal["auto"] = "auto"
+    playoff_refinement: Annotated[Count, Range(at_most=32)] | Literal["auto"] = "auto"
     size: Annotated[Count, Range(at_most=100_000)] = 4
     with_replacement: bool = False
-    mutations: tuple[MutationName | Part, ...] = get_args(MutationName)
+    mutations: tuple[MutationName | ParameterKind | Part, ...] = get_args(MutationName)
     selection: StrategyName | Part = "ageing"
     niche_radius: Annotated[float, Range(above=0, at_most=1)] = 0.7
     neighbours: Count = 5
     min_travel: NonNegative = 10.0
     bodies_per_terrain: Count = 4
     descriptors: tuple[Descriptor, ...] = (("limbs", 1.0, 11.0, 10), ("height", 0.0, 4.8, 24))
+    objectives: tuple[Objective, ...] = (("distance", "max"), ("effort", "min"), ("limbs", "min"))
 
     def check(self) -> None:
-        for field in ("mutations", "selection", "descriptors"):
+        for field in ("mutations", "selection", "descriptors", "objectives"):
             object.__setattr__(self, field, comparable(getattr(self, field)))
         if not 0 < len(self.mutations) == len(set(map(name_of, self.mutations))):
             self.refuse("mutations", "must list at least one mutation, and no name twice.")
@@ -90,19 +100,22 @@ class Tournament(Settings):
                 f"is {self.population_size}, too few for tournaments of {self.size} different "
                 "individuals. Raise it, or lower Tournament.size.",
             )
-        self._check_descriptors()
-
-    def _check_descriptors(self) -> None:
-        names = {name_of(choice) for choice, *_ in self.descriptors}
-        if not 0 < len(self.descriptors) == len(names):
-            self.refuse("descriptors", "must list at least one descriptor, and no name twice.")
-        for choice, low, high, _ in self.descriptors:
-            if isinstance(choice, str) and choice not in DESCRIPTOR_NAMES + FOOT_DESCRIPTORS:
-                known = f"{', '.join(DESCRIPTOR_NAMES)} or ground_time[0] to [9]"
-                hint = suggestion(choice, DESCRIPTOR_NAMES)
-                self.refuse("descriptors", f"has {choice!r}, which is none of {known}.{hint}")
+        self._check_measures("descriptors", 1, DESCRIPTOR_NAMES)
+        self._check_measures("objectives", 2, ("fitness", *DESCRIPTOR_NAMES))
+        for _, low, high, _ in self.descriptors:
             if low >= high:
                 self.refuse("descriptors", f"has the range {low:g} to {high:g}, which must rise.")
+
+    def _check_measures(self, field: str, fewest: int, names: tuple[str, ...]) -> None:
+        choices = [choice for choice, *_ in getattr(self, field)]
+        if not fewest <= len(choices) == len(set(map(name_of, choices))):
+            least = "one descriptor" if fewest == 1 else "two objectives"
+            self.refuse(field, f"must list at least {least}, and no name twice.")
+        for choice in choices:
+            if isinstance(choice, str) and choice not in names + FOOT_DESCRIPTORS:
+                known = f"{', '.join(names)} or ground_time[0] to [9]"
+                hint = suggestion(choice, names)
+                self.refuse(field, f"has {choice!r}, which is none of {known}.{hint}")
 
     @property
     def unused_fields(self) -> list[str]:
@@ -113,6 +126,7 @@ class Tournament(Settings):
             "min_travel": ("novelty", "coevolution"),
             "bodies_per_terrain": ("coevolution",),
             "descriptors": ("archive",),
+            "objectives": ("pareto",),
         }
         is_ours = isinstance(self.selection, str)
         unused = [name for name, ours in readers.items() if is_ours and self.selection not in ours]
@@ -126,6 +140,11 @@ class Tournament(Settings):
     def episodes_of_a_finalist(self) -> int:
         """`playoff_episodes` as a number. With as many as a score has, both use one program."""
         return EVALUATION_EPISODES if self.playoff_episodes == "auto" else self.playoff_episodes
+
+    @property
+    def refinement_of_a_playoff(self) -> int:
+        """`playoff_refinement` as a number."""
+        return FINER if self.playoff_refinement == "auto" else self.playoff_refinement
 
     @property
     def has_budget(self) -> bool:
@@ -196,7 +215,8 @@ class Racing(Settings):
 class Stage(NamedTuple):
     """A part of a lifetime, from `start` to `end` in learning steps, with the `episodes` after it.
 
-    A body that fails the test of `min_episode_steps` does not begin it.
+    A body that fails the test of `min_episode_steps` does not begin it. Half of the episodes have
+    a timestep that is `refinement` times as fine.
     """
 
     id: int
@@ -205,6 +225,7 @@ class Stage(NamedTuple):
     end: int
     episodes: int
     min_episode_steps: int = 0
+    refinement: int = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -259,11 +280,13 @@ class Run(Settings):
 class Experiment(LifetimeConfig):
     """All the settings of a DARLEI run, for `run_experiment`.
 
-    Its fields are `tournament`, `racing`, `founders`, `lifetime`, `ppo`, `task`, `arena`,
-    `contest`, `physics`, `workers` and `run`. Each holds the class of that name, with its defaults
-    unless it is given. `bindings` holds lines of Gin for your own `@gin.configurable` parts.
+    Its fields are `design`, `tournament`, `racing`, `founders`, `lifetime`, `ppo`, `task`, `arena`,
+    `contest`, `physics`, `changes`, `workers` and `run`. Each holds the class of that name, with
+    its defaults unless it is given. `bindings` holds lines of Gin for your own
+    `@gin.configurable` parts.
     """
 
+    design: Design = dataclasses.field(default_factory=Design)
     tournament: Tournament = dataclasses.field(default_factory=Tournament)
     racing: Racing = dataclasses.field(default_factory=Racing)
     founders: Founders = dataclasses.field(default_factory=Founders)
@@ -276,6 +299,15 @@ class Experiment(LifetimeConfig):
         if given > places:
             problem = f"names {given} bodies, but Tournament.population_size is {places}."
             raise SettingError("Founders", "files", problem)
+        if given and self.design.robot:
+            problem = "cannot be used with Design.robot, whose variants are the founders."
+            raise SettingError("Founders", "files", problem)
+        if self.arena.creatures_per_world > 1 and len(self.changes.variants) > 1:
+            problem = (
+                "must be None where masses, frictions or refinements are drawn for each episode, "
+                "since the creatures of an arena share one world."
+            )
+            raise SettingError("Arena", "radius", problem)
         if self.tournament.selection == "coevolution" and self.task.name != "variable_terrain":
             problem = "= 'coevolution' needs Task.name = 'variable_terrain'."
             raise SettingError("Tournament", "selection", problem)
@@ -356,9 +388,14 @@ class Experiment(LifetimeConfig):
         if number == racing.playoff:  # Also children that inherit play off at one age with all.
             longest = max(self.lifetime.num_updates, self.lifetime.with_inheritance().num_updates)
             end = steps(racing.playoff_age, longest)
-            return Stage(id, number, start, end, racing.playoff_episodes)
+            return self.playing_off(Stage(id, number, start, end, 0))
         test = racing.min_episode_steps if number == 0 else 0
         return Stage(id, number, start, steps(racing.ages[number]), lifetime.fitness_episodes, test)
+
+    def playing_off(self, stage: Stage) -> Stage:
+        """Returns the stage with the episodes of the play-off after it."""
+        finer = self.tournament.refinement_of_a_playoff
+        return stage._replace(episodes=self.racing.playoff_episodes, refinement=finer)
 
     def cost_of(self, stage: Stage) -> int:
         """Returns the most steps that a stage can take."""

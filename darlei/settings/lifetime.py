@@ -1,9 +1,10 @@
 """The settings that one lifetime depends on."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_args, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_type_hints
 
 from lerl.common.settings import (
     Count,
@@ -33,9 +34,10 @@ DerlTaskName = Literal[
 GameName = Literal["race", "sumo"]
 TaskName = Literal["flat", "variable_terrain", "push_box", DerlTaskName, GameName]
 
-CONTROL_STEP = 1 / 60  # Seconds from one action to the next.
+CONTROL_STEP = 1 / 60  # Seconds from one action to the next. A robot's is near to this.
 # 128 times the paper's. A step takes more than a kilobyte while it is learned from.
 MAX_BATCH_SIZE = 2**24
+MAX_VARIANTS = 256
 # What `evaluate` plays and `retrain` trains, unless they are told otherwise.
 EVALUATION_EPISODES = 100
 RETRAINING_LIFETIMES = 3
@@ -187,6 +189,8 @@ class Task(Settings):
         fall_penalty: What a fall costs, on top of the task's own reward for it.
         speed_limit: If set, the term `speeding` costs 1 a step for each m/s above it. Where
             progress earns as much, going faster then earns nothing.
+        power_cost: If set, the term `power` costs this times the motors' power over the body's
+            weight, which is in m/s. So a gait pays if its cost of transport is under 1 / this.
         drop_height: If set, each episode starts with the head at least this many metres high.
     """
 
@@ -200,6 +204,7 @@ class Task(Settings):
     posture_weight: NonNegative = _AUTO
     fall_penalty: NonNegative = _AUTO
     speed_limit: Positive | None = _AUTO
+    power_cost: NonNegative = 0.0
     drop_height: Annotated[float, Range(above=0, at_most=10)] | None = None
 
     def __post_init__(self) -> None:
@@ -271,6 +276,7 @@ class Physics(Settings):
         model: `'explicit'` is Euler's integrator, with heads that resist spinning. `'implicit'` is
             the slower model of release 0.2. `'auto'` is a stored run's own, and else the first.
         timestep: The seconds of one step of the physics. It must divide the control step of 1/60.
+            A robot keeps its own file's timestep and integrator, and takes neither setting.
     """
 
     backend: BackendName = "auto"
@@ -294,6 +300,49 @@ class Physics(Settings):
         return round(CONTROL_STEP / self.timestep)
 
 
+class Variant(NamedTuple):
+    """One of the worlds that `Changes` draws from."""
+
+    refinement: int = 1
+    mass: float = 1.0
+    friction: float = 1.0
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Changes(Settings):
+    """How the world differs between episodes, so that no gait can rely on the simulator's numbers.
+
+    Each episode draws one value of each list, in learning and in fitness and evaluation episodes.
+
+    Attributes:
+        delays: The control steps after which an action reaches the motors.
+        masses: Factors on the mass and the inertia of the whole body.
+        frictions: Factors on every sliding friction.
+        refinements: The parts into which each step of the physics is split.
+    """
+
+    delays: tuple[Annotated[Natural, Range(at_most=30)], ...] = (0,)
+    masses: tuple[Annotated[float, Range(at_least=0.1, at_most=10)], ...] = (1.0,)
+    frictions: tuple[Annotated[float, Range(at_least=0.01, at_most=10)], ...] = (1.0,)
+    refinements: tuple[Annotated[Count, Range(at_most=1024)], ...] = (1,)
+
+    def check(self) -> None:
+        for name, values in vars(self).items():
+            if not values:
+                self.refuse(name, "must list at least one value.")
+        if (count := len(self.masses) * len(self.frictions) * len(self.refinements)) > MAX_VARIANTS:
+            self.refuse(
+                "masses",
+                f"× Changes.frictions × Changes.refinements has {count:,} combinations, of at most "
+                f"{MAX_VARIANTS}.",
+            )
+
+    @property
+    def variants(self) -> list[Variant]:
+        combined = itertools.product(self.refinements, self.masses, self.frictions)
+        return list(itertools.starmap(Variant, combined))
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class LifetimeConfig(Settings):
     """The settings that one lifetime depends on."""
@@ -304,6 +353,14 @@ class LifetimeConfig(Settings):
     physics: Physics = dataclasses.field(default_factory=Physics)
     arena: Arena = dataclasses.field(default_factory=Arena)
     contest: Contest = dataclasses.field(default_factory=Contest)
+    changes: Changes = dataclasses.field(default_factory=Changes)
+
+    def refined(self, times: int) -> "LifetimeConfig":
+        """Returns the settings with each step of the physics split into that many."""
+        finer = tuple(times * each for each in self.changes.refinements)
+        return dataclasses.replace(
+            self, changes=dataclasses.replace(self.changes, refinements=finer)
+        )
 
     @property
     def fills_an_accelerator(self) -> bool:

@@ -11,7 +11,6 @@ import mujoco
 import numpy as np
 
 from darlei.physics.interface import HEAD_POSITIONS, POSITIONS, Body, Creatures
-from darlei.physics.world import CONTROL_STEP
 from darlei.tasks.push_box import add_box, place_beyond_reach
 from darlei.tasks.rules import HEIGHT_SAMPLES, Rules, approach, around, in_level_axes
 from darlei.tasks.terrain import add_height_field, heights_at, relief
@@ -29,14 +28,16 @@ class DerlTask(Rules):
     def advance(self, before: Creatures, after: Creatures) -> jax.Array:
         return after.head_position[..., 0] - before.head_position[..., 0]
 
-    def pay(self, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
+    def pay(self, body: Body, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
         """Returns the task's own reward terms, to which the cost of effort is added."""
-        return {"progress": self.advance(before, after) / CONTROL_STEP}
+        return {"progress": self.advance(before, after) / body.control_step}
 
     def reward_terms(
         self, body: Body, before: Creatures, after: Creatures, action: jax.Array
     ) -> dict[str, jax.Array]:
-        return self.pay(before, after) | {"effort": -EFFORT_COST * jnp.sum(action**2, axis=-1)}
+        return self.pay(body, before, after) | {
+            "effort": -EFFORT_COST * jnp.sum(action**2, axis=-1)
+        }
 
     def senses(self, creatures: Creatures) -> list[jax.Array]:
         """Returns what the task adds to the observation, each shaped (world, creature, feature)."""
@@ -55,7 +56,7 @@ class GoalTask(DerlTask):
     def marked_goal(self, creatures: Creatures) -> jax.Array:
         return self.target(creatures)
 
-    def pay(self, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
+    def pay(self, body: Body, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
         has_arrived = is_near(after.head_position, self.target(before))
         return {"progress": REACH_PAY * self.advance(before, after), "goal": GOAL_PAY * has_arrived}
 
@@ -185,7 +186,7 @@ class Exploration(DerlTask):
         """Returns the metres gained away from the start."""
         return _from_origin(after) - _from_origin(before)
 
-    def pay(self, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
+    def pay(self, body: Body, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
         return {"discovery": _is_new(before, after.head_position[..., None, :2])[..., 0]}
 
     def senses(self, creatures: Creatures) -> list[jax.Array]:
@@ -314,7 +315,7 @@ class MovingAProp(DerlTask):
     def advance(self, before: Creatures, after: Creatures) -> jax.Array:
         return approach(self.target(before), self.target(after), self.marked_goal(before))
 
-    def pay(self, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
+    def pay(self, body: Body, before: Creatures, after: Creatures) -> dict[str, jax.Array]:
         gaps = [self.target(now) - now.head_position[..., :2] for now in (before, after)]
         return {
             "approach": REACH_PAY * approach(gaps[0], gaps[1], jnp.zeros(2)),

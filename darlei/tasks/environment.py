@@ -17,6 +17,7 @@ from flax import struct
 
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.physics.interface import (
+    GRAVITY,
     HEAD_POSITIONS,
     HEAD_VELOCITIES,
     POSITIONS,
@@ -24,6 +25,7 @@ from darlei.physics.interface import (
     Backend,
     Body,
     Creatures,
+    where_chosen,
 )
 from darlei.physics.world import CONTROL_STEP
 from darlei.settings import Arena, Task
@@ -32,7 +34,6 @@ from darlei.tasks.rules import Rules, effort
 from lerl.common.settings import name_of
 
 POSTURE_TERMS = ("alive", "upright", "heading")
-RESET_ANGLE = 0.2
 RESET_SPEED = 0.1
 # Metres left between the rest poses of a creature that is reset and its neighbours.
 SPAWN_MARGIN = 0.1
@@ -43,6 +44,30 @@ MAX_SPIN = 300.0
 MAX_HEIGHT = 15.0
 
 
+class Draws(NamedTuple):
+    """What each episode draws from: the `delays`, and that many `variants` of the world."""
+
+    delays: tuple[int, ...] = (0,)
+    variants: int = 1
+
+
+_NO_DRAWS = Draws()
+
+
+class Drawn(NamedTuple):
+    """What an episode has drawn. `pending` has the actions on their way, with the newest first."""
+
+    variant: jax.Array
+    delay: jax.Array
+    pending: jax.Array
+
+    def delayed(self, action: jax.Array) -> tuple[Drawn, jax.Array]:
+        """Takes a new action in, and returns the one that reaches the motors now."""
+        queue = jnp.concatenate([action[..., None, :], self.pending], axis=-2)
+        is_due = jnp.arange(queue.shape[-2])[:, None] == self.delay[..., None, None]
+        return self._replace(pending=queue[..., :-1, :]), jnp.sum(queue, axis=-2, where=is_due)
+
+
 class Episodes(NamedTuple):
     """The episode that each creature is in."""
 
@@ -50,6 +75,7 @@ class Episodes(NamedTuple):
     observation: jax.Array
     length: jax.Array
     total_reward: jax.Array
+    drawn: Drawn | None = None
 
 
 class TimeStep(NamedTuple):
@@ -63,6 +89,8 @@ class TimeStep(NamedTuple):
     terms: dict[str, jax.Array]
     advance: jax.Array
     effort: jax.Array
+    power: jax.Array
+    peak_torque: jax.Array
     collided: jax.Array
     died: jax.Array
     succeeded: jax.Array
@@ -118,6 +146,7 @@ class Environment:
     body: Body
     homes: Any
     task: Task = struct.field(pytree_node=False)
+    draws: Draws = struct.field(pytree_node=False, default=_NO_DRAWS, kw_only=True)
 
     @property
     def rules(self) -> Rules:
@@ -134,7 +163,8 @@ class Environment:
         creatures = self._initial_state(key, everyone)
         observation = self.observe(creatures, jnp.zeros((*everyone.shape, MAX_JOINTS)))
         nothing = jnp.zeros(everyone.shape)
-        return Episodes(creatures, observation, nothing.astype(jnp.int32), nothing)
+        drawn = self._draw(key, everyone.shape)
+        return Episodes(creatures, observation, nothing.astype(jnp.int32), nothing, drawn)
 
     def step(
         self, episodes: Episodes, action: jax.Array, key: jax.Array, awake: jax.Array
@@ -143,7 +173,8 @@ class Environment:
 
         A world that is not `awake` may be skipped, and what is returned for it means nothing.
         """
-        after, timestep = self.play(episodes, action, awake)
+        drawn, arriving = episodes.drawn.delayed(action) if episodes.drawn else (None, action)
+        after, timestep = self.play(episodes, arriving, awake)
         ended = timestep.ended
         creatures = after.reset(ended, self._initial_state(key, ended, after))
         following = Episodes(
@@ -151,6 +182,7 @@ class Environment:
             self.observe(creatures, jnp.where(ended[..., None], 0, action)),
             jnp.where(ended, 0, timestep.length),
             jnp.where(ended, 0, timestep.total_reward),
+            drawn and where_chosen(ended, self._draw(key, ended.shape), drawn),
         )
         return following, timestep
 
@@ -160,10 +192,12 @@ class Environment:
         """Takes one control step, and leaves a creature whose episode ends where it is."""
         rules, body = self.rules, self.body
         before, action = episodes.creatures, applied(body, action)
-        after = self.backend.step(before.moved(self.homes)._replace(task_state=None), action, awake)
+        placed = before.moved(self.homes)._replace(task_state=None)
+        after = self._backend_of(episodes).step(placed, body.controls(action), awake)
         after = after.moved(-self.homes)._replace(task_state=before.task_state)
         after = after._replace(task_state=rules.next_state(body, before, after))
-        blew_up = ~is_plausible(before, after, rules.ground(after.head_position[..., :2]))
+        ground = rules.ground(after.head_position[..., :2])
+        blew_up = ~is_plausible(before, after, ground, body.control_step)
         died = blew_up | rules.has_fallen(body, after)
         alive = self._reward_terms(before, after, action)
         terms = {name: jnp.where(died, 0.0, term) for name, term in alive.items()}
@@ -185,6 +219,24 @@ class Environment:
             goal = jnp.broadcast_to(goal, (*creatures.qpos.shape[:-1], 2))
         return Scene(others, goal)
 
+    def _draw(self, key: jax.Array, shape: tuple[int, ...]) -> Drawn | None:
+        if self.draws == _NO_DRAWS:
+            return None
+        delays, variants = self.draws
+        first, second = jax.random.split(jax.random.fold_in(key, 2))
+        return Drawn(
+            jax.random.randint(first, shape, 0, variants),
+            jax.random.choice(second, np.array(delays), shape),
+            jnp.zeros((*shape, max(delays), MAX_JOINTS)),
+        )
+
+    def _backend_of(self, episodes: Episodes) -> Backend:
+        """Returns the back end that steps each world in the variant that its episode has drawn."""
+        backend: Any = self.backend
+        if episodes.drawn is None or self.draws.variants == 1:
+            return backend
+        return backend.choosing(episodes.drawn.variant[:, 0])
+
     def _reward_terms(
         self, before: Creatures, after: Creatures, action: jax.Array
     ) -> dict[str, jax.Array]:
@@ -194,8 +246,11 @@ class Environment:
             if name in terms:
                 terms[name] *= self.task.posture_weight
         if self.task.speed_limit is not None:
-            speed = self.rules.advance(before, after) / CONTROL_STEP
+            speed = self.rules.advance(before, after) / self.body.control_step
             terms["speeding"] = -jnp.maximum(speed - self.task.speed_limit, 0)
+        if self.task.power_cost:
+            weight = GRAVITY * self.body.mass
+            terms["power"] = -self.task.power_cost * self.body.power(*step[1:]) / weight
         terms |= {name_of(f): f(*step) for f in self.task.rewards}
         for name, term in terms.items():
             if jnp.shape(term) not in ((), action.shape[:-1]):
@@ -214,12 +269,15 @@ class Environment:
     ) -> TimeStep:
         reward = jnp.sum(jnp.stack(list(terms.values())), axis=0)
         forfeit = jnp.where(blew_up, jnp.maximum(episodes.total_reward, 0), 0)
-        length = episodes.length + 1
+        length, body, before = episodes.length + 1, self.body, episodes.creatures
+        torques = jnp.maximum(*(jnp.abs(body.torques(now, action)) for now in (before, after)))
         return TimeStep(
             reward=reward,
             terms=terms,
             advance=jnp.where(blew_up, 0, self.rules.advance(episodes.creatures, after)),
             effort=jnp.where(died, 0, effort(after, action)),
+            power=jnp.where(blew_up, 0, body.power(before, after, action)),
+            peak_torque=jnp.where(blew_up, 0, torques.max(axis=-1)),
             collided=~blew_up & after.is_colliding,
             died=died,
             succeeded=succeeded,
@@ -245,7 +303,9 @@ class Environment:
         """Returns creatures at the origin, with each joint a little off its rest."""
         angle, speed = jax.random.uniform(key, (2, *shape, MAX_JOINTS), minval=-1, maxval=1)
         rest = jax.tree.map(lambda x: jnp.broadcast_to(x, (*shape, x.size)), body.at_rest)
-        joints = jnp.clip(RESET_ANGLE * angle, body.joint_low, body.joint_high)
+        joints = jnp.clip(
+            rest.joint_positions + body.shake * angle, body.joint_low, body.joint_high
+        )
         speeds = RESET_SPEED * speed * body.has_joint
         qpos = rest.qpos.at[..., HEAD_POSITIONS:POSITIONS].set(joints)
         if self.task.drop_height is not None:
@@ -261,18 +321,20 @@ def start_episodes(environment: Environment, key: jax.Array, num_envs: int) -> E
 
 
 def applied(body: Body, action: jax.Array) -> jax.Array:
-    """Returns `action` as the motors apply it: clipped to ±1, and 0 where there is no joint."""
-    return jnp.where(body.has_joint, jnp.clip(action, -1, 1), 0)
+    """Returns `action` as the motors apply it: clipped to ±1, and 0 where there is no motor."""
+    return jnp.where(body.has_motor, jnp.clip(action, -1, 1), 0)
 
 
-def is_plausible(before: Creatures, after: Creatures, ground: Any = 0.0) -> jax.Array:
+def is_plausible(
+    before: Creatures, after: Creatures, ground: Any = 0.0, seconds: Any = CONTROL_STEP
+) -> jax.Array:
     """Says whether a body could have made this step by itself. If not, the physics blew up."""
     travel = jnp.linalg.norm(after.head_position - before.head_position, axis=-1)
     prop_travel = jnp.abs(after.prop_positions - before.prop_positions)
     return (
         jnp.isfinite(jnp.concatenate(after[:4], axis=-1)).all(axis=-1)
-        & (travel < MAX_SPEED * CONTROL_STEP)
-        & (prop_travel < MAX_SPEED * CONTROL_STEP).all(axis=-1)
+        & (travel < MAX_SPEED * seconds)
+        & (prop_travel < MAX_SPEED * seconds).all(axis=-1)
         & (jnp.linalg.norm(after.linear_velocity, axis=-1) < MAX_SPEED)
         & (jnp.abs(after.qvel) < MAX_SPIN).all(axis=-1)
         & (after.head_position[..., 2] - ground < MAX_HEIGHT)

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import struct
 
-from darlei.morphology.genotype import MAX_JOINTS, Genotype
+from darlei.morphology.genotype import MAX_JOINTS
+from darlei.morphology.spaces import AnyGenotype
 from darlei.physics.interface import Body, Creatures
 from darlei.physics.world import world_spec
 from darlei.tasks.environment import Environment, Episodes, Scene, TimeStep, applied, is_plausible
@@ -38,10 +39,11 @@ class GameEnvironment(Environment):
     shaping: Any
 
     @classmethod
-    def of(cls, alone: Environment, opponent: Genotype, shaping: float) -> GameEnvironment:
+    def of(cls, alone: Environment, opponent: AnyGenotype, shaping: float) -> GameEnvironment:
         """Returns the game against a dummy of `opponent`, whom `alone`'s back end simulates too."""
         parts = alone.backend, alone.body, alone.homes, alone.task
-        match = cls(*parts, Body.of(world_spec(opponent).compile()), None, np.float32(shaping))
+        theirs = Body.of(world_spec(opponent).compile())
+        match = cls(*parts, theirs, None, np.float32(shaping), draws=alone.draws)
         if (reach := match.body.reach) > (most := match.game.most_reach):
             raise InputError(
                 f"This body reaches {reach:.2f} m from its head, and {match.task.name} has "
@@ -62,13 +64,14 @@ class GameEnvironment(Environment):
     ) -> tuple[Creatures, TimeStep]:
         before = episodes.creatures
         action, reply = applied(self.body, action), self._reply(before)
-        own, other = (before._replace(task_state=None), action), (before.task_state.opponent, reply)
-        both, actions = jax.tree.map(lambda *pair: jnp.concatenate(pair, axis=1), own, other)
-        stepped = self.backend.step(both, actions, awake)
+        own = before._replace(task_state=None), self.body.controls(action)
+        other = before.task_state.opponent, self.opponent_body.controls(reply)
+        both, controls = jax.tree.map(lambda *pair: jnp.concatenate(pair, axis=1), own, other)
+        stepped = self._backend_of(episodes).step(both, controls, awake)
         after, opponent = (jax.tree.map(lambda x, n=n: x[:, n, None], stepped) for n in (0, 1))
         clock = (episodes.length + 1) / self.task.episode_steps
         after = after._replace(task_state=Bout(opponent, reply, clock))
-        blew_up = ~is_plausible(both, stepped).all(axis=1, keepdims=True)
+        blew_up = ~is_plausible(both, stepped, 0, self.body.control_step).all(axis=1, keepdims=True)
         return after, self._judged(episodes, after, action, blew_up)
 
     def scene(self, creatures: Creatures) -> Scene:

@@ -12,7 +12,6 @@ import mujoco
 import numpy as np
 
 from darlei.physics.interface import Body, Creatures
-from darlei.physics.world import CONTROL_STEP
 from darlei.tasks.rules import Rules, head_axes, in_level_axes
 
 EFFORT_COST = 0.001
@@ -70,7 +69,7 @@ class Game(Rules):
         self, body: Body, before: Creatures, after: Creatures, action: jax.Array
     ) -> dict[str, jax.Array]:
         return {
-            "progress": self.advance(before, after) / CONTROL_STEP,
+            "progress": self.advance(before, after) / body.control_step,
             "effort": -EFFORT_COST * jnp.sum(action**2, axis=-1),
         }
 
@@ -178,7 +177,7 @@ class Sumo(Game):
         near, far = (jnp.linalg.norm(self.target(now), axis=-1) for now in (before, after))
         return super().reward_terms(body, before, after, action) | {
             "alive": jnp.full_like(near, ALIVE_PAY),
-            "push": PUSH_WEIGHT * (far - near) / CONTROL_STEP,
+            "push": PUSH_WEIGHT * (far - near) / body.control_step,
         }
 
     def is_out(self, creatures: Creatures) -> jax.Array:

@@ -6,7 +6,6 @@ import mujoco
 import numpy as np
 
 from darlei.physics.interface import POSITIONS, Body, Creatures
-from darlei.physics.world import CONTROL_STEP
 from darlei.tasks.rules import Rules, approach, in_level_axes
 
 # In metres and kilograms. The box starts `GAP` beyond the body's reach, give or take `SCATTER`.
@@ -52,7 +51,7 @@ class PushBox(Rules):
         """Also pays for nearing the box. Both terms are falls in a distance, so no detour pays."""
         terms = super().reward_terms(body, before, after, action)
         gaps = [self.target(now) - now.head_position[..., :2] for now in (before, after)]
-        closer = approach(gaps[0], gaps[1], jnp.zeros(2)) / CONTROL_STEP
+        closer = approach(gaps[0], gaps[1], jnp.zeros(2)) / body.control_step
         return terms | {"progress": BOX_WEIGHT * terms["progress"], "approach": closer}
 
 

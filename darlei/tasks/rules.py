@@ -12,7 +12,6 @@ import numpy as np
 
 from darlei.morphology.genotype import MAX_JOINTS, MAX_LIMBS
 from darlei.physics.interface import Body, Creatures
-from darlei.physics.world import CONTROL_STEP
 
 JOINT_VELOCITY_SCALE = 0.2
 WRENCH_SCALE = 0.1
@@ -101,9 +100,9 @@ class Rules:
     ) -> dict[str, jax.Array]:
         """Returns the terms of Equation 1 for a step survived, each shaped (world, creature)."""
         bearing = bearing_to(after, self.target(after))
-        at_limit = scaled_joint_positions(body, after) > 0.99
+        at_limit = (scaled_joint_positions(body, after) > 0.99) & body.is_limited
         return {
-            "progress": self.advance(before, after) / CONTROL_STEP,
+            "progress": self.advance(before, after) / body.control_step,
             "alive": jnp.full_like(bearing.up, 0.5),
             "upright": 0.1 * (bearing.up > 0.93),
             "heading": 0.5 * jnp.minimum(bearing.heading / 0.8, 1),
@@ -114,7 +113,8 @@ class Rules:
 
     def has_fallen(self, body: Body, creatures: Creatures) -> jax.Array:
         """Says whether each creature's episode ends in a fall, shaped (world, creature)."""
-        return self.head_height(creatures) < body.start_height / 2
+        is_overturned = head_axes(creatures)[..., 2, 2] < body.least_upright
+        return (self.head_height(creatures) < body.start_height / 2) | is_overturned
 
     def has_succeeded(self, body: Body, creatures: Creatures) -> jax.Array:
         """Says whether each creature's episode ends well. It keeps that step's reward."""
@@ -202,4 +202,5 @@ def bearing_to(creatures: Creatures, target: jax.Array) -> Bearing:
 def scaled_joint_positions(body: Body, creatures: Creatures) -> jax.Array:
     """Scales each joint's angle to run from -1 to 1 over its range. Padding gives 0."""
     span = jnp.where(body.has_joint, body.joint_high - body.joint_low, 1)
-    return (2 * creatures.joint_positions - body.joint_high - body.joint_low) / span
+    scaled = (2 * creatures.joint_positions - body.joint_high - body.joint_low) / span
+    return jnp.where(body.is_limited, scaled, scaled - 2 * jnp.round(scaled / 2))  # Whole turns.

@@ -15,7 +15,7 @@ from darlei.evolution.search import Search, Stream, generator
 from darlei.evolution.tournament import early_stop_threshold
 from darlei.learning.inheritance import inherit
 from darlei.learning.job import Job, Opponent
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype
 from darlei.records import LifetimeRecord, individuals_of, read_records
 from darlei.settings import Experiment, Stage
 from darlei.standings import standings
@@ -25,11 +25,17 @@ from darlei.training.recorder import interrupted_stages, stored_pool_size
 class Breeder:
     """Draws a run's births, and makes their jobs. It knows nothing of workers or files."""
 
-    def __init__(self, experiment: Experiment, imported: Sequence[Genotype] = ()) -> None:
+    def __init__(self, experiment: Experiment, imported: Sequence[AnyGenotype] = ()) -> None:
         self._experiment = experiment
         settings, task = experiment.tournament, experiment.task
         terrain = (task.seed, task.roughness) if settings.selection == "coevolution" else None
-        self._search = Search(settings, experiment.run.seed, founders=imported, terrain=terrain)
+        self._search = Search(
+            settings,
+            experiment.run.seed,
+            founders=imported,
+            design=experiment.design,
+            terrain=terrain,
+        )
 
     def birth(self, id: int, population: Sequence[Individual]) -> Birth | None:
         """Draws individual `id`. It gives None if the run is full, or others must finish first."""

@@ -17,13 +17,14 @@ import numpy as np
 from darlei import run_files, upgrade
 from darlei.config import from_data, reread, to_data, to_gin
 from darlei.evolution import Birth, Individual, niches
-from darlei.evolution.descriptors import cell_of
+from darlei.evolution.descriptors import cell_of, gains
 from darlei.evolution.racing import next_stage
 from darlei.learning.fitness import EpisodeResults
-from darlei.morphology import Genotype, grow_founders
 from darlei.morphology.anatomy import Joints
 from darlei.morphology.genotype import MAX_JOINTS
 from darlei.morphology.importing import body_files_in, is_genotype_text
+from darlei.morphology.robot_file import portable_name
+from darlei.morphology.spaces import AnyGenotype, space_of
 from darlei.physics.backends import open_backend
 from darlei.physics.interface import Creatures
 from darlei.records import read_records
@@ -32,6 +33,7 @@ from darlei.tasks.building import build_world, open_task
 from darlei.tasks.environment import Environment, TimeStep
 from darlei.tasks.rules import OBSERVATION_SIZE, Rules
 from darlei.training.costs import Hardware, choose_hardware, estimate_resources
+from darlei.training.founders import typical_body
 from darlei.training.recorder import interrupted_stages
 from darlei.training.repair import damaged_policies, describe_losses, remember
 from lerl.common.errors import InputError, in_one_line
@@ -51,7 +53,8 @@ def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]
     In a stored run, each `auto` stays what it first became.
     """
     stored = RunDirectory.open(folder, run_files.SYSTEM).describe() if holds_run(folder) else {}
-    experiment, hardware = _resolve(_with_stored_choices(experiment, stored))
+    body = typical_body(experiment, folder)
+    experiment, hardware = _resolve(_with_stored_choices(experiment, stored), body)
     device, reason = hardware.device, hardware.reason or stored.get("backend_reason", "")
     lifetimes = None if experiment.tournament.has_budget else experiment.tournament.num_lifetimes
     return experiment, RunPlan(
@@ -63,7 +66,7 @@ def plan_run(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan]
         libraries=_LIBRARIES + _SIMULATORS,
         details={"backend": hardware.backend, "backend_reason": reason, "num_lifetimes": lifetimes},
         writes=(run_files.INDIVIDUALS, run_files.BODIES, run_files.LOG),
-        needs=estimate_resources(experiment, device),
+        needs=estimate_resources(experiment, device, body),
         length=_GENERATIONS if stored.get("num_lifetimes") else length_setting(experiment),
         free=("Workers.", "Run.wandb_project"),
         reread=reread,
@@ -97,23 +100,28 @@ def resolve_defaults(experiment: Experiment) -> tuple[Experiment, str]:
 
     What cannot work is refused here, before anything is written.
     """
-    experiment, hardware = _resolve(experiment)
+    experiment, hardware = _resolve(experiment, typical_body(experiment))
     return experiment, hardware.device
 
 
-def _resolve(experiment: Experiment) -> tuple[Experiment, Hardware]:
+def _resolve(experiment: Experiment, body: AnyGenotype) -> tuple[Experiment, Hardware]:
     # Workers inherit this. Otherwise the first process to start takes most of the GPU's memory.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     check_wandb(experiment.run.wandb_project, "Run.wandb_project")
-    validate_user_parts(experiment)
-    hardware = choose_hardware(experiment)
+    validate_user_parts(experiment, body)
+    hardware = choose_hardware(experiment, body)
     model = "explicit" if experiment.physics.model == "auto" else experiment.physics.model
     physics = dataclasses.replace(experiment.physics, backend=hardware.backend, model=model)
     files = tuple(file for given in experiment.founders.files for file in _bodies_in(given))
-    episodes = experiment.tournament.episodes_of_a_finalist
-    tournament = dataclasses.replace(experiment.tournament, playoff_episodes=episodes)
+    tournament = dataclasses.replace(
+        experiment.tournament,
+        playoff_episodes=experiment.tournament.episodes_of_a_finalist,
+        playoff_refinement=experiment.tournament.refinement_of_a_playoff,
+    )
+    robot = experiment.design.robot
+    design = dataclasses.replace(experiment.design, robot=robot and portable_name(robot))
     resolved = dataclasses.replace(
-        experiment, physics=physics, tournament=tournament, founders=Founders(files)
+        experiment, design=design, physics=physics, tournament=tournament, founders=Founders(files)
     )
     return resolved, hardware
 
@@ -126,9 +134,10 @@ def _with_stored_choices(experiment: Experiment, stored: Mapping[str, Any]) -> E
     if stored and physics.model == "auto":
         model = upgrade.recorded_value(stored, "Physics.model")
         physics = dataclasses.replace(physics, model=model)
-    if stored and tournament.playoff_episodes == "auto":
-        episodes = upgrade.recorded_value(stored, "Tournament.playoff_episodes")
-        tournament = dataclasses.replace(tournament, playoff_episodes=episodes)
+    for name in ("playoff_episodes", "playoff_refinement"):
+        if stored and getattr(tournament, name) == "auto":
+            value = upgrade.recorded_value(stored, f"Tournament.{name}")
+            tournament = dataclasses.replace(tournament, **{name: value})
     return dataclasses.replace(experiment, physics=physics, tournament=tournament)
 
 
@@ -136,10 +145,9 @@ def _bodies_in(given: str) -> list[str]:
     return [given] if is_genotype_text(given) else list(map(str, body_files_in(given)))
 
 
-def validate_user_parts(experiment: Experiment) -> None:
+def validate_user_parts(experiment: Experiment, body: AnyGenotype) -> None:
     """Tries the user's own parts on one body, so that a mistake shows at once."""
     rng = np.random.default_rng(0)
-    (body,) = grow_founders(1, rng)
     task, fitness = experiment.task, experiment.lifetime.fitness
     own = {
         "Task.name": [task.name],
@@ -149,21 +157,33 @@ def validate_user_parts(experiment: Experiment) -> None:
         "Tournament.mutations": experiment.tournament.mutations,
         "Tournament.selection": [experiment.tournament.selection],
         "Tournament.descriptors": [choice for choice, *_ in experiment.tournament.descriptors],
+        "Tournament.objectives": [choice for choice, _ in experiment.tournament.objectives],
+        "Design.constraints": experiment.design.constraints,
     }
     for setting, choices in own.items():
         for part in filter(callable, choices):
             _check_serialisable(setting, part)
     with _attributing_errors_to("Task.name"):
         world = build_world(body, task, experiment.arena, physics=experiment.physics)
-    if callable(task.name) and experiment.physics.backend in ("mjx", "warp"):
+    is_users = callable(task.name) or space_of(body).has_own_physics
+    if is_users and experiment.physics.backend in ("mjx", "warp"):
         with open_backend(experiment.physics, world, worlds=1):  # It names what it cannot simulate.
             pass
     for mutation in filter(callable, experiment.tournament.mutations):
         with _attributing_errors_to("Tournament.mutations"):
-            if not isinstance(mutation(body, rng), Genotype | None):
-                raise TypeError(f"{name_of(mutation)} must return a Genotype or None")
+            if not isinstance(mutation(body, rng), type(body) | None):
+                raise TypeError(f"{name_of(mutation)} must return a {type(body).__name__} or None")
+    for test in experiment.design.constraints:
+        with _attributing_errors_to("Design.constraints"):
+            if not isinstance(answer := test(body), bool | np.bool_):
+                raise TypeError(f"{name_of(test)} must return True or False, not {answer!r}")
+    measured = Individual(
+        Birth(0, body), 1.0, 1.0, 1.0, 1.0, ground_time=(0.5,), power=1.0, cost_of_transport=1.0
+    )
+    with _attributing_errors_to("Tournament.objectives"):
+        gains([measured], experiment.tournament)
     with _attributing_errors_to("Tournament.descriptors"):
-        cell_of(Individual(Birth(0, body), 0.0, ground_time=(0.5,)), experiment.tournament)
+        cell_of(measured, experiment.tournament)
     if callable(experiment.tournament.selection):
         with _attributing_errors_to("Tournament.selection"):
             _validate_selection(body, experiment.tournament)
@@ -171,12 +191,13 @@ def validate_user_parts(experiment: Experiment) -> None:
         _validate_lifetime(body, experiment)
 
 
-def _validate_selection(body: Genotype, settings: Tournament) -> None:
+def _validate_selection(body: AnyGenotype, settings: Tournament) -> None:
     """Tries a user's selection on founders of whom one has failed."""
     ids = range(settings.population_size)
     founders = [Individual(Birth(0, body), None)]
     founders += [
-        Individual(Birth(id, body), id, speed=id, distance=id, effort=id) for id in ids[1:]
+        Individual(Birth(id, body), id, speed=id, distance=id, effort=id, power=id)
+        for id in ids[1:]
     ]
     for niche in niches(founders, settings):
         if not isinstance(niche, Mapping) or not set(niche) <= set(ids):
@@ -184,7 +205,7 @@ def _validate_selection(body: Genotype, settings: Tournament) -> None:
         sorted(niche.values())
 
 
-def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
+def _validate_lifetime(body: AnyGenotype, experiment: Experiment) -> None:
     """Traces one step of the task, and tries the user's network and fitness."""
 
     def first_step(environment: Environment, key: jax.Array) -> TimeStep:
@@ -217,7 +238,12 @@ def _validate_lifetime(body: Genotype, experiment: Experiment) -> None:
         ones = np.ones(experiment.lifetime.fitness_episodes)
         terms = dict.fromkeys([*timestep.terms, "forfeit"], ones)
         with _attributing_errors_to("Lifetime.fitness"):
-            float(fitness(EpisodeResults(ones, terms, ones, ones, ones, ones < 0, ones), body))
+            float(
+                fitness(
+                    EpisodeResults(ones, terms, ones, ones, ones, ones < 0, ones, ones, ones, ones),
+                    body,
+                )
+            )
 
 
 def _check_task_state(started: Creatures, stepped: Creatures) -> None:
@@ -232,7 +258,7 @@ def _check_task_state(started: Creatures, stepped: Creatures) -> None:
         raise TypeError("each array of a task_state must begin with the axes (world, creature)")
 
 
-def _validate_network(body: Genotype, environment: Environment, settings: PPO) -> None:
+def _validate_network(body: AnyGenotype, environment: Environment, settings: PPO) -> None:
     from darlei.learning.agent import Agent  # It loads Brax.
 
     def first_actions(key: jax.Array, joints: Joints) -> Any:
@@ -243,7 +269,7 @@ def _validate_network(body: Genotype, environment: Environment, settings: PPO) -
         return agent.predict(observation, settings)
 
     with _attributing_errors_to("PPO.network"):
-        jax.eval_shape(first_actions, jax.random.key(0), Joints.of(body))
+        jax.eval_shape(first_actions, jax.random.key(0), space_of(body).joints(body))
 
 
 def _check_observation_layout(environment: Environment, setting: str) -> None:

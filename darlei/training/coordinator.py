@@ -10,20 +10,20 @@ import numpy as np
 from darlei import run_files
 from darlei.evolution import Birth
 from darlei.learning.job import OK, STILLBORN, Job, Result
-from darlei.morphology import Genotype
-from darlei.morphology.importing import is_genotype_text, read_founder
-from darlei.records import LifetimeRecord, stored_genotype
+from darlei.morphology.limits import broken_limit
+from darlei.records import LifetimeRecord
 from darlei.settings import Experiment, Stage
 from darlei.training import costs, driver, repair
 from darlei.training.agenda import Agenda, Breeder, open_agenda
 from darlei.training.checks import plan_run
 from darlei.training.driver import Driver, Shared, count_workers, pickled_main_parts
+from darlei.training.founders import given_founders
 from darlei.training.recorder import Recorder, stored_events
 from lerl.common import files
-from lerl.common.errors import InputError, RunError
+from lerl.common.errors import RunError
 from lerl.common.machine import available_cores
 from lerl.common.reporting.progress import Callback, Progress, call_each, wandb_callbacks
-from lerl.common.runs.directory import RunDirectory, holds_run
+from lerl.common.runs.directory import RunDirectory
 from lerl.common.runs.lifecycle import RunPlan, Train, has_finished, train_or_resume
 from lerl.common.runs.resources import cost_lines
 from lerl.common.terminal import say
@@ -97,7 +97,10 @@ def _checked(experiment: Experiment, folder: Path) -> tuple[Experiment, RunPlan,
     shared = Shared(experiment.workers.timeout, plan.config, parts, plan.device != "cpu")
     if plan.check():
         driver.check_workers(experiment.workers)
-    breeder = Breeder(experiment, _imported(experiment.founders.files, folder))
+    given = given_founders(experiment, folder)
+    breeder = Breeder(experiment, given)
+    if experiment.design.robot and (limit := broken_limit(given[0], experiment.design)):
+        say(f"The unchanged robot breaks {limit}, so it is no founder.")
     return experiment, plan, shared, breeder
 
 
@@ -112,25 +115,6 @@ def _at_once(experiment: Experiment, device: str, count: int) -> int:
     """Returns how many of `count` workers make headway at once. More than the cores take turns."""
     shares_cores = device == "cpu" and experiment.workers.executor == "local"
     return min(count, available_cores()) if shares_cores else count
-
-
-def _imported(paths: Sequence[str], folder: Path) -> list[Genotype]:
-    """Reads the founders' files.
-
-    A founder that has begun needs its file no longer, but must not have another body in it.
-    """
-    bodies = []
-    for id, path in enumerate(paths):
-        has_begun = holds_run(folder) and run_files.body_files(folder, id).job.exists()
-        stored = stored_genotype(folder, id) if has_begun else None
-        is_gone = not (is_genotype_text(path) or Path(path).exists())
-        bodies.append(stored if stored and is_gone else read_founder(path))
-        if stored and stored != bodies[-1]:
-            raise InputError(
-                f"{path} holds another body than when the run in {folder} began. "
-                "Put the file back, or choose another --base_dir."
-            )
-    return bodies
 
 
 class _Coordinator:

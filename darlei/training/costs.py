@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import jax
 import mujoco
-import numpy as np
 
 from darlei.learning.job import OK, Job, Result
-from darlei.morphology import grow_founders
 from darlei.morphology.genotype import MAX_JOINTS
+from darlei.morphology.spaces import AnyGenotype
 from darlei.physics.backends import choose_backend, open_backend
 from darlei.settings import EVALUATION_EPISODES, BackendName, Experiment, LifetimeConfig, Stage
 from darlei.standings import FINALISTS
@@ -22,6 +21,7 @@ from darlei.tasks.building import build_world
 from darlei.tasks.rules import OBSERVATION_SIZE
 from darlei.training.agenda import Breeder
 from darlei.training.driver import Driver, count_workers
+from darlei.training.founders import typical_body
 from lerl.common import machine
 from lerl.common.errors import InputError, RunError
 from lerl.common.runs.resources import Requirement, Resource
@@ -58,7 +58,7 @@ class Hardware(NamedTuple):
     reason: str = ""
 
 
-def choose_hardware(experiment: Experiment) -> Hardware:
+def choose_hardware(experiment: Experiment, body: AnyGenotype | None = None) -> Hardware:
     """Resolves `Physics.backend`. Beside `mujoco`, large updates still run on an accelerator."""
     asked, workers = experiment.physics.backend, experiment.workers
     if workers.executor == "ray":  # Its head need not have what its workers ask for.
@@ -72,7 +72,7 @@ def choose_hardware(experiment: Experiment) -> Hardware:
         elif workers.executor == "ray":
             reason = "the workers ask Ray for GPUs"
         else:
-            backend, reason = _quicker(backend, experiment)
+            backend, reason = _quicker(backend, experiment, body or typical_body(experiment))
     uses_device = backend != "mujoco" or experiment.fills_an_accelerator
     return Hardware(backend, device if uses_device else "cpu", reason)
 
@@ -85,12 +85,14 @@ def describe_hardware(description: Mapping[str, Any], device: str) -> str:
     return f"Physics: {backend} on {where}{f', since {reason}' if reason else ''}."
 
 
-def _quicker(on_device: BackendName, experiment: Experiment) -> tuple[BackendName, str]:
+def _quicker(
+    on_device: BackendName, experiment: Experiment, body: AnyGenotype
+) -> tuple[BackendName, str]:
     """Chooses between a back end on the accelerator and `mujoco` on the cores, and says why."""
-    (body,) = grow_founders(1, np.random.default_rng(0))
-    world = build_world(body, experiment.task, experiment.arena, physics=experiment.physics)
+    physics = dataclasses.replace(experiment.physics, backend=on_device)
+    world = build_world(body, experiment.task, experiment.arena, physics=physics)
     try:
-        with open_backend(dataclasses.replace(experiment.physics, backend=on_device), world, 1):
+        with open_backend(physics, world, 1):
             pass
     except InputError:
         return "mujoco", f"{on_device} cannot simulate this task"
@@ -115,7 +117,9 @@ def _suits_mjx(model: mujoco.MjModel) -> bool:
     return mjx_backend.can_step_in_stages(model) and not model.nhfield
 
 
-def estimate_resources(experiment: Experiment, device: str) -> list[Requirement]:
+def estimate_resources(
+    experiment: Experiment, device: str, body: AnyGenotype | None = None
+) -> list[Requirement]:
     """Estimates the memory and disk that a run needs.
 
     Ray's workers may be on other machines, so they are left out.
@@ -125,6 +129,7 @@ def estimate_resources(experiment: Experiment, device: str) -> list[Requirement]
     policy = 0 if ppo.network else 4 * sum(inputs * outputs for inputs, outputs in layers)
     bodies = _count_bodies(experiment)
     each = policy + _FILE_BYTES + _POSE_BYTES * experiment.task.episode_steps / 2
+    each += 2 * len(getattr(body, "mjcf", ""))  # A robot's text is in its job and its model.
     if experiment.tournament.has_budget:  # A paused lifetime has Adam's moments, and its episodes.
         each += 3 * policy + 8 * OBSERVATION_SIZE * lifetime.num_envs
     curves = _UPDATE_BYTES * experiment.total_steps / lifetime.batch_size
@@ -222,7 +227,8 @@ def seconds_left(experiment: Experiment, steps: int, pace: Pace, count: int) -> 
     spend = _seconds_of_a_race if experiment.tournament.has_budget else _seconds_of_generations
     episodes = 2 * EVALUATION_EPISODES  # Those of the champion, and of the best founder.
     if not experiment.racing.final_share:
-        episodes += FINALISTS * experiment.tournament.episodes_of_a_finalist
+        finer = (1 + experiment.tournament.refinement_of_a_playoff) / 2
+        episodes += round(FINALISTS * experiment.tournament.episodes_of_a_finalist * finer)
     playing = episodes * experiment.task.episode_steps * pace.step * _COST_OF_A_PLAYED_STEP
     scoring = pace.start + playing
     return pace.start + spend(experiment, steps, pace, count) + scoring + _SECONDS_OF_A_REPORT

@@ -13,6 +13,7 @@ from typing import Any, Self
 
 from darlei.evolution import Birth
 from darlei.learning.job import OK, Job, Result
+from darlei.morphology.spaces import mass_of, space_of
 from darlei.records import LifetimeRecord
 from darlei.run_files import (
     BODIES,
@@ -106,6 +107,8 @@ def describe(birth: Birth, result: Result) -> dict[str, object]:
         **{name: value for name, value in vars(birth).items() if name != "genotype"},
         **dataclasses.asdict(result.measures),
         "num_limbs": birth.genotype.num_limbs,
+        "mass": mass_of(birth.genotype),
+        "motors": space_of(birth.genotype).count_motors(birth.genotype),
         "steps": result.steps,
         "blow_ups": result.blow_ups,
         "seconds": round(result.seconds, 3),

@@ -97,6 +97,7 @@ class Deadline:
         lifetime, task = job.settings.lifetime, job.settings.task
         episodes = job.stage.episodes if job.stage else lifetime.fitness_episodes
         rounds = math.ceil(episodes / lifetime.num_envs) + len(job.opponents)
+        rounds *= 1 + job.stage.refinement if job.stage and job.stage.refinement > 1 else 1
         self._rollouts = rounds * math.ceil(task.episode_steps / lifetime.horizon)
         self._clock, self._started = clock, clock()
         self._updates, self._seconds_to_start = 0, 0.0

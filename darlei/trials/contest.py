@@ -20,7 +20,8 @@ from darlei.analysis.render.video import write_video
 from darlei.config import from_gin, in_force, to_gin
 from darlei.evolution.hall_of_fame import hall_of_fame as champions_of
 from darlei.learning.job import Job, Opponent, Result
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype
+from darlei.physics.world import check_can_meet
 from darlei.settings import TRIAL_SEEDS, Experiment, GameName, LifetimeConfig, Stage
 from darlei.training.checks import resolve_defaults
 from darlei.trials.batch import (
@@ -110,6 +111,8 @@ def contest(
         entrants, champions = read_entrants(bodies, founders), {}
     if len(entrants) < 2:
         raise InputError(f"A contest needs at least two bodies, and has {len(entrants)}.")
+    for pair in itertools.pairwise(entrants.values()):
+        check_can_meet(*pair)
     with in_force(experiment):
         experiment, _ = resolve_defaults(experiment)
         settings = _of_a_phase(experiment.lifetime_config, len(entrants) - 1)
@@ -128,7 +131,7 @@ def _hall_of_fame(
     runs: Sequence[Given], game: str, gin_files: Sequence[str | Path], gin_bindings: Sequence[str]
 ) -> tuple[Experiment, dict[str, Opponent]]:
     """Returns the settings of a run of this game, and each generation's champion by name."""
-    if len(runs) != 1 or isinstance(runs[0], Genotype):
+    if len(runs) != 1 or isinstance(runs[0], AnyGenotype):
         raise InputError("--hall_of_fame takes one run, and no other body.")
     history = History.read(runs[0])
     if (task := history.written("Task.name")) != game:
@@ -157,7 +160,7 @@ def _of_a_phase(settings: LifetimeConfig, opponents: int) -> LifetimeConfig:
 
 def _train(
     batch: Batch,
-    entrants: Mapping[str, Genotype],
+    entrants: Mapping[str, AnyGenotype],
     by_seed: Mapping[int, Players],
     phase: int,
     settings: LifetimeConfig,

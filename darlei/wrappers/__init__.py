@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from darlei.morphology import Genotype
 from darlei.morphology.importing import read_body
+from darlei.morphology.spaces import AnyGenotype
 from darlei.settings import Physics, Task
 from lerl.common.settings import checked_argument
 
@@ -14,16 +14,16 @@ if TYPE_CHECKING:
 
 
 def brax_env(
-    body: Genotype | str | Path,
+    body: AnyGenotype | str | Path,
     task: Task | None = None,
     *,
     physics: Physics | None = None,
     num_envs: int = 8192,
 ) -> "brax.envs.Env":
-    """Returns one creature's task as a Brax `Env`, with an action for each real joint.
+    """Returns one creature's task as a Brax `Env`, with an action for each motor.
 
     Args:
-        body: A genotype, or the path of an MJCF file.
+        body: A genotype or a robot, or the path of a UNIMAL's MJCF file.
         task: By default `Task()`.
         physics: By default `Physics()`.
         num_envs: The most copies that will step at once. Only `warp` needs it.
@@ -34,16 +34,16 @@ def brax_env(
 
 
 def gymnasium_env(
-    body: Genotype | str | Path,
+    body: AnyGenotype | str | Path,
     task: Task | None = None,
     *,
     physics: Physics | None = None,
     render_mode: Literal["rgb_array"] | None = "rgb_array",
 ) -> "gymnasium.Env":
-    """Returns one creature's task as a Gymnasium environment, with an action for each real joint.
+    """Returns one creature's task as a Gymnasium environment, with an action for each motor.
 
     Args:
-        body: A genotype, or the path of an MJCF file.
+        body: A genotype or a robot, or the path of a UNIMAL's MJCF file.
         task: By default `Task()`.
         physics: By default `Physics('mujoco')`.
         render_mode: `render()` gives a frame as in the videos, and needs no display.
@@ -54,5 +54,5 @@ def gymnasium_env(
     return GymnasiumEnv(_genotype(body), task or Task(), physics or Physics("mujoco"), render_mode)
 
 
-def _genotype(body: Genotype | str | Path) -> Genotype:
-    return body if isinstance(body, Genotype) else read_body(body)
+def _genotype(body: AnyGenotype | str | Path) -> AnyGenotype:
+    return body if isinstance(body, AnyGenotype) else read_body(body)

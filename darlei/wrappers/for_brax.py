@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype
 from darlei.physics.backends import choose_backend
 from darlei.physics.interface import Backend, Creatures
 from darlei.settings import Physics, Task
@@ -22,7 +22,7 @@ with contextlib.redirect_stdout(io.StringIO()):  # Brax loads MJX, which misses 
 class BraxEnv(Env):
     """One creature's task. `done` means a fall or success, and the trainer sets the time limit."""
 
-    def __init__(self, body: Genotype, task: Task, physics: Physics, num_envs: int) -> None:
+    def __init__(self, body: AnyGenotype, task: Task, physics: Physics, num_envs: int) -> None:
         self._backend = choose_backend(physics.backend)
         if self._backend == "mujoco" and jax.default_backend() != "cpu":
             raise InputError("Brax trains on the accelerator, so it needs 'mjx' or 'warp' there.")
@@ -31,12 +31,12 @@ class BraxEnv(Env):
             merging: Any = _MergingWorlds(self._environment.backend)
             self._environment = dataclasses.replace(self._environment, backend=merging)
         patch_brax_trainers()
-        self._joints = int(self._environment.body.has_joint.sum())
+        self._motors = self._environment.body.motors.count
 
     def reset(self, rng: jax.Array) -> State:
         episode, zero = single.reset(self._environment, rng), jnp.zeros(())
         _, timestep = jax.eval_shape(
-            single.step, self._environment, episode, jnp.zeros(self._joints)
+            single.step, self._environment, episode, jnp.zeros(self._motors)
         )
         return State(episode, episode.observation, zero, zero, dict.fromkeys(timestep.terms, zero))
 
@@ -56,7 +56,7 @@ class BraxEnv(Env):
 
     @property
     def action_size(self) -> int:
-        return self._joints
+        return self._motors
 
     @property
     def backend(self) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 
 from darlei.analysis.render.motion import Motion
 from darlei.analysis.render.video import Camera
-from darlei.morphology import Genotype
+from darlei.morphology.spaces import AnyGenotype, space_of
 from darlei.physics.mujoco_backend import MujocoBackend
 from darlei.physics.world import CONTROL_STEP
 from darlei.settings import Arena, Physics, Task
@@ -25,7 +25,7 @@ class GymnasiumEnv(gymnasium.Env):
     metadata = {"render_modes": ["rgb_array"], "render_fps": round(1 / CONTROL_STEP)}  # noqa: RUF012
 
     def __init__(
-        self, body: Genotype, task: Task, physics: Physics, render_mode: str | None
+        self, body: AnyGenotype, task: Task, physics: Physics, render_mode: str | None
     ) -> None:
         self.render_mode, self._body = render_mode, body
         self._environment = single.open_for(self, body, task, physics, worlds=1)
@@ -33,9 +33,10 @@ class GymnasiumEnv(gymnasium.Env):
             self._environment = jax.device_put(self._environment, jax.devices("cpu")[0])
         self._episode: Episodes | None = None
         self._camera: Camera | None = None
-        joints = int(self._environment.body.has_joint.sum())
+        rate = round(1 / space_of(body).control_step(body))
+        self.metadata = self.metadata | {"render_fps": rate}
         observation = jax.eval_shape(single.reset, self._environment, jax.random.key(0)).observation
-        self.action_space = gymnasium.spaces.Box(-1, 1, (joints,))
+        self.action_space = gymnasium.spaces.Box(-1, 1, (self._environment.body.motors.count,))
         self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, observation.shape)
 
     def reset(

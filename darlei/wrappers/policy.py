@@ -10,8 +10,10 @@ import numpy as np
 from darlei.analysis.history import History
 from darlei.analysis.scoring import choose
 from darlei.learning.job import Job
-from darlei.morphology.anatomy import express
+from darlei.physics.interface import Body
+from darlei.physics.world import world_spec
 from darlei.run_files import body_files, naming, read_policy
+from darlei.tasks.environment import applied
 from darlei.tasks.rules import ANGLES, JOINT_VELOCITY_SCALE, SPEEDS, WRENCHES
 from lerl.common.errors import InputError
 
@@ -25,30 +27,33 @@ class Policy:
     def __init__(self, job: Job, path: Path) -> None:
         from darlei.learning.agent import Agent  # It loads Brax.
 
-        self.genotype, self.task, settings = job.genotype, job.settings.task, job.settings.ppo
+        self.genotype, self.task, self._settings = job.genotype, job.settings.task, job.settings.ppo
         with naming(path, "the network that its job describes"):
-            agent = Agent.from_arrays(read_policy(path), settings)
-        self._size = agent.observations.mean.size
-        joints = sum(len(part.limb.joints) for part in express(job.genotype))
-
-        def act(observation: jax.Array) -> jax.Array:
-            action = agent.predict(observation, settings)[0].mean
-            if settings.position_gain or settings.velocity_gain:
-                speeds = observation[..., SPEEDS:WRENCHES] / JOINT_VELOCITY_SCALE
-                action -= settings.position_gain * observation[..., ANGLES:SPEEDS]
-                action -= settings.velocity_gain * speeds
-            return action[..., :joints].clip(-1, 1)
-
+            self._agent = Agent.from_arrays(read_policy(path), self._settings)
+        self._body = jax.device_get(Body.of(world_spec(job.genotype).compile()))
+        self.observation_size = size = self._agent.observations.mean.size
         # Traced now, while Gin gives a user's network the arguments that it had in training.
-        traced = jax.closure_convert(act, np.zeros(self._size, np.float32))[0]
+        traced = jax.closure_convert(lambda x: self.outputs(x)[0], np.zeros(size, np.float32))[0]
         self._act = jax.jit(jnp.vectorize(traced, signature="(n)->(m)"))
+
+    def outputs(self, observation: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+        """Returns the action and MuJoCo's `ctrl` by actuator, and the action as it is observed."""
+        from darlei.learning.agent import feedback
+
+        body, settings = self._body, self._settings
+        action = self._agent.predict(observation, settings)[0].mean
+        if settings.position_gain or settings.velocity_gain:
+            speeds = observation[..., SPEEDS:WRENCHES] / JOINT_VELOCITY_SCALE
+            action -= feedback(observation[..., ANGLES:SPEEDS], speeds, body, settings)
+        action, rows = applied(body, action), body.motors.rows[: body.motors.count]
+        return action[..., rows], body.controls(action)[..., rows], action
 
     def __call__(self, observation: Any) -> np.ndarray:
         observation = np.asarray(observation, np.float32)
-        if observation.shape[-1:] != (self._size,):
+        if observation.shape[-1:] != (self.observation_size,):
             raise InputError(
-                f"This policy takes observations of {self._size} numbers, not of the shape "
-                f"{observation.shape}. Give `gymnasium_env` the policy's own `task`."
+                f"This policy takes observations of {self.observation_size} numbers, not of the "
+                f"shape {observation.shape}. Give `gymnasium_env` the policy's own `task`."
             )
         return np.array(self._act(observation))
 

@@ -7,15 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from darlei.morphology import Genotype
 from darlei.morphology.genotype import MAX_JOINTS
+from darlei.morphology.spaces import AnyGenotype
 from darlei.settings import Lifetime, LifetimeConfig, Physics, Task
 from darlei.tasks.building import open_task
 from darlei.tasks.environment import Environment, Episodes, TimeStep
 from lerl.common.machine import available_cores
 
 
-def open_for(owner: Any, body: Genotype, task: Task, physics: Physics, worlds: int) -> Environment:
+def open_for(
+    owner: Any, body: AnyGenotype, task: Task, physics: Physics, worlds: int
+) -> Environment:
     """Opens an environment that stays open as long as `owner` lives."""
     settings = LifetimeConfig(lifetime=Lifetime(num_envs=worlds), task=task, physics=physics)
     stack = contextlib.ExitStack()
@@ -30,12 +32,12 @@ def reset(environment: Environment, key: jax.Array) -> Episodes:
 
 @jax.jit
 def step(environment: Environment, now: Episodes, action: jax.Array) -> tuple[Episodes, TimeStep]:
-    """Takes one step. `action` has a number for each real joint.
+    """Takes one step. `action` has a number for each motor, in the order of the model's actuators.
 
     A blow-up leaves the creature as it was.
     """
+    action = jnp.zeros(MAX_JOINTS).at[environment.body.motors.rows[: action.size]].set(action)
     before, action = jax.tree.map(lambda x: x[None, None], (now, action))
-    action = jnp.pad(action, ((0, 0), (0, 0), (0, MAX_JOINTS - action.size)))
     after, timestep = environment.play(before, action, jnp.ones(1, bool))
     after = after.reset(timestep.blew_up, before.creatures)
     observation = environment.observe(after, action)

@@ -1,4 +1,4 @@
-"""A task, a reward term, a mutation, a fitness and a selection of one's own, without decorators."""
+"""A task, a reward term, a mutation and other parts of one's own, without decorators."""
 
 import dataclasses
 
@@ -44,3 +44,11 @@ def fastest_of_each_size(population, settings):
     for one in population:
         niches.setdefault(one.genotype.num_limbs, {})[one.id] = one.speed
     return list(niches.values())
+
+
+def has_no_strong_motor(body):
+    return all(joint.gear <= 250 for gene in body.genes() for joint in gene.limb.joints)
+
+
+def watts_a_kilogram(individual):
+    return individual.power / individual.mass

@@ -64,6 +64,19 @@ def test_own_selection(pogo, quadruped):
     assert {breed(population, 3, settings, rng).parent for _ in range(20)} == {1, 2}
 
 
+def test_own_constraint_and_objective(tmp_path):
+    experiment = example("design")
+    (tmp_path / "config.gin").write_text(to_gin(experiment))
+    assert darlei.from_gin([tmp_path / "config.gin"]) == experiment
+    search = darlei.Search(experiment.tournament, design=experiment.design)
+    for power in (900.0, 1.0):
+        search.tell(search.ask(), 1.0, power=power)
+    child = search.ask()
+    assert child.parent == 1
+    bodies = child.genotype, *(one.genotype for one in search.population)
+    assert max(joint.gear for x in bodies for g in x.genes() for joint in g.limb.joints) <= 250
+
+
 def thrifty(population, _):
     return [{one.id: one.distance / one.effort for one in population if one.fitness is not None}]
 
@@ -246,6 +259,13 @@ class Backwards(darlei.Rules):
         ({"lifetime": darlei.Lifetime(fitness=broken)}, "Lifetime.fitness failed"),
         ({"tournament": darlei.Tournament(mutations=[slice])}, "must return a Genotype"),
         ({"tournament": darlei.Tournament(selection=everyone)}, "a list of dictionaries"),
+        ({"design": darlei.Design(constraints=[repr])}, "must return True or False"),
+        ({"design": darlei.Design(max_motors=1)}, "No body meets the limits"),
+        ({"design": darlei.Design(robot="gymnasium:hopper.xml")}, "held to a plane"),
+        (
+            {"tournament": darlei.Tournament(objectives=[("mass", "min"), (broken, "max")])},
+            "Tournament.objectives failed",
+        ),
     ],
 )
 def test_a_mistake_in_a_part_is_named_before_anything_is_written(settings, named, tmp_path):

@@ -13,6 +13,22 @@ from lerl.common.reporting.figures import band_key, colour
 
 WIDTH = 10
 BLUE, RED, GREY = colour(0), colour(3), "#8a94a3"
+# Of the descriptors and objectives.
+TITLES = {
+    "fitness": "Fitness",
+    "limbs": "Limbs",
+    "joints": "Joints",
+    "height": "Height of the head at rest, m",
+    "mass": "Mass, kg",
+    "motors": "Motors",
+    "speed": "Speed, m/s",
+    "distance": "Distance, m",
+    "effort": "Effort",
+    "power": "Power, W",
+    "cost_of_transport": "Cost of transport",
+    "head_height": "Mean height of the head, m",
+    "ground_time": "Share of the time that a foot is on the ground",
+}
 
 
 def whole_ticks(axis: Axis) -> None:

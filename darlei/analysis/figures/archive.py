@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from darlei.analysis.figures import BLUE, WIDTH, whole_ticks
+from darlei.analysis.figures import BLUE, TITLES, WIDTH, whole_ticks
 from darlei.analysis.history import History
 from darlei.analysis.render import portraits
 from darlei.analysis.trends import Row
@@ -17,16 +17,6 @@ from lerl.common.reporting.tables import readable, short_count
 from lerl.common.settings import name_of
 
 _SMALLEST_LABELLED_CELL = 0.7  # Inches.
-_TITLES = {
-    "limbs": "Limbs",
-    "joints": "Joints",
-    "height": "Height of the head at rest, m",
-    "speed": "Speed, m/s",
-    "distance": "Distance, m",
-    "effort": "Effort",
-    "head_height": "Mean height of the head, m",
-    "ground_time": "Share of the time that a foot is on the ground",
-}
 
 
 def archive_growth(history: History, settings: Tournament) -> list[Row]:
@@ -93,7 +83,7 @@ def body_map(history: History, settings: Tournament) -> Plot:
     shown = zip((axes.xaxis, axes.yaxis), (columns, rows), settings.descriptors, strict=False)
     for axis, places, descriptor in shown:
         axis.set_ticks(places, [_range(descriptor, place) for place in places])
-        axis.set_label_text(_TITLES.get(name := name_of(descriptor[0]), name))
+        axis.set_label_text(TITLES.get(name := name_of(descriptor[0]), name))
     axes.tick_params("x", labelrotation=90 if side < _SMALLEST_LABELLED_CELL else 0)
     axes.grid(False)
     numbers = [
@@ -111,7 +101,7 @@ def _edge(descriptor: Descriptor, place: int) -> float:
 
 def _range(descriptor: Descriptor, place: int) -> str:
     low, high = _edge(descriptor, place), _edge(descriptor, place + 1)
-    is_one_count = descriptor[0] in ("limbs", "joints") and high == low + 1
+    is_one_count = descriptor[0] in ("limbs", "joints", "motors") and high == low + 1
     return f"{np.ceil(low):g}" if is_one_count else f"{low:.3g}–{high:.3g}"
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -12,19 +11,17 @@ import numpy as np
 from matplotlib.colors import to_hex
 from scipy.ndimage import map_coordinates
 
-from darlei.analysis.render.portraits import HEAD_COLOUR, limb_colour
+from darlei.analysis.render.portraits import colour_of
 from darlei.learning.job import Job
-from darlei.morphology import Genotype
-from darlei.morphology.anatomy import express
 from darlei.morphology.genotype import MAX_JOINTS
-from darlei.physics.world import CONTROL_STEP, heads, world_spec
+from darlei.morphology.solids import Capsule, capsules_of
+from darlei.morphology.spaces import AnyGenotype, space_of
+from darlei.physics.world import heads, world_spec
 from darlei.settings import Arena
 
 FRAMES_PER_SECOND = 30
-_STRIDE = round(1 / (CONTROL_STEP * FRAMES_PER_SECOND))
 _SMOOTHING_FRAMES = 15
 _HEAD_POSITIONS = 7
-_OWN_GEOM = re.compile(r"(\d+/)?(head|limb\d+)")
 _ROUND = [int(mujoco.mjtGeom.mjGEOM_SPHERE), int(mujoco.mjtGeom.mjGEOM_CAPSULE)]
 # In metres: how far the camera looks aside, and how far it backs off, to hold other creatures.
 _MOST_ASIDE, _MOST_DISTANCE = 3.0, 12.0
@@ -81,7 +78,7 @@ class _Solids(NamedTuple):
 class Motion(NamedTuple):
     """The solids of an episode, frame by frame.
 
-    `ends` is shaped (frame, solid, 2, xyz). The head comes first, as a capsule of no length. The
+    `ends` is shaped (frame, solid, 2, xyz). The head's first solid comes first of all. The
     first `own` solids are the recorded creature's, and the first `living` are those of all
     creatures. Balls and a goal's pole follow. `faces` is shaped (frame, face, 4, xyz), and has the
     sides of the scenery's boxes.
@@ -99,26 +96,26 @@ class Motion(NamedTuple):
     @classmethod
     def of(
         cls,
-        genotype: Genotype,
+        genotype: AnyGenotype,
         model: mujoco.MjModel,
         walk: np.ndarray,
         scene: Mapping[str, np.ndarray] | None = None,
-        opponent: Genotype | None = None,
+        opponent: AnyGenotype | None = None,
     ) -> Motion:
         """Poses `model`, the body in its surroundings, by the padded `qpos` at each step of `walk`.
 
         The `scene` may have a `goal`, and `others`, which are the `opponent` or else copies.
         """
-        scene, terrain, poses = scene or {}, Terrain.of(model), _Poses(model, walk)
-        parts = [poses.creature(genotype, is_other=False)]
+        scene, terrain, poses = scene or {}, Terrain.of(model), _Poses(genotype, model, walk)
+        parts = [poses.creature(is_other=False)]
         if "others" in scene:
             other = opponent or genotype
             alone, walks = world_spec(other).compile(), scene["others"].swapaxes(0, 1)
-            parts += [_Poses(alone, each).creature(other, is_other=True) for each in walks]
+            parts += [_Poses(other, alone, each).creature(is_other=True) for each in walks]
         own, living = len(parts[0].radii), sum(len(part.radii) for part in parts)
         parts.append(poses.balls())
         if "goal" in scene:
-            parts.append(_pole(scene["goal"][::_STRIDE], terrain))
+            parts.append(_pole(scene["goal"][poses.steps.astype(int)], terrain))
         ends, radii, colours = zip(*parts, strict=True)
         solids = np.concatenate(ends, axis=1), np.concatenate(radii), list(chain(*colours))
         return cls(*solids, *poses.boxes(), terrain, own, living)
@@ -172,23 +169,37 @@ class Motion(NamedTuple):
 
 
 class _Poses:
-    """Where each geom of a model is in each frame."""
+    """Where each geom of a model is in each frame. `steps` has the control step of each."""
 
-    def __init__(self, model: mujoco.MjModel, walk: np.ndarray) -> None:
+    def __init__(self, genotype: AnyGenotype, model: mujoco.MjModel, walk: np.ndarray) -> None:
         self._model, data, places, turns = model, mujoco.MjData(model), [], []
-        padding = np.s_[_HEAD_POSITIONS + model.nu : _HEAD_POSITIONS + MAX_JOINTS]
-        for qpos in np.delete(walk[::_STRIDE], padding, axis=1):
+        space = space_of(genotype)
+        stride = round(1 / (space.control_step(genotype) * FRAMES_PER_SECOND), 9)
+        self.steps = stride * np.arange(int((len(walk) - 1) / stride) + 1)
+        padding = np.s_[
+            _HEAD_POSITIONS + space.count_joints(genotype) : _HEAD_POSITIONS + MAX_JOINTS
+        ]
+        columns = np.delete(walk, padding, axis=1).T
+        # A robot's frames may fall between its steps.
+        between = [np.interp(self.steps, np.arange(len(walk)), column) for column in columns]
+        for qpos in np.transpose(between):
             data.qpos = qpos
             mujoco.mj_kinematics(model, data)
             places.append(data.geom_xpos.copy())
             turns.append(data.geom_xmat.reshape(-1, 3, 3).copy())
         self._places, self._turns = np.array(places), np.array(turns)
         # A task may give the creature a load, which is drawn as scenery is.
-        is_limb = [bool(_OWN_GEOM.fullmatch(model.geom(id).name)) for id in range(model.ngeom)]
+        own = {geom.name for geom in space.spec(genotype).geoms}
+        is_limb = [model.geom(id).name in own for id in range(model.ngeom)]
         self._is_own = (model.body_rootid[model.geom_bodyid] == heads(model)[0]) & is_limb
 
-    def creature(self, genotype: Genotype, is_other: bool) -> _Solids:
-        colours = [HEAD_COLOUR, *(limb_colour(part, is_other) for part in express(genotype))]
+    def creature(self, is_other: bool) -> _Solids:
+        model, data, head = self._model, mujoco.MjData(self._model), heads(self._model)[0]
+        mujoco.mj_kinematics(model, data)
+        centres, colours = data.geom_xpos - data.xpos[head], []
+        for id in np.flatnonzero(self._is_own).tolist():
+            at_rest = Capsule(centres[id], centres[id], 0, is_head=model.geom_bodyid[id] == head)
+            colours += [colour_of(at_rest, is_other)] * len(capsules_of(model, id))
         return self._capsules(self._is_own, colours)
 
     def balls(self) -> _Solids:
@@ -197,7 +208,7 @@ class _Poses:
 
     def boxes(self) -> tuple[np.ndarray, list[str]]:
         model = self._model
-        boxes = np.flatnonzero(model.geom_type == mujoco.mjtGeom.mjGEOM_BOX)
+        boxes = np.flatnonzero(~self._is_own & (model.geom_type == mujoco.mjtGeom.mjGEOM_BOX))
         corners = _FACES * model.geom_size[boxes, None, None]
         turned = np.einsum("tbij,bfcj->tbfci", self._turns[:, boxes], corners)
         faces = self._places[:, boxes, None, None] + turned
@@ -205,10 +216,16 @@ class _Poses:
         return faces.reshape(len(faces), len(paints), 4, 3), paints
 
     def _capsules(self, chosen: np.ndarray, colours: Sequence[str]) -> _Solids:
-        sizes = self._model.geom_size[chosen]
-        half_axes = self._turns[:, chosen][..., 2] * sizes[:, 1:2]
-        ends = self._places[:, chosen, None] + np.stack([half_axes, -half_axes], axis=2)
-        return _Solids(ends, sizes[:, 0], list(colours))
+        found = [
+            (id, one)
+            for id in np.flatnonzero(chosen).tolist()
+            for one in capsules_of(self._model, id)
+        ]
+        geoms, own = [id for id, _ in found], np.reshape([one[:2] for _, one in found], (-1, 2, 3))
+        ends = self._places[:, geoms, None] + np.einsum(
+            "tgij,gej->tgei", self._turns[:, geoms], own
+        )
+        return _Solids(ends, np.array([one.radius for _, one in found]), list(colours))
 
 
 def _pole(goal: np.ndarray, terrain: Terrain | None) -> _Solids:

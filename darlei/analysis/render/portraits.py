@@ -13,10 +13,8 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from darlei.morphology import Genotype
-from darlei.morphology.anatomy import START_CLEARANCE, Part, check_body, express, start_height
-from darlei.morphology.genotype import HEAD_RADIUS, LIMB_RADIUS
-from lerl.common.settings import checked_argument
+from darlei.morphology.solids import Capsule
+from darlei.morphology.spaces import AnyGenotype, check_body, space_of
 
 _SMALLEST_FRAME = 1.3
 _OUTLINE = 0.008
@@ -46,19 +44,18 @@ def camera_axes(turn: float, tilt: float) -> np.ndarray:
     return np.array([right, np.cross(back, right), back])
 
 
-def limb_colour(part: Part, is_other: bool = False) -> str:
-    """Returns a limb's shade of blue, or of pink for another creature than the recorded one."""
-    side = int(np.sign(round(part.start[1] + part.end[1], 6)))
-    return (_PINKS if is_other else _BLUES)[side]
+def colour_of(capsule: Capsule, is_other: bool = False) -> str:
+    """Returns the shade of a part at rest: blue, or pink in another creature than the recorded."""
+    side = int(np.sign(round(capsule.start[1] + capsule.end[1], 3)))
+    return HEAD_COLOUR if capsule.is_head else (_PINKS if is_other else _BLUES)[side]
 
 
-def strokes(genotype: Genotype) -> list[Stroke]:
+def strokes(genotype: AnyGenotype) -> list[Stroke]:
     """Returns the body standing on its shadow, from back to front, centred on the origin."""
-    parts, camera = express(genotype), camera_axes(turn=35, tilt=20)
-    solids = [Stroke(np.zeros(3), np.zeros(3), HEAD_RADIUS, HEAD_COLOUR)]
-    solids += [Stroke(part.start, part.end, LIMB_RADIUS, limb_colour(part)) for part in parts]
+    capsules, camera = space_of(genotype).capsules(genotype), camera_axes(turn=35, tilt=20)
+    solids = [Stroke(one.start, one.end, one.radius, colour_of(one)) for one in capsules]
     solids.sort(key=lambda solid: camera[2] @ (solid.start + solid.end))
-    floor = START_CLEARANCE - start_height(parts)
+    floor = min(min(start[2], end[2]) - radius for start, end, radius, _ in solids)
     layers = [
         Stroke(np.append(start[:2], floor), np.append(end[:2], floor), radius * 0.8, _SHADOW)
         for start, end, radius, _ in solids
@@ -90,7 +87,7 @@ def draw(axes: Axes, drawing: Sequence[Stroke], size: float) -> None:
     axes.set(xticks=[], yticks=[], frame_on=False)
 
 
-def svg(genotype: Genotype) -> Markup:
+def svg(genotype: AnyGenotype) -> Markup:
     """Returns a portrait of the body as an element of a page."""
     drawing = strokes(genotype)
     scale = 1000 / frame_size(drawing)
@@ -116,11 +113,11 @@ class Picture:
         return self.svg
 
 
-def draw_body(genotype: Genotype) -> Picture:
+def draw_body(genotype: AnyGenotype) -> Picture:
     """Returns a picture of the body at rest, which a notebook shows.
 
     Its `svg` is the text of a file.
     """
-    check_body(checked_argument("genotype", genotype, Genotype))
+    check_body(genotype)
     standalone = '<svg xmlns="http://www.w3.org/2000/svg" width="240" height="240"'
     return Picture(str(svg(genotype)).replace("<svg", standalone, 1))

@@ -90,7 +90,7 @@ def test_a_measure_that_the_selection_reads_must_be_told(settings, measures):
 
 
 def test_descriptors_of_body_and_behaviour_give_cells(quadruped):
-    assert [*DESCRIPTOR_NAMES, *FOOT_DESCRIPTORS] == list(DESCRIPTORS)
+    assert {"fitness", *DESCRIPTOR_NAMES, *FOOT_DESCRIPTORS} == set(DESCRIPTORS)
     one = Individual(Birth(0, quadruped), 1.0, speed=0.6, distance=-4, ground_time=(0.1, 0.8))
     cells = {
         ("joints", 0, 20, 10): 4,

@@ -14,6 +14,7 @@ from darlei.morphology.homology import differences, matching_feet, matching_join
 from darlei.morphology.mjcf import body_spec
 from darlei.morphology.mutations import OPERATORS, attempt
 from darlei.physics.interface import Body
+from darlei.physics.world import world_spec
 from darlei.settings import PPO
 from darlei.tasks.rules import Rules
 
@@ -64,7 +65,7 @@ def observed(genotype, angles, speeds, wrenches, action):
     def padded(values, size=20):
         return np.pad(np.array(values, np.float32), (0, size - len(values)))
 
-    body = Body.of(body_spec(genotype).compile())
+    body = Body.of(world_spec(genotype).compile())
     rest = body.at_rest
     creature = rest._replace(
         qpos=rest.qpos.at[7:].set(padded(angles)),

@@ -180,7 +180,7 @@ def test_collisions_count_only_within_each_creatures_first_episode(pogo, small):
 @pytest.mark.parametrize(
     ("name", "expected"), [("episode_return", 60), ("step_reward", 0.8), ("last_steps", 2.5)]
 )
-def test_the_three_measures_of_fitness(name, expected):
+def test_the_three_measures_of_fitness(name, expected, pogo):
     played = fitness.EpisodeResults(
         total_reward=np.array([122.0, -2.0]),
         terms={},
@@ -189,11 +189,17 @@ def test_the_three_measures_of_fitness(name, expected):
         collisions=np.array([4.0, 0.0]),
         blew_up=np.array([False, True]),
         effort=np.array([12.0, 3.0]),
+        seconds=np.array([2.0, 0.5]),
+        energy=np.array([400.0, 100.0]),
+        peak_torque=np.array([90.0, 120.0]),
     )
-    job = Job(0, 0, None, LifetimeConfig(lifetime=Lifetime(num_envs=50_000, fitness=name)))
+    job = Job(0, 0, pogo, LifetimeConfig(lifetime=Lifetime(num_envs=50_000, fitness=name)))
     measures = fitness.measure(played, np.array([9.0, 2.0, 3.0]), job)
     assert (measures.fitness, measures.collisions, measures.effort) == (expected, 2, 0.1)
     assert (measures.speed, measures.episode_length, measures.fitness_blow_ups) == (0.75, 75, 1)
+    # It weighs 4.581 kg, and only the three metres of the episode that did not blow up count.
+    assert measures.cost_of_transport == pytest.approx(500 / (4.581 * 9.81 * 3), rel=1e-3)
+    assert (measures.power, measures.peak_torque) == (200, 120)
 
 
 def test_a_simulator_that_hurls_bodies_at_the_target_earns_them_no_fitness(

@@ -12,8 +12,8 @@ from scipy import stats
 from darlei.config import from_gin
 from darlei.learning import ppo
 from darlei.learning.agent import ActorCritic, Gaussian, with_feedback
-from darlei.morphology.mjcf import body_spec
 from darlei.physics.interface import Body
+from darlei.physics.world import world_spec
 from darlei.settings import PPO, Experiment, Tournament
 from darlei.tasks.environment import TimeStep, Trajectory
 
@@ -68,7 +68,8 @@ def loss(ratio=1.0, advantage=0.0, value=0.0, target=0.0, mean=0.0, settings=PAP
 
 
 def test_the_defaults_are_the_papers_but_for_the_arena_and_the_playoff():
-    assert Experiment(arena=PAPER.arena, tournament=Tournament(playoff_episodes=0)) == PAPER
+    no_playoff = Tournament(playoff_episodes=0, playoff_refinement=1)
+    assert Experiment(arena=PAPER.arena, tournament=no_playoff) == PAPER
 
 
 def test_budget():
@@ -278,7 +279,7 @@ def test_a_proprioceptive_network_sees_only_the_head_and_the_joints():
 
 def test_feedback_worked_out_by_hand(quadruped):
     """The first joint's range is ±30°, and the second's -30° to 60°."""
-    body = Body.of(body_spec(quadruped).compile())
+    body = Body.of(world_spec(quadruped).compile())
     rest = body.at_rest
     creature = rest._replace(qpos=rest.qpos.at[7].set(np.pi / 12), qvel=rest.qvel.at[7].set(2))
     control = with_feedback(

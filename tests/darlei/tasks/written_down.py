@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from darlei.morphology import Direction, Genotype, Joint, Limb
 from darlei.physics.interface import Body, Creatures
+from darlei.physics.world import world_spec
 from darlei.settings import Task
 from darlei.tasks.environment import Environment, Episodes
 
@@ -39,12 +41,26 @@ def remembering(there, state):
     return there._replace(task_state=jax.tree.map(lambda x: np.asarray(x)[None, None], state))
 
 
+@functools.cache
+def _two_joints():
+    """Its motors have gears of 150 and 200."""
+    joints = Joint("x", (-30, 30), 150), Joint("y", (-30, 30), 200)
+    body = Genotype(1000, 1000, (Limb("head", 0.2, Direction(0, 180), joints),))
+    with jax.ensure_compile_time_eval():
+        return jax.device_get(Body.of(world_spec(body).compile()))
+
+
 def environment(backend=None, task=FLAT, homes=((0, 0),)):
     rest = creature(joints=(), box=(4, 0) if task.name == "push_box" else None)
     if task.name in ("push_box_incline", "manipulate_ball"):
         rest = with_prop((4, 0), joints=())
     rest = jax.tree.map(lambda field: field[0, 0], rest._replace(qvel=0 * rest.qvel))
-    body = Body(rest, padded([-0.5, 0.0]), padded([0.5, 1.0]), np.float32(0.45))
+    body = _two_joints()._replace(
+        at_rest=rest,
+        joint_low=padded([-0.5, 0]),
+        joint_high=padded([0.5, 1]),
+        reach=np.float32(0.45),
+    )
     return Environment(backend, jax.device_put(body), jnp.array(homes, float), task)
 
 

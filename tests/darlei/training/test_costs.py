@@ -10,7 +10,7 @@ from tests.darlei.quick import SHAPES, in_process
 
 PACE = Pace(start=0, job=0, step=1)
 SCORE_AND_REPORT = 100 * 10 + 10
-PLAYOFF = 4 * 100 * 10 / 2
+PLAYOFF = 4 * (50 + 50 * 4) * 10 / 2  # Half of its episodes have four times the physics.
 
 
 def test_children_wait_for_the_founders_and_finished_lifetimes_cost_nothing():

@@ -1,0 +1,31 @@
+"""Plays what `darlei export` wrote, on the flat task: python play_exported.py MODEL POLICY"""
+
+import sys
+
+import mujoco
+import numpy as np
+import onnxruntime
+
+model, policy = mujoco.MjModel.from_xml_path(sys.argv[1]), onnxruntime.InferenceSession(sys.argv[2])
+control_step = float(policy.get_modelmeta().custom_metadata_map["control_step"])
+low, high = np.where(model.jnt_limited[1:, None], model.jnt_range[1:], (-np.pi, np.pi)).T
+data, last_action = mujoco.MjData(model), np.zeros((1, 20))
+mujoco.mj_resetDataKeyframe(model, data, model.key("home").id)
+
+for _ in range(1000):
+    mujoco.mj_kinematics(model, data)
+    forward, left, up = axes = data.xmat[1].reshape(3, 3).T
+    yaw, course = np.arctan2(forward[1], forward[0]), np.arctan2(-data.qpos[1], 1000 - data.qpos[0])
+    head = [data.qpos[2], *(axes @ data.qvel[:3]), *data.qvel[3:6], yaw, np.arctan2(left[2], up[2])]
+    head += [(course - yaw + np.pi) % (2 * np.pi) - np.pi, up[2]]
+    head += [forward[0] * np.cos(course) + forward[1] * np.sin(course)]
+    angles = (2 * data.qpos[7:] - high - low) / (high - low)
+    angles -= np.where(model.jnt_limited[1:], 0, 2 * np.round(angles / 2))
+    parts = (head, 12), (angles, 20), (0.2 * data.qvel[6:], 20), (0.1 * data.sensordata, 60)
+    seen = np.concatenate([*(np.pad(x, (0, size - len(x))) for x, size in parts), last_action[0]])
+    _, ctrl, last_action = policy.run(None, {"observation": seen[None].astype(np.float32)})
+    data.ctrl = ctrl[0]
+    mujoco.mj_step(model, data, nstep=round(control_step / model.opt.timestep))
+    if data.qpos[2] < model.qpos0[2] / 2:  # It has fallen.
+        break
+print(f"{data.qpos[0] / data.time:.3f} m/s for {data.time:.1f} s")
