@@ -57,7 +57,8 @@ def robot_sections(history: History, champion: LifetimeRecord) -> Iterator[page.
     gears = gear_factors(at_rest(robot.unchanged)[0], by_part(robot))
     rows = [
         (
-            one.name,
+            one.kind,
+            ", ".join(one.parts),
             gears[one.parts[0]] if one.kind == "gear_share" else value,
             f"{one.low:g} to {one.high:g}",
         )
@@ -72,4 +73,6 @@ def robot_sections(history: History, champion: LifetimeRecord) -> Iterator[page.
             f"unchanged robot's {readable(pair.others_fitness)}. That includes luck, which `darlei "
             "retrain` on both takes out."
         )
-    yield page.Section("What evolved", caption, page.table(("Parameter", "Factor", "Range"), rows))
+    yield page.Section(
+        "What evolved", caption, page.table(("Kind", "Parts", "Factor", "Range"), rows)
+    )

@@ -108,6 +108,7 @@ def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Meas
     by_name = {
         "episode_return": float(results.total_reward.mean()),
         "step_reward": float(results.total_reward.sum() / results.length.sum()),
+        "distance": float(results.distance.mean()),
         "last_steps": float(last_rewards.mean()) if last_rewards.size else 0.0,
     }
     chosen = lifetime.fitness
@@ -122,7 +123,7 @@ def measure(results: EpisodeResults, step_rewards: np.ndarray, job: Job) -> Meas
         episode_length=float(results.length.mean()),
         collisions=float(results.collisions.mean()),
         fitness_blow_ups=int(results.blew_up.sum()),
-        distance=float(results.distance.mean()),
+        distance=by_name["distance"],
         effort=float(results.effort.sum() / results.length.sum()),
         **measure_work(job, results),
     )

@@ -105,13 +105,16 @@ def prepare(
 ) -> tuple[Samples, Statistics]:
     """Turns a trajectory into samples, and adds its returns to the statistics of values.
 
-    `age` is the number of steps learned from so far, which anneals the discount.
+    `age` is the number of steps learned from so far, on which the discount and rewards depend.
     """
     timestep, (discount, _) = trajectory.timestep, annealed(settings, age)
     policy, values = agent.predict(trajectory.observation, settings)
     _, last_value = agent.predict(last_observation, settings)
+    reward = timestep.reward
+    if settings.phase_in_power and "power" in timestep.terms:
+        reward -= jnp.maximum(1 - age / settings.phase_in_power, 0) * timestep.terms["power"]
     # The clock is not observed, so a time-out is worth the value of the state before it.
-    rewards = settings.reward_scale * timestep.reward + discount * values * timestep.timed_out
+    rewards = settings.reward_scale * reward + discount * values * timestep.timed_out
     returns = lambda_returns(
         rewards, values, last_value, timestep.ended, discount, settings.gae_lambda
     )

@@ -63,7 +63,8 @@ def _within_limits(space: DesignSpace, rng: Generator, design: Design) -> Iterat
     refused: collections.Counter[str] = collections.Counter()
     while refused.total() < MOST_REFUSED:
         body = space.sample(rng, design)
-        if limit := broken_limit(body, design) if space.is_valid(body) else _NO_OVERLAP:
+        limit = broken_limit(body, design) if space.is_valid(body) else _NO_OVERLAP
+        if limit:
             refused[limit] += 1
         else:
             refused.clear()

@@ -16,6 +16,7 @@ from darlei.morphology.genotype import MAX_JOINTS
 ROOT = "root"  # The name of each creature's free joint.
 REST_POSE = "rest_pose"  # A model's `numeric` with its joints' angles at rest, unless all are 0.
 LEAST_UPRIGHT = "least_upright"  # Another, with the cosine of the tilt at which it has fallen.
+FALL_HEIGHT = "fall_height"  # And one with the height below which it has, unless that is usual.
 RESET_ANGLE = 0.2
 _MOST_RESET_SHARE = 0.4  # Of a joint's range, so that a short slide is not thrown to its ends.
 

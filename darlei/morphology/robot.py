@@ -22,7 +22,7 @@ from lerl.common.errors import InputError, suggestion
 # A mutation's steps, as shares of a parameter's range in logarithms.
 _STEP, _OWN_STEP = 0.2, 0.1
 _SHAKEN_POSES = 64
-_START_CLEARANCE = 0.02  # A share of the standing height.
+_START_CLEARANCE, _LOWEST_STANDING = 0.02, 0.75  # Shares of the standing height.
 _DEEPEST_AT_REST = 0.001
 _HIGH_UP = 100.0
 
@@ -106,8 +106,11 @@ def element_of(kind: str) -> str:
 
 def robot_spec(robot: Robot) -> mujoco.MjSpec:
     """Builds the robot on its floor, just high enough for any pose that an episode starts in."""
-    spec = _resized(robot)
-    spec.joint(ROOT).parent.pos = 0, 0, _start_height(robot)
+    spec, start = _resized(robot), _start_height(robot)
+    spec.joint(ROOT).parent.pos = 0, 0, start
+    # A long, low robot starts at several times the height at which it lies.
+    lowest = min(start / 2, _LOWEST_STANDING * standing_height(robot))
+    mechanism.set_numeric(spec, mechanism.FALL_HEIGHT, lowest)
     return spec
 
 

@@ -23,6 +23,7 @@ _GYMNASIUM = "gymnasium:"
 _DEFAULT_FACTORS = 0.5, 2.0
 _LONGEST_TIMESTEP = 0.05
 _MOST_NAMED = 4
+_ODD_GEOMS = mujoco.mjtGeom.mjGEOM_SDF.value, mujoco.mjtGeom.mjGEOM_HFIELD.value
 
 
 def read_robot(
@@ -95,9 +96,8 @@ def _reasons(source: mujoco.MjSpec, model: mujoco.MjModel, root: int) -> Iterato
     def named(kind: str, chosen: np.ndarray) -> str:
         ids = np.flatnonzero(chosen)
         names = [repr(getattr(model, kind)(id).name or f"number {id}") for id in ids[:_MOST_NAMED]]
-        return ", ".join(names) + (
-            f" and {len(ids) - len(names)} more" if ids[len(names) :].size else ""
-        )
+        more = len(ids) - len(names)
+        return ", ".join(names) + (f" and {more} more" if more else "")
 
     is_own = (model.body_rootid == root) & (root > 0)
     joints, geoms = is_own[model.jnt_bodyid], is_own[model.geom_bodyid]
@@ -117,10 +117,7 @@ def _reasons(source: mujoco.MjSpec, model: mujoco.MjModel, root: int) -> Iterato
             yield f"a motor {problem} ({named('actuator', chosen)})"
     if _is_tethered(model, is_own):
         yield "a tendon or an equality ties it to something else"
-    is_odd = geoms & np.isin(
-        model.geom_type, (mujoco.mjtGeom.mjGEOM_SDF, mujoco.mjtGeom.mjGEOM_HFIELD)
-    )
-    if is_odd.any():
+    if (is_odd := geoms & np.isin(model.geom_type, _ODD_GEOMS)).any():
         yield f"a geom must be a primitive or a mesh ({named('geom', is_odd)})"
     if model.nflex or model.nplugin:
         yield "it has a flex or a plugin"
@@ -136,17 +133,14 @@ def _reasons(source: mujoco.MjSpec, model: mujoco.MjModel, root: int) -> Iterato
 
 def _unfit_motors(model: mujoco.MjModel) -> dict[str, np.ndarray]:
     """Marks the actuators that have each problem."""
-    targets, kinds = model.actuator_trnid[:, 0], model.actuator_trntype
-    is_linear = np.array(
-        [
-            model.jnt_type[target] != FREE
-            if kind in ON_A_JOINT
-            else kind == ON_A_TENDON
-            and model.wrap_type[model.tendon_adr[target]] == mujoco.mjtWrap.mjWRAP_JOINT
-            for kind, target in zip(kinds, targets, strict=True)
-        ],
-        bool,
-    )
+
+    def turns_joints(kind: int, target: int) -> bool:
+        if kind == ON_A_TENDON:
+            return model.wrap_type[model.tendon_adr[target]] == mujoco.mjtWrap.mjWRAP_JOINT
+        return kind in ON_A_JOINT and model.jnt_type[target] != FREE
+
+    drives = map(turns_joints, model.actuator_trntype, model.actuator_trnid[:, 0])
+    is_linear = np.fromiter(drives, bool)
     has_state = (model.actuator_actnum > 0) | (model.actuator_history[:, 0] > 0)
     is_affine = (
         (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_FIXED)
@@ -157,8 +151,7 @@ def _unfit_motors(model: mujoco.MjModel) -> dict[str, np.ndarray]:
     return {
         "must drive a joint or a fixed tendon": ~is_linear,
         "may have no state, such as a filter, a delay or a muscle's": has_state,
-        "must be a <motor>, <position> or <velocity>, or a <general> like them": ~is_affine
-        & ~has_state,
+        "must be like a <motor>, <position> or <velocity>": ~is_affine & ~has_state,
         "needs a gain and a gear": is_linear & is_affine & (strength == 0),
     }
 
@@ -170,13 +163,8 @@ def _is_tethered(model: mujoco.MjModel, is_own: np.ndarray) -> bool:
         int(kinds.mjOBJ_BODY): np.arange(model.nbody),
         int(kinds.mjOBJ_SITE): model.site_bodyid,
     }
-    ends = [
-        owners[kind][[first, second]]
-        for kind, first, second in zip(
-            model.eq_objtype, model.eq_obj1id, model.eq_obj2id, strict=True
-        )
-        if kind in owners
-    ]
+    links = zip(model.eq_objtype, model.eq_obj1id, model.eq_obj2id, strict=True)
+    ends = [owners[kind][ids] for kind, *ids in links if kind in owners]
     for start, count in zip(model.tendon_adr, model.tendon_num, strict=True):
         path, ids = (steps[start : start + count] for steps in (model.wrap_type, model.wrap_objid))
         joints, sites = ids[path == wraps.mjWRAP_JOINT], ids[path == wraps.mjWRAP_SITE]
@@ -206,13 +194,10 @@ def _parts(model: mujoco.MjModel, kind: str) -> dict[str, list[str]]:
         joints = map(model.joint, np.flatnonzero(model.jnt_limited))
         return {joint.name: [joint.name] for joint in joints}
     if element_of(kind) == "actuator":
-        return {
-            one.name: [
-                one.name,
-                (model.joint if one.trntype in ON_A_JOINT else model.tendon)(one.trnid[0]).name,
-            ]
-            for one in map(model.actuator, range(model.nu))
-        }
+        motors = list(map(model.actuator, range(model.nu)))
+        finders = [model.joint if one.trntype in ON_A_JOINT else model.tendon for one in motors]
+        pairs = zip(motors, finders, strict=True)
+        return {one.name: [one.name, find(one.trnid[0]).name] for one, find in pairs}
     return {
         model.body(id).name: [
             model.body(id).name,

@@ -166,6 +166,7 @@ class Body(NamedTuple):
         shake: How far from its rest each joint may start.
         mass: In kilograms.
         control_step: The seconds from one action to the next.
+        fall_height: The height of its head below which it has fallen.
         least_upright: The cosine of the tilt at which it has fallen, however high its head is.
     """
 
@@ -178,6 +179,7 @@ class Body(NamedTuple):
     motors: Motors
     mass: jax.Array
     control_step: jax.Array
+    fall_height: jax.Array
     least_upright: jax.Array
 
     @classmethod
@@ -204,6 +206,7 @@ class Body(NamedTuple):
             Motors.of(model, joints),
             model.body_subtreemass[head],
             control_step(model),
+            mechanism.numeric(model, mechanism.FALL_HEIGHT, qpos[2] / 2)[0],
             mechanism.numeric(model, mechanism.LEAST_UPRIGHT, -np.inf)[0],
         )
         return jax.device_put(jax.tree.map(np.asarray, cls(*fields)))

@@ -17,6 +17,7 @@ import mujoco
 import numpy as np
 from flax import struct
 
+from darlei.morphology.mechanism import FALL_HEIGHT
 from darlei.physics import mjx_common, newton
 from darlei.physics.interface import Creatures, Layout
 from darlei.physics.mjx_common import mjx, step_unpadded, unpinned
@@ -63,6 +64,10 @@ class MjxBackend:
         if creatures > 1 and not is_staged:
             room = _CONTACTS_IN_AN_ARENA * creatures
             spec.add_numeric(name="max_contact_points", data=[room], size=1)
+        if own := spec.numeric(
+            FALL_HEIGHT
+        ):  # MJX would compile it in, for each variant of a robot.
+            spec.delete(own)
         model = spec.compile()
         if model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICIT:
             # MJX lacks it. Of its integrators, only RK4 is as stable.

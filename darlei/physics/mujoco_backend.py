@@ -53,10 +53,8 @@ class MujocoBackend(NamedTuple):
         # Each array that crosses to Python costs as much as a world's step, so they are joined.
         state, shape = creatures[:4], jax.eval_shape(by_world, creatures[:4])
         starts = tuple(itertools.accumulate(part[0].size for part in state[:3]))
-        if self.chosen is not None:
-            awake = jnp.where(
-                awake, self.chosen, ~self.chosen
-            )  # So a sleeping world's is negative.
+        if self.chosen is not None:  # One array says both: a sleeping world's number is negative.
+            awake = jnp.where(awake, self.chosen, ~self.chosen)
         call = functools.partial(_call_engine, starts=starts)
         after = buffer_callback(call, shape, vmap_method="broadcast_all")(
             self.handle, awake, by_world([*state[:3], actions])

@@ -107,10 +107,8 @@ def _furnish_for_a_robot(spec: mujoco.MjSpec, furnish: Furnish) -> None:
         geom.conaffinity |= _SCENERY_BIT
     roots = heads(model).tolist()
     for id in np.flatnonzero(solid_geoms(model)):
-        geom, number = (
-            spec.geom(model.geom(id).name),
-            roots.index(model.body_rootid[model.geom_bodyid[id]]),
-        )
+        geom = spec.geom(model.geom(id).name)
+        number = roots.index(model.body_rootid[model.geom_bodyid[id]])
         if scenery:
             geom.contype |= _SCENERY_BIT
         if len(roots) > 1:  # One number has a bit that the other lacks, unless they are the same.

@@ -52,8 +52,9 @@ class Lifetime(Settings):
         num_steps: The learning steps of each body, rounded up to whole batches.
         num_envs: The copies of the body that learn together.
         horizon: The steps of each copy between updates. With `num_envs` it makes a batch.
-        fitness: The fitness episodes' `'episode_return'` or `'step_reward'`, the reward per step in
-            the `'last_steps'` (100,000) of learning, or a function `f(episodes, genotype)`.
+        fitness: The fitness episodes' `'episode_return'`, `'step_reward'` or `'distance'`, the
+            reward per step in the `'last_steps'` (100,000) of learning, or a function
+            `f(episodes, genotype)`.
         fitness_episodes: The episodes that are played after learning, with the mean action.
         inherited_steps: If set, a child starts from its parent's policy, and learns for this long.
         early_stop: A child whose predicted return is below this quantile stops learning early.
@@ -62,7 +63,9 @@ class Lifetime(Settings):
     num_steps: Count = 30_000_000
     num_envs: Count = 8192
     horizon: Count = 16
-    fitness: Literal["episode_return", "step_reward", "last_steps"] | Part = "episode_return"
+    fitness: Literal["episode_return", "step_reward", "distance", "last_steps"] | Part = (
+        "episode_return"
+    )
     fitness_episodes: EpisodeCount = 100
     inherited_steps: Count | None = None
     early_stop: Annotated[float, Range(at_least=0, below=1)] = 0.0
@@ -128,6 +131,8 @@ class PPO(Settings):
         final_discount: The most that γ rises to under `anneal_after`.
         gae_lambda: The λ of generalised advantage estimation.
         reward_scale: Multiplies the rewards that are learned from, but not those reported.
+        phase_in_power: If set, the term `power` counts in them by a share that rises to 1 over this
+            many steps. Charged for power from birth, a body learns to stand still.
     """
 
     hidden_sizes: tuple[Count, ...] = (256, 128, 64)
@@ -152,6 +157,7 @@ class PPO(Settings):
     final_discount: Fraction = 0.995
     gae_lambda: Fraction = 0.95
     reward_scale: Positive = 0.01
+    phase_in_power: Count | None = None
 
     def check(self) -> None:
         object.__setattr__(self, "network", comparable(self.network))

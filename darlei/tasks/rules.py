@@ -114,7 +114,7 @@ class Rules:
     def has_fallen(self, body: Body, creatures: Creatures) -> jax.Array:
         """Says whether each creature's episode ends in a fall, shaped (world, creature)."""
         is_overturned = head_axes(creatures)[..., 2, 2] < body.least_upright
-        return (self.head_height(creatures) < body.start_height / 2) | is_overturned
+        return (self.head_height(creatures) < body.fall_height) | is_overturned
 
     def has_succeeded(self, body: Body, creatures: Creatures) -> jax.Array:
         """Says whether each creature's episode ends well. It keeps that step's reward."""

@@ -96,7 +96,7 @@ def test_each_shipped_sweep_states_its_cost(name, lifetimes, steps_each, tmp_pat
     assert list(tmp_path.iterdir()) == []
 
 
-@pytest.mark.parametrize("name", ["demo", "laptop", "paper"])
+@pytest.mark.parametrize("name", ["demo", "laptop", "paper", "ant", "efficient", "robust"])
 def test_each_shipped_file_is_listed_and_survives_config_gin(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     assert main(["configs"]) == 0

@@ -81,6 +81,19 @@ def test_time_in_the_air_and_the_deepest_contact_by_hand(pogo):
     assert (gait["air_time"], gait["deepest_contact"]) == pytest.approx((0.5, 0.03))
 
 
+def test_a_snake_that_lies_still_has_not_fallen_and_one_on_its_back_has(tmp_path):
+    link = '<body pos="-.4 0 0"><joint axis="0 1 0" range="-40 40"/><geom/>'
+    (tmp_path / "snake.xml").write_text(
+        f"""<mujoco><default><geom type="capsule" fromto="0 0 0 -.4 0 0" size=".03"/></default>
+        <worldbody><body><freejoint/><geom/>{link.replace("axis", 'name="neck" axis')}{link}
+        </body></body></body></worldbody><actuator><motor joint="neck"/></actuator></mujoco>"""
+    )
+    body = Body.of(world_spec(darlei.read_robot(tmp_path / "snake.xml")).compile())
+    assert body.start_height > 0.2
+    lying = (creature(at=(0, 0, 0.03), turn=(0, 0, roll)) for roll in (80, 100))
+    assert [darlei.Rules().has_fallen(body, each).item() for each in lying] == [False, True]
+
+
 def test_a_change_scales_the_creature_and_the_friction_and_no_prop(rover):
     world = build_world(rover, Task("push_box"), darlei.Arena())
     old, new = world.compile(), changed(world, Variant(4, 1.5, 0.5)).compile()

@@ -19,7 +19,7 @@ from darlei.analysis.history import History
 from darlei.learning import lifetime
 from darlei.morphology.spaces import mass_of
 from lerl.common import files
-from tests.darlei.design.robots import ANT, ROVER, write_rover
+from tests.darlei.design.robots import ROVER, write_rover
 from tests.darlei.quick import DEMO, SHAPES, blank_figures, in_process, only_figures
 
 EXAMPLE = Path(__file__).parents[3] / "examples/darlei/play_exported.py"
@@ -153,25 +153,26 @@ def test_the_papers_file_and_stored_runs_have_no_finer_playoff():
         assert experiment.stage(0, experiment.racing.playoff).refinement == 1
 
 
-def played_exported(run, monkeypatch, steps=1000):
-    """Returns the example's variables after it has played the run's champion."""
+def played_exported(run, monkeypatch, most=1000):
+    """Returns the example's variables after at `most` that many episodes and steps."""
     model, policy = run / "out/body.xml", run / "out/policy.onnx"
     assert main(["export", str(run), f"--mjcf={model}", f"--onnx={policy}"]) == 0
     monkeypatch.setattr(sys, "argv", [EXAMPLE.name, str(model), str(policy)])
-    return runpy.run_path(str(EXAMPLE), {"range": lambda _: range(steps)})
+    return runpy.run_path(str(EXAMPLE), {"range": lambda count: range(min(count, most))})
 
 
 def test_the_example_sees_and_moves_as_our_own_environment_does(run, monkeypatch):
-    theirs, policy = played_exported(run, monkeypatch, steps=15), darlei.load_policy(run)
+    theirs, policy = played_exported(run, monkeypatch, most=14), darlei.load_policy(run)
     env = darlei.gymnasium_env(policy.genotype, policy.task)
     env.reset(seed=0)
-    rest = env._environment.body.at_rest  # The example's start is not shaken.
+    rest = env._environment.body.at_rest
+    rest = rest._replace(qpos=rest.qpos.at[7:12].set(theirs["start"]))
     observation = np.asarray(env._environment.observe(rest, np.zeros(20)))
     env._episode = env._episode._replace(creatures=rest)
     for _ in range(14):
         observation, *_ = env.step(policy(observation))
     assert np.abs(observation[52:112]).max() > 0.1
-    np.testing.assert_allclose(theirs["seen"], observation, atol=5e-3)
+    np.testing.assert_allclose(theirs["observe"](theirs["last_action"])[0], observation, atol=5e-3)
     batch = np.stack([observation, 0 * observation])
     action, *_ = onnxruntime.InferenceSession(run / "out/policy.onnx").run(
         None, {"observation": batch}
@@ -188,15 +189,18 @@ def test_an_export_that_cannot_be_writes_nothing(raced, flags, tmp_path, monkeyp
     assert list(tmp_path.iterdir()) == []
 
 
-def test_the_example_finds_our_speed_in_an_ant_that_has_learned(tmp_path, monkeypatch):
+@pytest.mark.slow
+def test_the_example_finds_our_speed_in_a_body_that_has_learned(tmp_path, monkeypatch):
+    runner = EXAMPLE.parents[2] / "benchmarks/results/laptop_champion.xml"
     bindings = [
-        *(f"Design.robot = '{ANT}'", "Tournament.population_size = 1", "Workers.count = 1"),
-        *("Tournament.num_generations = 0", "Lifetime.num_steps = 150_000"),
+        *(f"Founders.files = ['{runner}']", "Tournament.population_size = 1", "Workers.count = 1"),
+        *("Tournament.num_generations = 0", "Lifetime.num_steps = 200_000"),
     ]
     monkeypatch.setattr("darlei.running._score_and_report", lambda _: None)
     monkeypatch.setattr(scoring, "EPISODES_AT_ONCE", 32)
     darlei.run_gin(tmp_path, [DEMO], bindings)
-    ours = darlei.evaluate(tmp_path, episodes=32).measures["speed"]
-    data = played_exported(tmp_path, monkeypatch)["data"]
+    ours = darlei.evaluate(tmp_path).measures["speed"]
     assert ours > 1
-    assert data.qpos[0] / data.time == pytest.approx(ours, rel=0.05)
+    assert np.mean(played_exported(tmp_path, monkeypatch)["speeds"]) == pytest.approx(
+        ours, rel=0.05
+    )

@@ -178,9 +178,10 @@ def test_collisions_count_only_within_each_creatures_first_episode(pogo, small):
 
 
 @pytest.mark.parametrize(
-    ("name", "expected"), [("episode_return", 60), ("step_reward", 0.8), ("last_steps", 2.5)]
+    ("name", "expected"),
+    [("episode_return", 60), ("step_reward", 0.8), ("distance", 1.5), ("last_steps", 2.5)],
 )
-def test_the_three_measures_of_fitness(name, expected, pogo):
+def test_the_measures_of_fitness(name, expected, pogo):
     played = fitness.EpisodeResults(
         total_reward=np.array([122.0, -2.0]),
         terms={},

@@ -250,6 +250,20 @@ def test_returns_match_a_slow_gae_and_are_normalised(learner, trajectory):
     np.testing.assert_allclose(samples.value, (values - returns.mean()) / returns.std(), atol=1e-3)
 
 
+@pytest.mark.parametrize(("age", "share"), [(0, 0), (250, 0.25), (5000, 1)])
+def test_the_cost_of_power_is_phased_in(learner, trajectory, age, share):
+    def targets(reward, settings):
+        timestep = trajectory.timestep._replace(reward=reward, terms={"power": power})
+        given = trajectory._replace(timestep=timestep), trajectory.observation[0], TWO_JOINTS
+        return jax.jit(ppo.prepare, static_argnums=4)(learner.agent, *given, settings, age)[
+            0
+        ].target
+
+    rest, power = trajectory.timestep.reward, -np.abs(30 * trajectory.action[..., 0])
+    phased = targets(rest + power, PPO(phase_in_power=1000))
+    np.testing.assert_allclose(phased, targets(rest + share * power, PPO()), atol=1e-4)
+
+
 def test_returns_see_observations_normalised_by_all_earlier_ones(updated, trajectory):
     features = (
         updated[0].agent.features(trajectory.observation, PAPER.ppo).reshape(-1, OBSERVATION_SIZE)

@@ -57,6 +57,7 @@ def environment(backend=None, task=FLAT, homes=((0, 0),)):
     rest = jax.tree.map(lambda field: field[0, 0], rest._replace(qvel=0 * rest.qvel))
     body = _two_joints()._replace(
         at_rest=rest,
+        fall_height=np.float32(0.4),
         joint_low=padded([-0.5, 0]),
         joint_high=padded([0.5, 1]),
         reach=np.float32(0.45),
