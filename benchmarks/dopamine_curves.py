@@ -1,12 +1,15 @@
-"""Trains Dopamine's agents with the shipped Atari files, for a look beside its published curves.
+"""Trains Dopamine's agents with the shipped files, for a look beside its published curves.
 
     python -m benchmarks.dopamine_curves runs/curves                  # one DQN agent on Breakout
     python -m benchmarks.dopamine_curves runs/curves --agents DQN C51 Rainbow IQN
     python -m benchmarks.dopamine_curves runs/curves --agents LE-Rainbow --game Asterix \
         --iterations 6 --gin_bindings Runner.training_steps=50000
+    python -m benchmarks.dopamine_curves runs/curves --agents SAC --game HalfCheetah \
+        --iterations 100 --seed 0
 
-The agents train at once, and share any GPU. A name with `LE-` is the paper's population. Each
-iteration's row is written as it ends, and the same command continues the runs.
+The agents train at once, and share any GPU. A name with `LE-` is the paper's population, and
+`LE+SAC` that of `lerl_plus.gin`, which shares its replays. Each iteration's row is written as it
+ends, and the same command continues the runs.
 """
 
 import argparse
@@ -22,7 +25,8 @@ from benchmarks.studies.study import read_rows
 from lerl.common import files, machine
 
 TABLE = Path(__file__).parent / "results/lerl_dopamine_curves.csv"
-AGENTS = ("DQN", "C51", "Rainbow", "IQN")
+AGENTS = ("DQN", "C51", "Rainbow", "IQN", "SAC")
+POPULATIONS = (*(f"LE-{agent}" for agent in AGENTS), "LE+SAC")
 
 
 def train(agent: str, flags: argparse.Namespace) -> None:
@@ -31,24 +35,32 @@ def train(agent: str, flags: argparse.Namespace) -> None:
     import lerl
 
     folder = flags.out / f"{agent}_{flags.game}_seed_{flags.seed}"
-    bindings = [
-        f"create_atari_environment.game_name={flags.game!r}",
+    name = agent.removeprefix("LE-").removeprefix("LE+").lower()
+    gin_files = [f"gin_configs/lerl/{name}_atari.gin"]
+    bindings = [f"create_atari_environment.game_name={flags.game!r}"]
+    if name == "sac":  # Dopamine's iterations on MuJoCo are one episode each.
+        gin_files = ["gin_configs/lerl/sac_mujoco.gin"]
+        bindings = [f"create_gym_environment.environment_name={flags.game!r}"]
+        bindings += ["Runner.training_steps=1000"]
+    if agent.startswith("LE+"):
+        gin_files += ["gin_configs/lerl/lerl_plus.gin"]
+    bindings += [
         f"Runner.num_iterations={flags.iterations}",
         *(ONE_AGENT if agent in AGENTS else []),
         *flags.gin_bindings,
     ]
-    gin_file = f"gin_configs/lerl/{agent.removeprefix('LE-').lower()}_atari.gin"
     write = [lambda _: write_rows(agent, folder, flags.table)]
-    lerl.run_gin(folder, [gin_file], bindings, seed=flags.seed, callbacks=write)
+    lerl.run_gin(folder, gin_files, bindings, seed=flags.seed, callbacks=write)
     write_rows(agent, folder, flags.table)
 
 
 def write_rows(agent: str, folder: Path, table: Path) -> None:
     """Replaces the run's rows. A population's have the means of its members."""
+    from lerl.envs.names import without_version
     from lerl.records import Run
 
     run = Run.read(folder)
-    named = {"task": run.description["environment"], "agent": agent}
+    named = {"task": without_version(run.description["environment"]), "agent": agent}
     named |= {key: str(run.description[key]) for key in ("seed", "device")}
     steps, returns = run.metrics["steps"].mean(axis=1).cumsum(), run.metrics["train_return"]
     rows = [
@@ -66,7 +78,7 @@ def main() -> None:
     )
     add = parser.add_argument
     add("out", type=Path, help="for the runs")
-    add("--agents", nargs="+", default=["DQN"], choices=[*AGENTS, *(f"LE-{a}" for a in AGENTS)])
+    add("--agents", nargs="+", default=["DQN"], choices=[*AGENTS, *POPULATIONS])
     add("--game", default="Breakout")
     add("--iterations", type=int, default=2)
     add("--seed", type=int, default=0)

@@ -11,7 +11,9 @@ if TYPE_CHECKING:
 
 __all__ = [  # noqa: F405
     "DQN",
+    "PPO",
     "PQN",
+    "SAC",
     "Algorithm",
     "Atari100kRainbow",
     "Dataset",

@@ -1,7 +1,7 @@
 """Where each name in `lerl.__all__` lives."""
 
 # ruff: noqa: F401
-from lerl.algorithms import PQN, Algorithm, OffPolicy, Rollout
+from lerl.algorithms import PPO, PQN, SAC, Algorithm, OffPolicy, Rollout
 from lerl.algorithms.dopamine import (
     DQN,
     Atari100kRainbow,

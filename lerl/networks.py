@@ -1,8 +1,15 @@
 """Dopamine's networks and ours, for use from Python: Dopamine's own modules do not import.
 
-A network of your own returns one of the three `...NetworkType` tuples.
+A network of your own returns one of the `...NetworkType` tuples.
 """
 
+from lerl.algorithms.actor_critics import (
+    ActorCriticNetwork,
+    ImagePPONetwork,
+    PPOActorCriticNetwork,
+    PPODiscreteActorCriticNetwork,
+    PPONetworkType,
+)
 from lerl.algorithms.dopamine.gapls import InverseDynamics, Reconstruction
 from lerl.algorithms.dopamine.imports import atari_lib, minatar_env, networks
 from lerl.algorithms.dopamine.networks import (
@@ -34,6 +41,7 @@ QuantileNetwork = networks.QuantileNetwork
 RainbowNetwork = networks.RainbowNetwork
 
 __all__ = [
+    "ActorCriticNetwork",
     "ClassicControlDQNNetwork",
     "ClassicControlImplicitQuantileNetwork",
     "ClassicControlRainbowNetwork",
@@ -41,6 +49,7 @@ __all__ = [
     "DataEfficientRainbowNetwork",
     "FullRainbowNetwork",
     "ImageDQNNetwork",
+    "ImagePPONetwork",
     "ImageRainbowNetwork",
     "ImpalaDQNNetwork",
     "ImplicitQuantileNetwork",
@@ -53,6 +62,9 @@ __all__ = [
     "MinatarRainbowNetwork",
     "MotionNetwork",
     "NatureDQNNetwork",
+    "PPOActorCriticNetwork",
+    "PPODiscreteActorCriticNetwork",
+    "PPONetworkType",
     "PQNDenseNetwork",
     "PQNMinatarNetwork",
     "PQNNatureNetwork",

@@ -23,6 +23,7 @@ from lerl.config.table import VOCABULARY
 from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
 from lerl.envs.compiled import CompiledEnvironment, flattened
 from lerl.envs.gym import GymnasiumEnvironment
+from lerl.envs.infos import checked_mask, mask_in
 from lerl.envs.opening import closing_environments
 from lerl.envs.wrappers import Statistics, give_statistics, normalisers_of, read_statistics
 from lerl.population import MemberState, Params, take
@@ -65,23 +66,30 @@ class Policy:
         self._spec, self._blank = setup.spec, setup.algorithm.blank_observation()
         environment = setup.environment
         self._flatten: Callable[[Any], Any] = lambda observation: observation
-        self._as_action: Callable[[Any], Any] = int if setup.spec.has_discrete_actions else np.array
+        self._as_action: Callable[[Any], Any] = (
+            np.array if setup.spec.blank_action.ndim else _number
+        )
         if isinstance(environment, GymnasiumEnvironment):
             translation = environment.translation
             self._flatten, self._as_action = translation.flattened, translation.action
         elif isinstance(environment, CompiledEnvironment) and environment.is_flattened:
             self._flatten = flattened
 
-        def act(online: Params, key: jax.Array, stack: jax.Array, frame: jax.Array) -> Any:
-            stack, member = push_frame(stack, frame), MemberState(online, None, None, key, steps)
-            member, actions, _ = setup.algorithm.act(member, stack[None], True)
-            return member.key, stack, actions[0]
+        algorithm, self._blank_memory = setup.algorithm, setup.algorithm.blank_memory()
+
+        def act(online: Params, key: jax.Array, past: Any, frame: jax.Array, mask: Any) -> Any:
+            stack, masks = push_frame(past[0], frame), algorithm.actions.masks(take(mask, None))
+            member = MemberState(online, None, None, key, steps, memory=past[1])
+            member, actions, _ = algorithm.choose(member, stack[None], masks, True)
+            action = algorithm.actions.for_environment(actions)[0]
+            return member.key, (stack, member.memory), action
 
         steps, weights = jax.numpy.int32(0), jax.device_put(weights)
         self.reset(seed=0)
         frame = np.zeros(self._spec.frame_shape, self._spec.frame_dtype)
+        mask = np.ones(sum(self._spec.choices), bool) if self._spec.has_masks else None
         # Compiled now, while the Gin that a user's network may read is in force.
-        compiled = jax.jit(act).lower(weights, self._key, self._stack, frame).compile()
+        compiled = jax.jit(act).lower(weights, self._key, self._past, frame, mask).compile()
         self._act = functools.partial(compiled, weights)
 
     def prepare(self, environment: gymnasium.Env) -> gymnasium.Env:
@@ -99,13 +107,23 @@ class Policy:
         return environment
 
     def reset(self, seed: int | None = None) -> None:
-        """Forgets the frames so far. A `seed` restarts the stream of exploring actions."""
-        self._stack = self._blank
+        """Forgets the episode so far. A `seed` restarts the stream of exploring actions."""
+        self._past = self._blank, self._blank_memory
         if seed is not None:
             self._key = jax.random.PRNGKey(checked_argument("seed", seed, Natural))
 
-    def __call__(self, observation: Any) -> Any:
-        self._key, self._stack, action = self._act(self._key, self._stack, self._frame(observation))
+    def __call__(self, observation: Any, action_mask: Any = None) -> Any:
+        """Returns the action. It needs the `action_mask`, if the environment's `info` has one."""
+        frame, mask = self._frame(observation), None
+        if self._spec.has_masks:
+            given = mask_in(observation, None) if action_mask is None else action_mask
+            if given is None:
+                raise InputError(
+                    f"The member learned with the legal actions of {self._spec.name}. Give them, "
+                    "as in policy(observation, action_mask=info['action_mask'])."
+                )
+            mask = checked_mask(given, self._spec)
+        self._key, self._past, action = self._act(self._key, self._past, frame, mask)
         return self._as_action(action)
 
     def _frame(self, observation: Any) -> np.ndarray:
@@ -123,6 +141,10 @@ class Policy:
                 f"{spec.frame_shape}, not {frame.shape}. It stacks the frames itself."
             )
         return frame.astype(spec.frame_dtype).reshape(spec.frame_shape)
+
+
+def _number(action: jax.Array) -> Any:
+    return action.item()
 
 
 def _sides(shape: tuple[int, ...]) -> list[int]:

@@ -27,6 +27,10 @@ class MemberState(NamedTuple):
         replay: What `Algorithm.init_replay` made. It is set only while the member trains, so that
             evolution never copies it.
         hyperparameters: Its own values of the settings that evolve. See `Algorithm.value_of`.
+        memory: Any arrays by environment that `act` carries through an episode. `init` gives their
+            shapes, and LERL sets them to 0 as an episode begins.
+        action_masks: Within `act`, which actions are legal, as [environment, action]. It is None if
+            the environment does not say.
     """
 
     online: Params
@@ -37,6 +41,8 @@ class MemberState(NamedTuple):
     statistics: Any = None
     replay: Any = None
     hyperparameters: dict[str, jax.Array] | None = None
+    memory: Any = None
+    action_masks: jax.Array | None = None
 
 
 class Population(NamedTuple):

@@ -2,8 +2,10 @@
 
 import collections
 import contextlib
+import csv
 import dataclasses
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -19,6 +21,7 @@ from lerl.common.settings import Count, Natural, SettingError, Settings
 
 METRICS = "metrics.csv"
 EVOLUTIONS = "evolution.jsonl"
+INFOS = "infos.csv"
 CPU_TIME = "cpu_time.csv"
 WEIGHTS = "weights.npz"
 BEST_WEIGHTS = "best_weights.npz"
@@ -31,8 +34,9 @@ SET_ASIDE = "set_aside"
 LOG = "train.log"
 REACHED_TARGET = "reached_target"  # In `run.json`: the iterations of a run that finished early.
 _REPAIR = "The command that trained the run writes it again from the checkpoint."
-ALL_FILES = (METRICS, EVOLUTIONS, CPU_TIME, WEIGHTS, BEST_WEIGHTS, REPLAY)
+ALL_FILES = (METRICS, EVOLUTIONS, CPU_TIME, INFOS, WEIGHTS, BEST_WEIGHTS, REPLAY)
 
+_INFO_KEYS = ("iteration", "member")
 COLUMNS = (
     "iteration",
     "member",
@@ -55,6 +59,28 @@ def append_metrics(folder: Path, columns: Mapping[str, Sequence[Any] | np.ndarra
 def append_cpu_time(folder: Path, iteration: int, seconds: float) -> None:
     """Adds an iteration's CPU time. It is kept apart, since the metrics' columns are fixed."""
     _append(folder / CPU_TIME, {"iteration": [iteration], "cpu_seconds": [round(seconds, 3)]})
+
+
+def append_infos(folder: Path, iteration: int, means: Sequence[Mapping[str, float]]) -> None:
+    """Adds each member's means, if any has some. A new name adds a column to the earlier rows."""
+    if not any(means):
+        return
+    path = folder / INFOS
+    header, *earlier = csv.reader(files.whole_lines(path) or [",".join(_INFO_KEYS)])
+    own = [{_info_column(name): value for name, value in each.items()} for each in means]
+    names = list(dict.fromkeys([*header, *(name for each in own for name in each)]))
+    rows = [[iteration, member, *map(each.get, names[2:])] for member, each in enumerate(own)]
+    if names == header:
+        files.append_text(path, files.csv_lines(rows))
+    else:
+        earlier = [row + [""] * (len(names) - len(row)) for row in earlier]
+        files.write_text(path, files.csv_lines([names, *earlier, *rows]))
+
+
+def _info_column(name: str) -> str:
+    """Returns the name on one line, and with `info/` if it would be a key or begin a formula."""
+    name = " ".join(name.split())
+    return name if re.match(r"\w", name) and name.lower() not in _INFO_KEYS else f"info/{name}"
 
 
 def _append(path: Path, columns: Mapping[str, Sequence[Any] | np.ndarray]) -> None:
@@ -162,6 +188,19 @@ class Run:
         return np.array([known.get(number, np.nan) for number in range(self.num_iterations)])
 
     @property
+    def infos(self) -> dict[str, np.ndarray]:
+        """Returns each column of `infos.csv` as [iteration, member], with NaN where it has none."""
+        table = read_table(self.directory.path / INFOS, _INFO_KEYS, with_others=True)
+        iterations, members = (table.pop(key) for key in _INFO_KEYS)
+        is_known = np.isin(iterations, range(self.num_iterations))
+        is_known &= np.isin(members, range(self.num_members))
+        places = iterations[is_known].astype(int), members[is_known].astype(int)
+        columns = {name: np.full(self.metrics["steps"].shape, np.nan) for name in table}
+        for name, column in columns.items():
+            column[places] = table[name][is_known]
+        return columns
+
+    @property
     def is_search(self) -> bool:
         """Tells whether its members are halved until one is left."""
         return bool(self.description.get("halvings"))
@@ -199,7 +238,7 @@ class Run:
 
 
 def _read_metrics(path: Path, description: Mapping[str, Any]) -> dict[str, np.ndarray]:
-    """Returns at each iteration the member that the champion has its hyperparameters from."""
+    """Returns each column as [iteration, member], and refuses a file with a missing row."""
     table = read_table(path, ("iteration", "member"), COLUMNS, with_others=True)
     members = description["members"]
     count = len(table["member"])

@@ -46,6 +46,8 @@ class Runner(Settings):
             27,000, or the environment's own time limit if it declares a longer one.
         clip_rewards: Whether the rewards that are learned from are clipped to [-1, 1]. By default
             they are on Atari, MinAtar and Dopamine's four classic tasks, and not elsewhere.
+        action_masks: Whether members keep to the legal actions, where the environment gives an
+            `action_mask` in its `info` or in a dictionary observation. By default they do.
         export_replay: Whether the champion's replay is written to `replay.npz` at the end.
         num_envs: The environments of each member.
         playoff_episodes: At the end each member plays this many episodes, and the best becomes the
@@ -72,6 +74,7 @@ class Runner(Settings):
     exact_steps: bool = False
     max_steps_per_episode: Count | None = None
     clip_rewards: bool | None = None
+    action_masks: bool | None = None
     export_replay: bool = False
     num_envs: Count = 1
     playoff_episodes: Annotated[Natural, _MOST_EPISODES] | None = None
@@ -99,7 +102,12 @@ class Runner(Settings):
         clips = spec.has_dopamines_protocol if self.clip_rewards is None else self.clip_rewards
         own = min(max(spec.time_limit or 0, _DOPAMINES_LONGEST_EPISODE), LARGEST_COUNT)
         longest = self.max_steps_per_episode or own
-        return dataclasses.replace(self, clip_rewards=clips, max_steps_per_episode=longest)
+        return dataclasses.replace(
+            self,
+            clip_rewards=clips,
+            max_steps_per_episode=longest,
+            action_masks=self.action_masks is not False,
+        )
 
     def clipped(self, rewards: Any) -> Any:
         """Returns the rewards that are learned from."""
@@ -296,19 +304,37 @@ def open_sources(
         return environment, None, environment.spec
     assert dataset is not None
     steps = Steps.read(dataset.path, dataset.timeouts)
-    shape, actions = steps.observations.shape[1:], int(steps.actions.max()) + 1
+    shape, space = steps.observations.shape[1:], _action_space(steps.actions)
     if environment is None:
         is_minatar = len(shape) == 3 and shape[:2] == (10, 10)
         kind: Any = "atari" if shape == (84, 84) else "minatar" if is_minatar else "vector"
-        name = Path(dataset.path).name
-        space: gymnasium.Space = gymnasium.spaces.Discrete(actions)
-        return None, steps, Spec(name, kind, shape, steps.observations.dtype, space)
-    spec = environment.spec
-    if not spec.has_discrete_actions:
-        raise InputError(f"A data set has discrete actions, but {spec.name} does not.")
-    if math.prod(shape) != math.prod(spec.frame_shape) or actions > spec.num_actions:
+        return (
+            None,
+            steps,
+            Spec(Path(dataset.path).name, kind, shape, steps.observations.dtype, space),
+        )
+    spec, masks = environment.spec, steps.next_action_masks
+    if isinstance(space, gymnasium.spaces.Discrete):
+        fits = bool(spec.choices) and space.n <= spec.num_actions
+        fits &= masks is None or masks.shape[1] == spec.num_actions
+    else:
+        fits = not spec.choices and space.shape == spec.action_space.shape
+    if math.prod(shape) != math.prod(spec.frame_shape) or not fits:
         raise InputError(
-            f"The data set {dataset.path} has observations of {shape} and {actions} actions, but "
-            f"{spec.name} has {spec.frame_shape} and {spec.num_actions}."
+            f"The data set {dataset.path} has observations of {shape} and {_counted(space)}, but "
+            f"{spec.name} has {spec.frame_shape} and {_counted(spec.action_space)}."
         )
     return environment, steps, spec
+
+
+def _action_space(actions: np.ndarray) -> gymnasium.Space:
+    """Returns the smallest space that holds a data set's actions."""
+    if actions.ndim == 1:
+        return gymnasium.spaces.Discrete(int(actions.max()) + 1)
+    return gymnasium.spaces.Box(actions.min(axis=0), actions.max(axis=0))
+
+
+def _counted(space: Any) -> str:
+    if isinstance(space, gymnasium.spaces.Box):
+        return f"continuous actions of {space.shape}"
+    return f"{np.prod(space.nvec) if space.shape else space.n} actions"

@@ -15,6 +15,7 @@ from lerl.common.runs.resuming import settings_of
 # For each setting whose default is not what the releases before it did, the value that does that.
 _FORMER_VALUES: Mapping[str, Any] = {
     "Runner.playoff_episodes": 0,
+    "Runner.action_masks": False,
     "Dataset.timeouts": False,
     "create_atari_environment.last_frame": 100_000,
     "create_gym_environment.time_limit": False,

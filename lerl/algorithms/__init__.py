@@ -2,6 +2,8 @@
 
 from lerl.algorithms.base import Algorithm, Context, Rollout
 from lerl.algorithms.off_policy import OffPolicy
+from lerl.algorithms.ppo import PPO
 from lerl.algorithms.pqn import PQN
+from lerl.algorithms.sac import SAC
 
-__all__ = ["PQN", "Algorithm", "Context", "OffPolicy", "Rollout"]
+__all__ = ["PPO", "PQN", "SAC", "Algorithm", "Context", "OffPolicy", "Rollout"]

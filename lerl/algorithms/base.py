@@ -2,14 +2,17 @@
 
 import abc
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
+from lerl.algorithms.actions import Actions
 from lerl.branching import where
 from lerl.common.errors import InputError
 from lerl.common.settings import Count, Settings, unbind
@@ -31,6 +34,8 @@ class Rollout(NamedTuple):
         next_frames: The frame that the step led to, also where it ended the episode.
         episode_steps: How many steps of the episode came before this one.
         extras: The third result of `act`.
+        action_masks: Which actions were legal, or None if the environment does not say.
+        next_action_masks: Which are legal in what the step led to.
     """
 
     observations: jax.Array
@@ -41,6 +46,8 @@ class Rollout(NamedTuple):
     next_frames: jax.Array
     episode_steps: jax.Array
     extras: Any
+    action_masks: jax.Array | None = None
+    next_action_masks: jax.Array | None = None
 
     @property
     def next_observations(self) -> jax.Array:
@@ -51,6 +58,13 @@ class Rollout(NamedTuple):
 def push_frame(stack: jax.Array, frame: jax.Array) -> jax.Array:
     """Drops the oldest frame from the last axis of `stack`, and appends `frame`."""
     return jnp.concatenate([stack[..., 1:], frame.reshape(*stack.shape[:-1], 1)], axis=-1)
+
+
+def cleared(memory: Any, is_new: jax.Array) -> Any:
+    """Returns the memory with zeros for each environment whose episode `is_new`."""
+    return jax.tree.map(
+        lambda rows: jnp.where(jnp.expand_dims(is_new, range(1, rows.ndim)), 0, rows), memory
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +92,8 @@ class Algorithm(Settings, abc.ABC):
         stack_size: The frames in one observation. By default 4 on Atari, and 1 elsewhere.
         hyperparameters: The settings that evolution may change. `act` and `train` must read each
             with `value_of`, and use it only in arithmetic, since it is then a traced number.
-        action_spaces: The kinds of Gymnasium space in which it can act.
+        action_spaces: The kinds of Gymnasium space in which it can act, of `Discrete`, `Box` and
+            `MultiDiscrete`. Without the last, it sees each combination of parts as one action.
     """
 
     stack_size: Count | None = None
@@ -102,7 +117,7 @@ class Algorithm(Settings, abc.ABC):
         """Chooses an action for each of a batch of observations.
 
         Args:
-            state: In `eval_mode`, use only its `online` and `key`.
+            state: In `eval_mode`, use only its `online`, `key`, `memory` and `action_masks`.
             observations: [environment, *frame, stack]. In `eval_mode` there is one environment.
             eval_mode: Whether the member is being evaluated, and so should hardly explore.
 
@@ -125,9 +140,10 @@ class Algorithm(Settings, abc.ABC):
         """Returns the state with which a child starts, in the place of the member that it replaces.
 
         Evolution has made `child` from its parents' states. By default the place keeps its own
-        random stream and step count, so that all members follow one schedule.
+        random stream and step count, so that all members follow one schedule. Memory is cleared.
         """
-        return child._replace(key=replaced.key, steps=replaced.steps)
+        memory = jax.tree.map(jnp.zeros_like, child.memory)
+        return child._replace(key=replaced.key, steps=replaced.steps, memory=memory)
 
     def with_weights(self, untrained: MemberState, online: Params) -> MemberState:
         """Returns a founder that starts from given weights, as with `Runner.init_from`."""
@@ -138,6 +154,13 @@ class Algorithm(Settings, abc.ABC):
         if state.hyperparameters and name in state.hyperparameters:
             return state.hyperparameters[name]
         return self.base_learning_rate if name == "learning_rate" else getattr(self, name)
+
+    def at_own_rate(self, changes: Params, state: MemberState) -> Params:
+        """Scales an optimiser's changes from the rate in the settings to the member's own."""
+        if "learning_rate" not in (state.hyperparameters or ()):
+            return changes
+        factor = self.value_of("learning_rate", state) / self.base_learning_rate
+        return optax.tree.scale(factor, changes)
 
     def init_replay(self) -> Any:
         """Returns any pytree that `train` needs as `state.replay`. It is saved, never inherited."""
@@ -162,11 +185,12 @@ class Algorithm(Settings, abc.ABC):
 
     @property
     def action_space(self) -> gymnasium.Space:
-        return self.context.spec.action_space
+        return self.actions.space
 
     @property
     def num_actions(self) -> int:
-        return self.context.spec.num_actions
+        (count,) = self.actions.choices
+        return count
 
     @property
     def num_envs(self) -> int:
@@ -181,6 +205,27 @@ class Algorithm(Settings, abc.ABC):
         return self.context.spec.frame_shape
 
     # How the loop drives an algorithm. `OffPolicy` has other answers.
+
+    @property
+    def actions(self) -> Actions:
+        return Actions(self.context.spec, self.action_spaces)
+
+    def choose(
+        self, state: MemberState, observations: jax.Array, masks: jax.Array | None, eval_mode: bool
+    ) -> tuple[MemberState, jax.Array, Any]:
+        """Calls `act` with the `masks` in the state, and lets no illegal action through."""
+        state, actions, extras = self.act(
+            state._replace(action_masks=masks), observations, eval_mode
+        )
+        if masks is not None:
+            key, spare = jax.random.split(state.key)
+            state, actions = state._replace(key=key), self.actions.made_legal(spare, actions, masks)
+        return state._replace(action_masks=None), actions, extras
+
+    def blank_memory(self) -> Any:
+        """Returns `MemberState.memory` for one environment, as an episode begins."""
+        shapes = self._state_shapes.memory
+        return jax.tree.map(lambda like: np.zeros((1, *like.shape[1:]), like.dtype), shapes)
 
     def observe(
         self, state: MemberState, step: Rollout, is_taken: Any
@@ -211,6 +256,11 @@ class Algorithm(Settings, abc.ABC):
     def td_loss(self, state: MemberState, batch: Batch, key: jax.Array) -> jax.Array:
         """Returns the mean loss on a batch, by which held-out episodes score a member."""
         raise NotImplementedError
+
+    @property
+    def has_large_batches(self) -> bool:
+        """Tells whether its batches are as large as its layers, which XLA's options must suit."""
+        return not self.has_replay
 
     @property
     def is_prioritised(self) -> bool:
@@ -261,12 +311,8 @@ class Algorithm(Settings, abc.ABC):
 
     def with_defaults(self, spec: Spec) -> Self:
         """Returns a copy with the settings that were left to the environment."""
-        if not isinstance(spec.action_space, self.action_spaces):
-            kinds = " or ".join(kind.__name__ for kind in self.action_spaces)
-            raise InputError(
-                f"{spec.name} does not have {kinds.lower()} actions, as {self.label} needs: "
-                f"{spec.action_space}."
-            )
+        if misfit := Actions(spec, self.action_spaces).misfit(self.label):
+            raise InputError(misfit)
         stack_size = self.stack_size or (4 if spec.kind == "atari" else 1)
         return dataclasses.replace(self, stack_size=stack_size)
 
@@ -283,7 +329,10 @@ class Algorithm(Settings, abc.ABC):
     @property
     def optimizer_name(self) -> str:
         """Names the optimiser in `run.json`, by which a comparison chooses its baseline."""
-        return "its own optimiser"
+        if "optimizer" not in self.run_settings:
+            return "its own optimiser"
+        kind = vars(self)["optimizer"]
+        return kind if isinstance(kind, str) else optimizer_label(kind)
 
     @property
     def image_advice(self) -> str:
@@ -294,10 +343,15 @@ class Algorithm(Settings, abc.ABC):
     @property
     def base_learning_rate(self) -> float:
         """Returns the setting that a member's own learning rate replaces."""
-        return vars(self)["learning_rate"]
+        owner = self.context.optimizer if "optimizer" in self.run_settings else self
+        return vars(owner)["learning_rate"]
 
     def weight_shapes(self) -> Params:
-        return jax.eval_shape(self.init, jax.random.PRNGKey(0)).online
+        return self._state_shapes.online
+
+    @functools.cached_property
+    def _state_shapes(self) -> MemberState:
+        return jax.eval_shape(self.init, jax.random.PRNGKey(0))
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:
         """Returns the layers that a crossover takes from its first parent."""

@@ -51,6 +51,7 @@ class OffPolicy(Algorithm):
             state: The member, without its replay.
             batch: Has `states`, `actions`, `rewards`, `next_states`, `terminals` and `weights`. A
                 next state's value counts `self.cumulative_gamma * (1 - batch.terminals)` times.
+                `next_action_masks` says which actions are legal there, or is None.
             key: For any randomness in the update.
 
         Returns:
@@ -85,10 +86,19 @@ class OffPolicy(Algorithm):
 
     # The schedule.
 
+    def is_warm(self, state: MemberState) -> jax.Array:
+        """Tells whether the replay of a member that is training has enough steps to learn from."""
+        return state.replay.buffer.stored > self.min_replay_history
+
     def observe(self, state: MemberState, step: Rollout, is_taken: Any) -> tuple[MemberState, None]:
         """Stores the step in the replay, which leaves nothing for a rollout to hold."""
         row = Segment(
-            step.actions, step.rewards, step.terminated, step.episode_steps, step.truncated
+            step.actions,
+            step.rewards,
+            step.terminated,
+            step.episode_steps,
+            step.truncated,
+            step.next_action_masks,
         )
         buffer_state, slots = self.buffer.add_step(state.replay.buffer, row, jnp.asarray(is_taken))
         store = state.replay.store.write(slots, step.observations[..., -1], step.next_frames)
@@ -101,8 +111,8 @@ class OffPolicy(Algorithm):
         self, is_due: Any, state: MemberState, rollout: Rollout
     ) -> tuple[MemberState, jax.Array]:
         """Makes the updates of each update period that the last rollout has completed."""
-        buffer_state, periods = state.replay.buffer, self.rollout_size // self.update_period
-        is_warm = (buffer_state.stored > self.min_replay_history) & ~buffer_state.sampler.is_empty()
+        periods = self.rollout_size // self.update_period
+        is_warm = self.is_warm(state) & ~state.replay.buffer.sampler.is_empty()
 
         def period(number: jax.Array, so_far: tuple[MemberState, Any], is_due: jax.Array) -> Any:
             state, total = so_far
@@ -185,7 +195,7 @@ class OffPolicy(Algorithm):
     @functools.cached_property
     def buffer(self) -> ReplayBuffer:
         assert self.stack_size is not None
-        action = self.context.spec.blank_action
+        action, mask = self.actions.blank, self.actions.blank_mask
         return ReplayBuffer(
             self.context.replay.max_capacity // self.num_envs * self.num_envs,
             self.stack_size,
@@ -197,4 +207,5 @@ class OffPolicy(Algorithm):
             in_rows=not self.context.whole_episodes,
             action_shape=action.shape,
             action_dtype=action.dtype,
+            mask_size=0 if mask is None else len(mask),
         )

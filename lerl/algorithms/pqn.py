@@ -11,10 +11,12 @@ import jax.numpy as jnp
 import optax
 
 from lerl import cpu
+from lerl.algorithms.actions import masked
 from lerl.algorithms.base import Algorithm, Context, Rollout, optimizer_label, own_optimizer
 from lerl.algorithms.dopamine.imports import atari_lib
 from lerl.algorithms.dopamine.networks import ImageDQNNetwork
 from lerl.algorithms.precision import ComputeDtype, for_computing
+from lerl.algorithms.returns import lambda_returns, next_values
 from lerl.common.errors import InputError
 from lerl.common.settings import Count, Fraction, Positive, Range, unbind
 from lerl.cpu.batch_last import dense_of_normalised_convolution
@@ -168,7 +170,7 @@ class PQN(Algorithm):
     ) -> tuple[MemberState, jax.Array, jax.Array]:
         """Acts ε-greedily. The extras are the values that the returns bootstrap from."""
         key, explore_key, action_key = jax.random.split(state.key, 3)
-        q_values = self._fast_q_values(state.online, observations)
+        q_values = masked(self._fast_q_values(state.online, observations), state.action_masks)
         epsilon = self.epsilon_eval if eval_mode else self.epsilon_of(state)
         explores = jax.random.uniform(explore_key, (len(q_values),)) < epsilon
         random_actions = jax.random.randint(action_key, (len(q_values),), 0, self.num_actions)
@@ -248,18 +250,11 @@ class PQN(Algorithm):
         return super().bind(context)
 
     def _next_values(self, params: Params, rollout: Rollout) -> jax.Array:
-        """Values the next observations. `act` has, but for a rollout's or an episode's last."""
+        def value_after(step: Rollout) -> jax.Array:
+            q_values = self._fast_q_values(params, step.next_observations)
+            return masked(q_values, step.next_action_masks).max(axis=1)
 
-        def values(step: tuple[Rollout, jax.Array, jax.Array]) -> jax.Array:
-            transitions, known, is_missing = step
-            return jax.lax.cond(
-                is_missing,
-                lambda: self._fast_q_values(params, transitions.next_observations).max(axis=1),
-                lambda: known,
-            )
-
-        is_missing = rollout.truncated.any(axis=1).at[-1].set(True)
-        return jax.lax.map(values, (rollout, jnp.roll(rollout.extras, -1, axis=0), is_missing))
+        return next_values(rollout, rollout.extras, value_after)
 
     def _loss(
         self, params: Params, observations: jax.Array, actions: jax.Array, targets: jax.Array
@@ -305,27 +300,3 @@ class PQN(Algorithm):
             own = own_optimizer(self.optimizer, self.learning_rate)
             scaling = optax.chain(own, optax.scale(-1 / self.learning_rate))
         return optax.chain(optax.clip_by_global_norm(self.max_gradient_norm), scaling)
-
-
-def lambda_returns(
-    rewards: jax.Array,
-    next_values: jax.Array,
-    terminated: jax.Array,
-    truncated: jax.Array,
-    gamma: jax.Array | float,
-    lambda_: jax.Array | float,
-) -> jax.Array:
-    """Works out Peng's Q(λ) returns backwards over a rollout. Arrays are [step, environment].
-
-    `next_values` are max Q of the observations that the steps led to. A truncated step, like the
-    rollout's last, bootstraps from that value alone.
-    """
-
-    def step(later: jax.Array, now: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
-        reward, value, is_terminated, is_truncated = now
-        future = jnp.where(is_truncated, value, (1 - lambda_) * value + lambda_ * later)
-        total = reward + gamma * jnp.where(is_terminated, 0, future)
-        return total, total
-
-    steps = rewards, next_values, terminated, truncated
-    return jax.lax.scan(step, next_values[-1], steps, reverse=True)[1]

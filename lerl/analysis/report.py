@@ -22,6 +22,7 @@ from lerl.common.terminal import say
 from lerl.evolution.hyperparameters import is_logarithmic
 from lerl.records import PLAYING, Run, read_run
 
+_MOST_INFOS = 12
 _ROLE_STYLES = {
     "elite": ("*", COLOURS[1], 130),
     "general": ("o", COLOURS[7], 30),
@@ -143,6 +144,12 @@ def _figures(run: Run) -> Iterator[FigureSpec]:
             if run.evolutions:
                 caption += " A child takes over the curve of the member that it replaces."
             yield curves(column, f"{phase.title()} return", caption, f"{phase.title()} return")
+    if infos := run.infos:
+        caption = "Each member's mean over the last info of the training episodes that ended."
+        if len(infos) > _MOST_INFOS:
+            caption += f" infos.csv has {len(infos) - _MOST_INFOS} more."
+        draw = functools.partial(info_curves, run, dict(list(infos.items())[:_MOST_INFOS]))
+        yield FigureSpec("infos", "What the episodes ended with", caption, draw)
     if "held_out_loss" in run.metrics:
         caption = "Each member's TD loss on the episodes that none learns from. Lower is better."
         yield curves("held_out_loss", "Held-out loss", caption, "Held-out TD loss")
@@ -232,19 +239,9 @@ def member_curves(run: Run, column: str, label: str) -> Plot:
     figure = Figure()
     axes = figure.subplots()
     values = run.metrics[column]
-    is_crowded = run.num_members > len(COLOURS)
-    for member, curve in enumerate(values.T):
-        (known,) = np.nonzero(np.isfinite(curve))
-        axes.plot(
-            known,
-            curve[known],
-            color=colour(0 if is_crowded else member),
-            alpha=0.3 if is_crowded else 0.9,
-            linewidth=1.3,
-            marker="." if len(known) < 15 else "",
-            drawstyle="steps-mid" if column in ("lineage", "learning_rate") else "default",
-            label=f"member {member}",
-        )
+    _draw_members(
+        axes, values, "steps-mid" if column in ("lineage", "learning_rate") else "default"
+    )
     if len(run.evolutions) <= 40:
         for number, evolution in enumerate(run.evolutions):
             name = None if number else "evolution"
@@ -256,11 +253,47 @@ def member_curves(run: Run, column: str, label: str) -> Plot:
         _use_log_scale(axes)
     axes.grid(axis="x", visible=False)
     _label_iterations(axes, run)
-    if not is_crowded:
+    if run.num_members <= len(COLOURS):
         figure.legend(loc="outside right upper")
     numbers = [
         {"iteration": iteration, "member": member, column: value}
         for (iteration, member), value in np.ndenumerate(values)
+    ]
+    return Plot(figure, numbers)
+
+
+def _draw_members(axes: Axes, values: np.ndarray, style: str = "default") -> None:
+    is_crowded = values.shape[1] > len(COLOURS)
+    for member, curve in enumerate(values.T):
+        (known,) = np.nonzero(np.isfinite(curve))
+        axes.plot(
+            known,
+            curve[known],
+            color=colour(0 if is_crowded else member),
+            alpha=0.3 if is_crowded else 0.9,
+            linewidth=1.3,
+            marker="." if len(known) < 15 else "",
+            drawstyle=style,
+            label=f"member {member}",
+        )
+
+
+def info_curves(run: Run, infos: dict[str, np.ndarray]) -> Plot:
+    """Draws a panel for each of the numbers that episodes ended with."""
+    columns = min(len(infos), 2)
+    rows = -(-len(infos) // columns)
+    figure = Figure(figsize=(8, 1 + 2 * rows))
+    for place, (name, values) in enumerate(infos.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        _draw_members(axes, values)
+        axes.set_title(name if len(name) < 40 else f"{name[:36]}...")
+        axes.grid(axis="x", visible=False)
+        _label_iterations(axes, run)
+    if run.num_members <= len(COLOURS):
+        figure.legend(*axes.get_legend_handles_labels(), loc="outside right upper")
+    numbers = [
+        {"iteration": at, "member": member} | {name: infos[name][at, member] for name in infos}
+        for at, member in np.ndindex(run.num_iterations, run.num_members)
     ]
     return Plot(figure, numbers)
 

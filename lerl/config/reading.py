@@ -141,7 +141,8 @@ def _refuse_what_cannot_work(gin: GinTable) -> None:
 
 def _agent_entry(gin: GinTable) -> table.AgentEntry:
     """Returns the algorithm that `create_agent.agent_name` chooses, with its Gin names."""
-    name = gin.written(table.AGENT_NAME)
+    setting = gin.latest(table.AGENT_NAME, table.CONTINUOUS_AGENT_NAME)
+    name = gin.written(setting)
     choices = ", ".join(map(repr, table.AGENTS))
     own = [f"@{agent}" for agent in dopamine_subclass.users_agents()]
     if own:
@@ -156,20 +157,20 @@ def _agent_entry(gin: GinTable) -> table.AgentEntry:
             "`lerl configs` lists Gin files to start from."
         )
     if isinstance(name, Reference):
-        kind: Any = gin.find(table.AGENT_NAME)
+        kind: Any = gin.find(setting)
         if dopamine_subclass.is_dopamine_agent(kind) and not name.called:
             return table.AGENTS[dopamine_subclass.stock_name(kind)]
         if name.called or not (inspect.isclass(kind) and issubclass(kind, Algorithm)):
-            raise gin.error(table.AGENT_NAME, f"must be a subclass of lerl.Algorithm, not {name}.")
+            raise gin.error(setting, f"must be a subclass of lerl.Algorithm, not {name}.")
         if inspect.isabstract(kind):
             missing = ", ".join(sorted(kind.__abstractmethods__))
-            raise gin.error(table.AGENT_NAME, f"is {name}, which does not implement {missing}.")
+            raise gin.error(setting, f"is {name}, which does not implement {missing}.")
         return table.entry_of(kind)[1]
     if not isinstance(name, str) or name not in table.AGENTS:
         # 'DQN' is one letter from 'pqn', but means 'jax_dqn'.
         prefixed = f"jax_{name}".lower()
         hint = suggestion(prefixed if prefixed in table.AGENTS else str(name), table.AGENTS)
-        raise gin.error(table.AGENT_NAME, f"must be one of {choices}, not {name!r}.{hint}")
+        raise gin.error(setting, f"must be one of {choices}, not {name!r}.{hint}")
     return table.AGENTS[name]
 
 
@@ -195,7 +196,8 @@ def _environment(gin: GinTable, has_dataset: bool) -> Callable[..., Any] | None:
     if has_dataset and gin.written(name) is None:
         return None
     if name not in gin:
-        return gin.configure(create_atari_environment)
+        is_continuous = table.CONTINUOUS_AGENT_NAME in gin
+        return gin.configure(create_gym_environment if is_continuous else create_atari_environment)
     create = gin.take(name)
     if not callable(create):
         hint = suggestion(f"@{create}", [f"@{part}" for part in table.PARTS])
@@ -224,6 +226,8 @@ def _with_preprocessing(
         return create
     part, arguments = unbind(create)
     names = _latest(gin, gin_names(AtariPreprocessing, part.__name__), table.ATARI_ALIASES)
+    if gin.written(table.PPO_ON_ATARI):
+        defaults = {**defaults, **table.PPO_PREPROCESSING}
     preprocessing = gin.fill(AtariPreprocessing, names, **defaults)
     others = {key: value for key, value in arguments.items() if key not in names}
     return functools.partial(part, **others, **preprocessing.changes)
@@ -273,7 +277,7 @@ def _names_of_every_part() -> list[str]:
     names = [entry.seed_name for entry in table.AGENTS.values()]
     names += [name for entry in table.AGENTS.values() for name in entry.names.values()]
     names += [*table.DATASET.values(), *table.OPTIMIZER.values(), *table.REPLAY.values()]
-    names += table.ALIASES
+    names += [*table.ALIASES, table.PPO_ON_ATARI]
     for name, part in table.PARTS.items():
         names += [f"{name}.{parameter}" for parameter in inspect.signature(part).parameters]
     for replay in table.RETIRED_REPLAYS:
@@ -284,7 +288,7 @@ def _names_of_every_part() -> list[str]:
 def _every_name() -> list[str]:
     sections = (table.RUNNER, table.EVOLUTION)
     names = [name for section in sections for name in section.values()]
-    names += [table.AGENT_NAME, *table.FIXED]
+    names += [table.AGENT_NAME, table.CONTINUOUS_AGENT_NAME, *table.FIXED]
     return [*names, *table.ENVIRONMENT, *table.IGNORED, *_names_of_every_part()]
 
 

@@ -27,7 +27,7 @@ from lerl.envs.names import canonical_arguments
 from lerl.settings import Experiment, environment_spec
 
 # Each is left open by its default, and then follows from the environment and the release.
-_RUNNER = ("clip_rewards", "playoff_episodes", "max_steps_per_episode")
+_RUNNER = ("clip_rewards", "playoff_episodes", "max_steps_per_episode", "action_masks")
 _AGENT = ("vmax", "widen_support")
 _ARGUMENTS = ("time_limit", "last_frame", "channels_first")
 

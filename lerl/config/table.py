@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lerl import networks, upgrade
-from lerl.algorithms import PQN, Algorithm
+from lerl.algorithms import PPO, PQN, SAC, Algorithm
 from lerl.algorithms import dopamine as agents
 from lerl.algorithms.dopamine.imports import dqn_agent, full_rainbow_agent
 from lerl.common.gin.bind import GinTable, gin_names
@@ -85,6 +85,8 @@ AGENTS = {
     ),
     "gapls": AgentEntry(agents.Gapls, "GaplsAgent"),
     "pqn": AgentEntry(PQN, "PQNAgent"),
+    "ppo": AgentEntry(PPO, "PPOAgent"),
+    "sac": AgentEntry(SAC, "SACAgent"),
 }
 
 
@@ -97,7 +99,9 @@ def entry_of(kind: type[Algorithm]) -> tuple[str | type[Algorithm], AgentEntry]:
 
 
 AGENT_NAME = "create_agent.agent_name"
-ENVIRONMENT = ("Runner.create_environment_fn", "TrainRunner.create_environment_fn")
+CONTINUOUS_AGENT_NAME = "create_continuous_agent.agent_name"
+_RUNNERS = ("Runner", "TrainRunner", "ContinuousRunner", "ContinuousTrainRunner")
+ENVIRONMENT = tuple(f"{runner}.create_environment_fn" for runner in _RUNNERS)
 OPTIMIZER = gin_names(agents.Optimizer, "create_optimizer")
 RUNNER = gin_names(Runner, "Runner") | {"schedule": "create_runner.schedule"}
 EVOLUTION = gin_names(Evolution, "Evolution")
@@ -112,10 +116,13 @@ RETIRED_REPLAY_NAMES = {"max_capacity": "replay_capacity", "batch_size": "batch_
 
 # Dopamine's names for settings that are stored under others. Whichever is bound last counts.
 _RUNNERS_100K = ("MaxEpisodeEvalRunner", "DataEfficientAtariRunner")
-RUNNER_ALIASES = {
-    "evaluation_episodes": [f"{runner}.num_eval_episodes" for runner in _RUNNERS_100K],
-    "num_envs": [f"{_RUNNERS_100K[1]}.num_train_envs"],
-}
+RUNNER_ALIASES = {field: [f"ContinuousRunner.{field}"] for field in RUNNER}
+RUNNER_ALIASES["schedule"] = ["create_continuous_runner.schedule"]
+RUNNER_ALIASES["evaluation_episodes"] += [f"{name}.num_eval_episodes" for name in _RUNNERS_100K]
+RUNNER_ALIASES["num_envs"] += [f"{_RUNNERS_100K[1]}.num_train_envs"]
+# What this switch of Dopamine's stands for.
+PPO_ON_ATARI = "create_atari_environment.use_ppo_preprocessing"
+PPO_PREPROCESSING = {"max_noops": 30, "terminal_on_life_loss": True}
 ATARI_ALIASES = {
     **{
         name: [f"AtariPreprocessing.{name}"]
@@ -149,6 +156,8 @@ CONSTANTS: dict[str, Any] = {
     **{f"jax_networks.{name}_OBSERVATION_DTYPE": "float64" for name in _CLASSIC_SIZES},
     **{f"minatar_env.{name}_SHAPE": (10, 10, size) for name, size in _MINATAR_CHANNELS.items()},
     "minatar_env.DTYPE": "float64",
+    "sac_agent.STATE_DTYPE": "float32",
+    "sac_agent.IMAGE_DTYPE": "uint8",
     "jax_networks.CARTPOLE_MIN_VALS": (-2.4, -5.0, -math.pi / 12, -math.pi * 2),
     "jax_networks.CARTPOLE_MAX_VALS": (2.4, 5.0, math.pi / 12, math.pi * 2),
     "jax_networks.ACROBOT_MIN_VALS": (-1.0, -1.0, -1.0, -1.0, -5.0, -5.0),
@@ -183,7 +192,17 @@ IGNORED: dict[str, str] = {
     "JaxImplicitQuantileAgent.replay_scheme": "Dopamine's IQN always samples uniformly",
     "create_optimizer.name": "the agent's `optimizer` chooses it, as in Dopamine",
     "create_agent.debug_mode": "TensorBoard events are always written",
-    "Runner.checkpoint_file_prefix": "Dopamine's checkpoints are not written",
+    **{
+        f"{runner}.{name}": reason
+        for runner in ("Runner", "ContinuousRunner")
+        for name, reason in {
+            "checkpoint_file_prefix": "Dopamine's checkpoints are not written",
+            "logging_file_prefix": _LOGGING,
+            "log_every_n": _LOGGING,
+            "use_legacy_logger": _LOGGING,
+        }.items()
+    },
+    "SACAgent.action_dtype": "actions have the environment's type",
     **dict.fromkeys(
         (
             f"Checkpointer.{name}"
@@ -191,9 +210,6 @@ IGNORED: dict[str, str] = {
         ),
         "Dopamine's checkpoints are not written",
     ),
-    "Runner.logging_file_prefix": _LOGGING,
-    "Runner.log_every_n": _LOGGING,
-    "Runner.use_legacy_logger": _LOGGING,
     "Runner.fine_grained_print_to_console": _LOGGING,
     "Logger.logs_duration": _LOGGING,
     "CollectorDispatcher.collectors": _LOGGING,
@@ -215,37 +231,31 @@ IGNORED: dict[str, str] = {
 # Refused, unless they are bound to Dopamine's default: (that default, the reason).
 
 FIXED: dict[str, tuple[Any, str]] = {
-    "JaxDQNAgent.eval_mode": (False, "set create_runner.schedule to evaluate"),
+    **{
+        f"{agent}.eval_mode": (False, "set create_runner.schedule to evaluate")
+        for agent in ("JaxDQNAgent", "PPOAgent", "SACAgent")
+    },
+    "PPOAgent.update_horizon": (1, "PPOAgent.lambda_ sets how far its returns look ahead"),
+    "PPOAgent.action_limits": (None, "actions are scaled to the environment's own bounds"),
     "JaxDQNAgent.preprocess_fn": (None, "do it inside the network"),
     "JaxFullRainbowAgent.preprocess_fn": (None, "do it inside the network"),
-    "create_atari_environment.use_ppo_preprocessing": (False, "use AtariPreprocessing"),
     "AtariPreprocessing.use_legacy_gym": (False, "games come from ale-py"),
     "DataEfficientAtariRunner.game_name": (None, "bind create_atari_environment.game_name"),
     "create_atari_environment.use_legacy_gym": (False, "games come from ale-py"),
     "create_atari_environment.continuous_action_threshold": (None, "actions must be discrete"),
-    "create_gym_environment.use_ppo_preprocessing": (False, "there is no PPO agent"),
 }
 
-_NOT_Q_LEARNING = (
-    "SAC, PPO and continuous actions are not supported. Members must be Dopamine's JAX agents of "
-    "the DQN family, PQN or a lerl.Algorithm"
-)
 REFUSED_SELECTORS: dict[str, str] = {
     "SPRAgent": "SPR learns from sequences, which the replay does not give",
     "DQNAgent": "it is a TensorFlow agent; use JaxDQNAgent",
     "RainbowAgent": "it is a TensorFlow agent; use JaxRainbowAgent",
     "ImplicitQuantileAgent": "it is a TensorFlow agent; use JaxImplicitQuantileAgent",
-    "PPOAgent": _NOT_Q_LEARNING,
-    "SACAgent": _NOT_Q_LEARNING,
-    "create_continuous_agent": _NOT_Q_LEARNING,
-    "create_continuous_runner": _NOT_Q_LEARNING,
-    "ContinuousRunner": _NOT_Q_LEARNING,
-    "ContinuousTrainRunner": _NOT_Q_LEARNING,
 }
 
 _SECTIONS = (OPTIMIZER, RUNNER, EVOLUTION, REPLAY, DATASET)
 _NAMES = [
     AGENT_NAME,
+    CONTINUOUS_AGENT_NAME,
     *ENVIRONMENT,
     *ALIASES,
     *IGNORED,

@@ -17,8 +17,8 @@ from jax.extend.core import Jaxpr, JaxprEqn, jaxprs_in_params
 _ANY_SIZE = frozenset(
     """
     abs add and bitcast_convert_type broadcast_in_dim ceil clamp concatenate cond
-    convert_element_type copy cos custom_jvp_call div dynamic_slice dynamic_update_slice eq exp
-    floor gather ge gt integer_pow iota is_finite jit le log logistic lt max min mul ne neg not
+    convert_element_type copy cos custom_jvp_call div dynamic_slice dynamic_update_slice eq erf_inv
+    exp floor gather ge gt integer_pow iota is_finite jit le log logistic lt max min mul ne neg not
     optimization_barrier or pad pow random_bits random_fold_in random_seed random_split
     random_unwrap random_wrap rem reshape rev rsqrt scan select_n shift_left shift_right_logical
     sign sin slice split sqrt square squeeze stack stop_gradient sub tanh tile transpose unstack

@@ -1,6 +1,7 @@
 """gymnax environments, which run inside the compiled loop."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
@@ -15,10 +16,13 @@ from gymnax.environments.environment import Environment
 from lerl.branching import where
 from lerl.common.errors import InputError, in_one_line, suggestion
 from lerl.common.settings import LARGEST_COUNT
+from lerl.envs.infos import MASK, WITHOUT_MASKS, mask_in, wrong_size
 from lerl.envs.spec import EnvBatch, Spec, TimeStep, match_name
 from lerl.population import take
 
 _WRAPPER_ADVICE = "A wrapper's `step` must return six values, with `final_observation` in the last."
+
+_GYMNAX_INFOS = ("discount", "final_observation", "terminated", "truncated")
 
 
 class EnvState(NamedTuple):
@@ -46,9 +50,11 @@ class _Wrapped:
             key, state[0], action, params
         )
         # At an episode's end, `step` gives the first frame of the next.
-        frame = flattened(frame)
-        last_frame = jnp.reshape(flattened(info["final_observation"]), jnp.shape(frame))
-        frame = jnp.where(jnp.logical_or(terminated, truncated), last_frame, frame)
+        ended, (leaves, structure) = jnp.logical_or(terminated, truncated), jax.tree.flatten(frame)
+        pairs = zip(jax.tree.leaves(info["final_observation"]), leaves, strict=True)
+        frame = structure.unflatten(
+            jnp.where(ended, jnp.reshape(last, jnp.shape(first)), first) for last, first in pairs
+        )
         return frame, (inner, truncated), reward, terminated, info
 
     def is_truncated(self, state: Any, params: Any) -> jax.Array:
@@ -108,6 +114,39 @@ class CompiledEnvironment:
         counts_steps = type(self.environment).__module__.startswith("gymnax.")
         return max(int(self.params.max_steps_in_episode), 1) if counts_steps else 1
 
+    def offers_masks(self) -> bool:
+        """Tells whether its observations say which actions are legal."""
+        observation, info = self._shapes
+        mask = mask_in(observation, None)
+        if not self.spec.choices or mask_in(observation, info) is None:
+            return False
+        if mask is None:
+            raise InputError(
+                f"{self.spec.name} has an {MASK} in `info`, which gymnax's reset does not give. "
+                f"Put it in a dictionary observation. {WITHOUT_MASKS}"
+            )
+        if (size := jax.eval_shape(flattened, mask).size) != sum(self.spec.choices):
+            raise InputError(wrong_size(self.spec, size))
+        return True
+
+    def with_masks(self) -> "CompiledEnvironment":
+        return dataclasses.replace(self, spec=dataclasses.replace(self.spec, has_masks=True))
+
+    @property
+    def info_names(self) -> list[str]:
+        return list(_numbers(self._shapes[1]))
+
+    @functools.cached_property
+    def _shapes(self) -> tuple[Any, Any]:
+        """Returns those of an observation and of an `info`, as the environment gives them."""
+
+        def one_step(key: jax.Array) -> tuple[Any, Any]:
+            frame, state = self.environment.reset_env(key, self.params)
+            action = jnp.asarray(self.spec.blank_action)
+            return frame, self.environment.step_env(key, state, action, self.params)[4]
+
+        return jax.eval_shape(one_step, jax.random.PRNGKey(0))
+
     def start(self, key: jax.Array) -> tuple[EnvState, jax.Array]:
         """Returns a new state, and the first frame of its first episode."""
         return self.restart(EnvState(None, key, jnp.asarray(self.spec.blank_action)))
@@ -130,7 +169,7 @@ class CompiledEnvironment:
         if self.repeat_probability:
             repeats = jax.random.bernoulli(repeat_key, self.repeat_probability)
             action = jnp.where(repeats, env_state.last_action, action)
-        frame, state, reward, terminal, _ = self.environment.step_env(
+        frame, state, reward, terminal, info = self.environment.step_env(
             step_key, env_state.state, action, self.params
         )
         is_late = jnp.asarray(self.environment.is_truncated(state, self.params), bool)
@@ -139,11 +178,15 @@ class CompiledEnvironment:
             reward=jnp.asarray(reward, jnp.float32).reshape(()),
             terminated=jnp.asarray(terminal, bool) | (is_late & (self.time_limit == "terminates")),
             truncated=is_late & (self.time_limit == "truncates"),
+            info={name: jnp.float32(value).reshape(()) for name, value in _numbers(info).items()},
         )
         return EnvState(_typed(state, env_state.state), key, action, choice), timestep
 
-    def _stored(self, frame: jax.Array) -> jax.Array:
-        return flattened(frame).astype(self.spec.frame_dtype).reshape(self.spec.frame_shape)
+    def _stored(self, observation: Any) -> jax.Array:
+        frame = flattened(observation)
+        if self.spec.has_masks:
+            frame = jnp.append(frame, flattened(observation[MASK]))
+        return frame.astype(self.spec.frame_dtype).reshape(self.spec.packed_shape)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -172,6 +215,9 @@ class CompiledBatch(EnvBatch):
 
         stepped, timestep, frames = self._each(step_one, simulators, actions, is_last)
         return where(is_taken, stepped, simulators), timestep, frames
+
+    def info_names(self) -> list[str]:
+        return self.environment.info_names
 
     def _each(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Maps over the environments. One alone can branch, and so restarts only when it must."""
@@ -209,13 +255,28 @@ def flattened(observation: Any) -> jax.Array:
     return jnp.concatenate([jnp.ravel(jnp.asarray(leaf, jnp.float32)) for leaf in leaves])
 
 
+def _numbers(info: Any) -> dict[str, Any]:
+    """Returns the single numbers in an `info` by name, but for those that gymnax itself adds."""
+    named = (
+        (jax.tree_util.keystr(path, simple=True, separator="/"), leaf)
+        for path, leaf in jax.tree.leaves_with_path(info)
+    )
+    return {
+        name: leaf
+        for name, leaf in named
+        if getattr(leaf, "size", 1) == 1 and name.partition("/")[0] not in _GYMNAX_INFOS
+    }
+
+
 def _action_space(space: spaces.Space, name: str) -> gymnasium.Space:
     if isinstance(space, spaces.Discrete):
         return gymnasium.spaces.Discrete(int(space.n))
     if isinstance(space, spaces.Box):
         low, high = (np.full(space.shape, end, np.float32) for end in (space.low, space.high))
         return gymnasium.spaces.Box(low, high)
-    raise InputError(f"{name}'s actions are not arrays, as LERL needs: {type(space).__name__}.")
+    raise InputError(
+        f"{name}'s actions are a {type(space).__name__}, and LERL needs gymnax's Box or Discrete."
+    )
 
 
 def _typed(state: Any, like: Any) -> Any:

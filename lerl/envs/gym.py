@@ -2,10 +2,12 @@
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import warnings
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import starmap
+from typing import Any, Self, cast
 
 import gymnasium
 import numpy as np
@@ -16,9 +18,18 @@ from gymnasium.vector import utils as vector_utils
 from lerl.common.errors import InputError, in_one_line
 from lerl.common.files import add_working_directory_to_path
 from lerl.common.settings import checked_argument
-from lerl.envs.spec import Spec, TimeStep, match_name
+from lerl.envs.infos import mask_in
+from lerl.envs.spec import TimeStep, match_name
 from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
-from lerl.envs.wrappers import RewardTap, normalisers_of, time_limit_of, with_wrappers_at_hand
+from lerl.envs.translation import Translation
+from lerl.envs.wrappers import (
+    RewardTap,
+    normalisers_of,
+    time_limit_of,
+    truncates_only_by_time,
+    with_ppo_preprocessing,
+    with_wrappers_at_hand,
+)
 
 OLD_API_ADVICE = (
     "It seems to follow the old Gym API. In Gymnasium's, `reset(seed=None, options=None)` returns "
@@ -33,62 +44,46 @@ _COMPILED = {
     "MountainCar-v0": "MountainCar-v0",
 }
 CLASSIC = ("Acrobot", "CartPole", "LunarLander", "MountainCar")  # Dopamine has files for these.
-SUCCESSORS = {"LunarLander-v2": "LunarLander-v3"}
-
-
-class Translation:
-    """Turns a Gymnasium environment's observations into frames, and our actions into its own.
-
-    An observation that is not an array, such as a number or a dictionary, is flattened.
-    """
-
-    def __init__(self, environment: Any, observations: spaces.Space, actions: spaces.Space) -> None:
-        name, self._declared = _name_of(environment), observations
-        self._unflattened = None if isinstance(observations, spaces.Box) else observations
-        if self._unflattened is not None:
-            if fault := _unflattenable(observations, "observation"):
-                raise InputError(
-                    f"{name}'s {fault}, which cannot be made into numbers of a fixed count. Leave "
-                    "it out with gymnasium.wrappers.FilterObservation, or turn it into an array "
-                    "with TransformObservation."
-                )
-            observations = spaces.flatten_space(observations)
-        self._actions, self._first_action = actions, None
-        if isinstance(actions, spaces.Discrete):
-            actions, self._first_action = spaces.Discrete(int(actions.n)), int(actions.start)
-        self._dtype = np.dtype(np.uint8 if observations.dtype == np.uint8 else np.float32)
-        shape, limit = observations.shape or (1,), time_limit_of(_copies_of(environment)[0])
-        self.spec = Spec(name, "vector", shape, self._dtype, actions, time_limit=limit)
-
-    def flattened(self, observation: Any) -> Any:
-        if self._unflattened is None:
-            return observation
-        return spaces.flatten(self._unflattened, observation)
-
-    def frame(self, observation: Any) -> np.ndarray:
-        # A copy, since an environment may write its next observation into the same array.
-        given = np.asarray(self.flattened(observation))
-        frame = given.astype(self._dtype)
-        if given.dtype != self._dtype == np.uint8 and not np.array_equal(frame, given):
-            raise InputError(
-                f"{self.spec.name} declares its observations as {self._declared}, but gives "
-                f"{given.dtype} numbers that are not bytes. Declare a Box of float32."
-            )
-        return frame.reshape(self.spec.frame_shape)
-
-    def action(self, ours: Any) -> Any:
-        if self._first_action is None:
-            return np.array(ours, self._actions.dtype)
-        return self._first_action + int(ours)
+_MUJOCO = (
+    "Ant",
+    "HalfCheetah",
+    "Hopper",
+    "Humanoid",
+    "HumanoidStandup",
+    "InvertedDoublePendulum",
+    "InvertedPendulum",
+    "Reacher",
+    "Swimmer",
+    "Walker2d",
+)
+# Versions that no longer run, with the nearest that do.
+SUCCESSORS = {
+    "LunarLander-v2": "LunarLander-v3",
+    "Pusher-v2": "Pusher-v5",
+    **{f"{task}-v{old}": f"{task}-v4" for task in _MUJOCO for old in (2, 3)},
+}
 
 
 class GymnasiumEnvironment(HostEnvironment):
     def __init__(self, environment: gymnasium.Env) -> None:
         self.gymnasium: Any = environment
-        self.translation = Translation(
+        self.translation = _translation(
             environment, environment.observation_space, environment.action_space
         )
         self.spec, self._tap = self.translation.spec, RewardTap.within(environment)
+        # A replay keeps room for the last frame of each truncated episode. Stored replays of
+        # discrete actions have that room for every step.
+        if not self.spec.choices and truncates_only_by_time(environment):
+            self.earliest_truncation = self.spec.time_limit
+
+    def offers_masks(self) -> bool:
+        """Starts an episode, and tells whether that says which actions are legal."""
+        return bool(self.spec.choices) and mask_in(*self._start(0)) is not None
+
+    def with_masks(self) -> Self:
+        self.translation.read_masks()
+        self.spec = dataclasses.replace(self.spec, has_masks=True)
+        return self
 
     def normalisers(self) -> list[Sequence[Any]]:
         return [normalisers_of(each) for each in _copies_of(self.gymnasium)]
@@ -98,20 +93,26 @@ class GymnasiumEnvironment(HostEnvironment):
         return _copies_of(self.gymnasium)[0].unwrapped
 
     def reset(self, seed: int | None = None) -> np.ndarray:
+        self._frame = self.translation.frame(*self._start(seed))
+        return self._frame
+
+    def _start(self, seed: int | None) -> Sequence[Any]:
         result = self.gymnasium.reset(seed=seed)
         if not (isinstance(result, tuple | list) and len(result) == 2):
             raise InputError(f"{self.spec.name}.reset does not return a pair. {OLD_API_ADVICE}")
-        return self.translation.frame(result[0])
+        return result
 
     def send(self, action: Any) -> None:
-        self._action = self.translation.action(action)
+        self._action = self.translation.action(action, self._frame)
 
     def receive(self) -> TimeStep:
-        seen, reward, terminated, truncated, _ = self.gymnasium.step(self._action)
+        seen, reward, terminated, truncated, info = self.gymnasium.step(self._action)
         if type(reward) is not float:
             reward = np.asarray(reward).item()
-        frame, unscaled = self.translation.frame(seen), self._tap and self._tap.taken()
-        return TimeStep(frame, reward, bool(terminated), bool(truncated), False, unscaled)
+        terminated, truncated = bool(terminated), bool(truncated)
+        self._frame = frame = self.translation.frame(seen, info, terminated or truncated)
+        unscaled = self._tap and self._tap.taken()
+        return TimeStep(frame, reward, terminated, truncated, False, unscaled, info)
 
     def close(self) -> None:
         self.gymnasium.close()
@@ -122,24 +123,28 @@ class GymnasiumVector(VectorEnvironment):
 
     def __init__(self, environment: VectorEnv) -> None:
         self.gymnasium: Any = environment
-        self.translation = Translation(
+        self.translation = _translation(
             environment, environment.single_observation_space, environment.single_action_space
         )
         self._any_action = self.translation.spec.random_actions(1)[0]
         self._taps = [RewardTap.within(each) for each in _copies_of(environment)]
-        environment.reset(seed=0)  # Some can be reset only after all have been.
+        # Some can be reset only after all have been.
+        self.first = self._each(*environment.reset(seed=0))
+        self._latest: dict[int, np.ndarray] = {}  # Frames, by place.
 
     def reset(self, places: list[int], seeds: list[int] | None) -> list[np.ndarray]:
         everywhere, given = (
             range(self.gymnasium.num_envs),
             dict(zip(places, seeds or (), strict=False)),
         )
-        seen, _ = self.gymnasium.reset(
+        seen, info = self.gymnasium.reset(
             seed=[given.get(place) for place in everywhere] if seeds else None,
             options={"reset_mask": np.isin(everywhere, places)},
         )
-        frames = self._frames(seen)
-        return [frames[place] for place in places]
+        each = self._each(seen, info)
+        self._latest = self._latest or dict(enumerate(starmap(self.translation.frame, self.first)))
+        self._latest |= {place: self.translation.frame(*each[place]) for place in places}
+        return [self._latest[place] for place in places]
 
     def send(self, actions: list[Any]) -> None:
         self._actions = actions
@@ -147,16 +152,22 @@ class GymnasiumVector(VectorEnvironment):
     def receive(self) -> list[TimeStep]:
         given = [self._any_action if action is None else action for action in self._actions]
         seen, rewards, terminated, truncated, info = self.gymnasium.step(
-            np.array([self.translation.action(action) for action in given])
+            np.array([self.translation.action(a, self._latest[n]) for n, a in enumerate(given)])
         )
-        frames = self._frames(seen)
-        for place in np.flatnonzero(terminated | truncated).tolist():
-            if "final_obs" in info:  # It has started the next episode already.
-                frames[place] = self.translation.frame(info["final_obs"][place])
+        each, ended = self._each(seen, info), (terminated | truncated).tolist()
+        if "final_obs" in info:  # It has started the next episodes already.
+            for place in np.flatnonzero(ended).tolist():
+                last_info = functools.partial(_info_at, info["final_info"], place)
+                each[place] = info["final_obs"][place], last_info
+        signals = (np.asarray(column).tolist() for column in (rewards, terminated, truncated))
+        steps = [
+            TimeStep(self.translation.frame(*own, is_last), *signal, info=own[1])
+            for own, is_last, *signal in zip(each, ended, *signals, strict=True)
+        ]
+        self._latest = {place: step.frame for place, step in enumerate(steps)}
+        for place in np.flatnonzero(ended).tolist():
             if self._actions[place] is None:  # No caller will, and it may not be stepped again.
                 self.reset([place], None)
-        signals = (np.asarray(column).tolist() for column in (rewards, terminated, truncated))
-        steps = list(map(TimeStep, frames, *signals))
         for place, tap in enumerate(self._taps):
             if tap is not None:
                 steps[place] = steps[place]._replace(unscaled_reward=tap.taken())
@@ -168,9 +179,21 @@ class GymnasiumVector(VectorEnvironment):
     def close(self) -> None:
         self.gymnasium.close()
 
-    def _frames(self, seen: Any) -> list[np.ndarray]:
-        each = vector_utils.iterate(self.gymnasium.observation_space, seen)
-        return list(map(self.translation.frame, each))
+    def _each(self, seen: Any, info: Any) -> list[tuple[Any, Any]]:
+        """Returns each copy's observation, and a function that gives its `info`."""
+        each = enumerate(vector_utils.iterate(self.gymnasium.observation_space, seen))
+        return [(own, functools.partial(_info_at, info, place)) for place, own in each]
+
+
+def _info_at(info: Mapping[str, Any], place: int) -> dict[str, Any]:
+    """Returns one copy's part of a vector's `info`, in which `_name` says who has `name`."""
+    return {
+        key: _info_at(value, place) if isinstance(value, Mapping) else value[place]
+        for key, value in info.items()
+        if not str(key).startswith("_")
+        and (isinstance(value, Mapping) or np.ndim(value))
+        and (f"_{key}" not in info or info[f"_{key}"][place])
+    }
 
 
 class FirstOfVector(GymnasiumEnvironment):
@@ -180,6 +203,10 @@ class FirstOfVector(GymnasiumEnvironment):
         self._vector = GymnasiumVector(_with_masked_resets(with_wrappers_at_hand(environment)))
         self.gymnasium, self.translation = self._vector.gymnasium, self._vector.translation
         self.spec, self.width = self.translation.spec, environment.num_envs
+
+    def _start(self, seed: int | None) -> Sequence[Any]:
+        observation, info = self._vector.first[0]
+        return observation, info()
 
     def reset(self, seed: int | None = None) -> np.ndarray:
         return self._vector.reset([0], None if seed is None else [seed])[0]
@@ -240,16 +267,16 @@ def _with_masked_resets(environment: VectorEnv) -> VectorEnv:
     )
 
 
-def _unflattenable(space: spaces.Space, path: str) -> str | None:
-    """Names the first part of the space that is no array of numbers, if there is one."""
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        parts = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-        faults = (_unflattenable(part, f"{path}[{key!r}]") for key, part in parts)
-        return next(filter(None, faults), None)
-    with contextlib.suppress(NotImplementedError):
-        if isinstance(spaces.flatten_space(space), spaces.Box):
-            return None
-    return f"{path} is a {type(space).__name__}"
+def with_masks(create: Callable[[], Any]) -> HostEnvironment:
+    """Makes a user's environment, and has it give the legal actions with each frame."""
+    return cast(GymnasiumEnvironment, on_host(create())).with_masks()
+
+
+def _translation(
+    environment: Any, observations: spaces.Space, actions: spaces.Space
+) -> Translation:
+    limit = time_limit_of(_copies_of(environment)[0])
+    return Translation(_name_of(environment), observations, actions, limit)
 
 
 def _copies_of(environment: Any) -> list[Any]:
@@ -264,7 +291,11 @@ def _name_of(environment: gymnasium.Env | VectorEnv) -> str:
 
 
 def create_gym_environment(
-    environment_name: str, version: str = "v0", *, time_limit: bool | None = None
+    environment_name: str,
+    version: str = "v0",
+    *,
+    time_limit: bool | None = None,
+    use_ppo_preprocessing: bool = False,
 ) -> Any:
     """Returns a registered Gymnasium environment.
 
@@ -273,6 +304,8 @@ def create_gym_environment(
         version: Such as `'v1'`.
         time_limit: Whether it keeps its own time limit. By default it does, but for Acrobot,
             CartPole, LunarLander and MountainCar, from which Dopamine takes it off.
+        use_ppo_preprocessing: Whether Gymnasium's wrappers clip its actions, and normalise its
+            observations and rewards, as in Dopamine's `ppo.gin`.
     """
     setting = "create_gym_environment.environment_name"
     full_name = f"{without_module(environment_name, setting)}-{version}"
@@ -280,8 +313,9 @@ def create_gym_environment(
     name = match_name(name, gymnasium.registry, f"{setting}, with its version,")
     is_classic = name.rpartition("-")[0] in CLASSIC
     checked_argument("create_gym_environment.time_limit", time_limit, bool | None)
+    checked_argument("create_gym_environment.use_ppo_preprocessing", use_ppo_preprocessing, bool)
     time_limit = not is_classic if time_limit is None else time_limit
-    if name in _COMPILED:
+    if name in _COMPILED and not use_ppo_preprocessing:
         # Here, so that a process which only steps environments does not load JAX.
         import gymnax
 
@@ -297,15 +331,33 @@ def create_gym_environment(
     if str(gymnasium.registry[name].entry_point).startswith("ale_py"):
         raise InputError(f"{name} would miss Atari's preprocessing. Use create_atari_environment.")
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), _without_mujocos_warnings(name):
             made = gymnasium.make(name, max_episode_steps=None if time_limit else -1)
     except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
         if "box2d" in str(error).lower():
             raise InputError(f"{name} needs Box2D. Install it with: pip install box2d") from None
         raise InputError(f"{name} needs a package that is missing: {error}") from None
-    environment = GymnasiumEnvironment(made)
+    environment = GymnasiumEnvironment(
+        with_ppo_preprocessing(made) if use_ppo_preprocessing else made
+    )
     environment.spec = dataclasses.replace(environment.spec, is_classic=is_classic)
     return environment
+
+
+@contextlib.contextmanager
+def _without_mujocos_warnings(name: str) -> Iterator[None]:
+    """Keeps MuJoCo's remarks on Gymnasium's own models off the screen, and out of a stray log."""
+    if not str(gymnasium.registry[name].entry_point).startswith("gymnasium.envs.mujoco"):
+        yield
+        return
+    import mujoco
+
+    handler = mujoco.get_mju_user_warning()
+    mujoco.set_mju_user_warning(lambda _: None)
+    try:
+        yield
+    finally:
+        mujoco.set_mju_user_warning(handler)
 
 
 def without_module(name: Any, setting: str) -> Any:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from lerl import host
+from lerl.envs.infos import InfoMeans
 from lerl.envs.spec import EnvBatch, Spec, TimeStep
 from lerl.envs.stepped import VectorEnvironment
 from lerl.population import take
@@ -65,6 +66,9 @@ class HostBatch(EnvBatch):
         ]
         return jax.tree.map(lambda *rows: np.stack(rows), *held)
 
+    def take_infos(self, simulators: "Simulators") -> list[dict[str, float]]:
+        return [player.infos.take() for player in simulators.rows()]
+
     def put_away(self, simulators: "Simulators") -> None:
         for player in simulators.rows():
             self.idle.put(player.vector)
@@ -88,7 +92,7 @@ class HostBatch(EnvBatch):
         return simulators.asks_for_pause
 
     def _frames(self, *axes: int) -> jax.ShapeDtypeStruct:
-        shape = (*axes, self.num_envs, *self.spec.frame_shape)
+        shape = (*axes, self.num_envs, *self.spec.packed_shape)
         return jax.ShapeDtypeStruct(shape, self.spec.frame_dtype)
 
 
@@ -115,6 +119,7 @@ class _Player:
 
     def __init__(self, batch: HostBatch) -> None:
         self._batch, self._everywhere = batch, list(range(batch.num_envs))
+        self.infos = InfoMeans()
 
     def catch_up(self) -> Iterator[None]:
         """Brings newly opened environments to where a checkpoint left them."""
@@ -136,6 +141,8 @@ class _Player:
             frames[:, place], signals[place] = step.frame, (*step[1:5], step.earned)
             if step.terminated or step.truncated or is_last.item(place):
                 ended.append(place)
+                if step.info:
+                    self.infos.add(step.info)
         self._go_on(frames[1], ended)
 
     def _start(self, seed: int) -> Sequence[np.ndarray]:
@@ -154,7 +161,7 @@ class _SavedPlayer(_Player):
         self._seed = 0
         self._seeds_used = np.zeros(batch.num_envs, np.int32)  # Before the one in force.
         self._actions: list[list[Any]] = [[] for _ in self._everywhere]  # Since that seed.
-        self._frames = np.zeros((batch.num_envs, *batch.spec.frame_shape), batch.spec.frame_dtype)
+        self._frames = np.zeros((batch.num_envs, *batch.spec.packed_shape), batch.spec.frame_dtype)
         self._saved_checksum: int | None = None  # Until it has caught up.
 
     def catch_up(self) -> Iterator[None]:

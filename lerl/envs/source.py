@@ -24,6 +24,7 @@ import numpy as np
 from lerl.common.errors import RunError, in_one_line
 from lerl.common.stopping import STOP_SIGNALS
 from lerl.envs.gym import on_host
+from lerl.envs.infos import numbers_in
 from lerl.envs.spec import TimeStep
 from lerl.envs.stepped import HostEnvironment, Joined, VectorEnvironment
 from lerl.envs.wrappers import Statistics
@@ -207,7 +208,8 @@ def serve(questions: int, answers: int) -> None:
                     pipe.send(vector.exchange_statistics(**question))
                 else:
                     steps = _step(vector, question)
-                    pipe.send((_packed([step.frame for step in steps]), [s[1:] for s in steps]))
+                    signals = [(*s[1:-1], s.info and numbers_in(s.info)) for s in steps]
+                    pipe.send((_packed([step.frame for step in steps]), signals))
     except Exception as error:  # An environment is anyone's code.
         pipe.send(_pickled_error(error))
 

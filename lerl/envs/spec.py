@@ -2,12 +2,13 @@
 
 import copy
 import dataclasses
+import math
 import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple
 
-import gymnasium
 import numpy as np
+from gymnasium import spaces
 
 from lerl.common.errors import InputError, suggestion
 from lerl.common.settings import Count, Natural, Range, Settings
@@ -32,34 +33,57 @@ class AtariPreprocessing(Settings):
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """What an environment shows and takes. Discrete actions count from 0."""
+    """What an environment shows and takes.
+
+    Its actions are a `Box`, a `Discrete` or a flat `MultiDiscrete`, and the last two count from 0.
+    With masks, it gives each frame flat and followed by its mask, so that the two travel as one.
+    """
 
     name: str
     kind: Literal["atari", "minatar", "vector"]
     frame_shape: tuple[int, ...]
     frame_dtype: np.dtype
-    action_space: gymnasium.Space = dataclasses.field(hash=False)
+    action_space: spaces.Space = dataclasses.field(hash=False)
     frames_per_step: int = 1
     sticky_actions: bool | None = None  # Atari only, like the next.
     preprocessing: AtariPreprocessing = dataclasses.field(default_factory=AtariPreprocessing)
     is_classic: bool = False  # One of the four tasks for which Dopamine has files.
     time_limit: int | None = None  # In steps, if it declares one.
+    has_masks: bool = False  # Whether it says which actions are legal.
 
     def __post_init__(self) -> None:
         space = self.action_space
-        if space.shape is None or space.dtype is None:
-            raise InputError(f"{self.name}'s actions are not arrays, as LERL needs: {space}.")
-        if self.has_discrete_actions and self.num_actions < 2:
+        if not isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete):
+            raise InputError(unknown_actions(self.name, space))
+        if self.choices and max(self.choices) < 2:
             raise InputError(f"{self.name} must offer at least two actions.")
 
     @property
-    def has_discrete_actions(self) -> bool:
-        return isinstance(self.action_space, gymnasium.spaces.Discrete)
+    def choices(self) -> tuple[int, ...]:
+        """Returns the choices for each part of a discrete action, and none for a `Box`."""
+        if isinstance(self.action_space, spaces.MultiDiscrete):
+            return tuple(self.action_space.nvec.tolist())
+        return (int(self.action_space.n),) if isinstance(self.action_space, spaces.Discrete) else ()
 
     @property
     def num_actions(self) -> int:
-        assert isinstance(self.action_space, gymnasium.spaces.Discrete)
-        return int(self.action_space.n)
+        """Returns the number of discrete actions, in which each combination of parts counts."""
+        return math.prod(self.choices)
+
+    @property
+    def packed_shape(self) -> tuple[int, ...]:
+        """Returns the shape of a frame together with any mask."""
+        if not self.has_masks:
+            return self.frame_shape
+        return (math.prod(self.frame_shape) + sum(self.choices),)
+
+    def unpacked(self, packed: Any) -> tuple[Any, Any]:
+        """Returns the frames, and their masks or None."""
+        if not self.has_masks:
+            return packed, None
+        size = math.prod(self.frame_shape)
+        frames = packed[..., :size].reshape(*packed.shape[:-1], *self.frame_shape)
+        return frames, packed[..., size:] != 0
 
     @property
     def blank_action(self) -> np.ndarray:
@@ -89,6 +113,13 @@ class Spec:
         return [np.asarray(space.sample()).tolist() for _ in range(count)]
 
 
+def unknown_actions(name: str, space: Any) -> str:
+    return (
+        f"{name}'s actions are {space}, and LERL needs a Box, Discrete, MultiDiscrete or "
+        "MultiBinary. Map one of those to them with gymnasium.wrappers.TransformAction."
+    )
+
+
 class TimeStep(NamedTuple):
     """What one action led to. In a batch of environments, each field has the batch's axes."""
 
@@ -99,6 +130,7 @@ class TimeStep(NamedTuple):
     # Learning takes this for a terminal state, and the frame stack starts again. The game goes on.
     life_lost: Any = False
     unscaled_reward: Any = None  # That of the environment itself, if a wrapper scales `reward`.
+    info: Any = None  # What `infos.numbers_in` takes. In compiled code, numbers by name.
 
     @property
     def earned(self) -> Any:
@@ -149,6 +181,14 @@ class EnvBatch:
 
     def exchange_statistics(self, simulators: Any, given: Any, frozen: bool = False) -> Any:
         """Returns the statistics of a group's normalisers, and then sets any that are `given`."""
+        return None
+
+    def info_names(self) -> list[str]:
+        """Names the numbers of `TimeStep.info`, which the loop then sums up."""
+        return []
+
+    def take_infos(self, simulators: Any) -> list[dict[str, float]] | None:
+        """Returns each member's means of its episodes' last infos, if it has kept them itself."""
         return None
 
     def put_away(self, simulators: Any) -> None:

@@ -83,7 +83,7 @@ class Copies(VectorEnvironment):
     def __init__(self, copies: Sequence[HostEnvironment]) -> None:
         self._copies, self._actions = copies, list[Any]()
         spec = copies[0].spec
-        self._idle = TimeStep(np.zeros(spec.frame_shape, spec.frame_dtype), 0.0, False, False)
+        self._idle = TimeStep(np.zeros(spec.packed_shape, spec.frame_dtype), 0.0, False, False)
 
     def reset(self, places: list[int], seeds: list[int] | None) -> list[np.ndarray]:
         each: Sequence[int | None] = seeds or [None] * len(places)

@@ -103,13 +103,27 @@ def _play(environment: VectorEnvironment, spec: Spec, statistics: Statistics) ->
     def as_bytes(values: Any) -> bytes:
         return b"".join(np.asarray(value).tobytes() for value in values if value is not None)
 
-    try:
+    with _blaming(spec):
         environment.exchange_statistics(statistics, False)
         yield as_bytes(environment.reset([0], [0]))
         for action in spec.random_actions(_TRIAL_STEPS):
             environment.send([action])
             (timestep,) = environment.receive()
-            yield as_bytes([*timestep, *(environment.reset([0], None) if timestep.is_last else ())])
+            first = environment.reset([0], None) if timestep.is_last else ()
+            yield as_bytes([*timestep._replace(info=None), *first])
+
+
+def offers_masks(environment: CompiledEnvironment | HostEnvironment) -> bool:
+    """Tells whether the environment says which actions are legal."""
+    with _blaming(environment.spec):
+        can = isinstance(environment, CompiledEnvironment | GymnasiumEnvironment)
+        return can and cast(Any, environment).offers_masks()
+
+
+@contextlib.contextmanager
+def _blaming(spec: Spec) -> Iterator[None]:
+    try:
+        yield
     except InputError:
         raise
     except Exception as error:  # An environment is anyone's code.

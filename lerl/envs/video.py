@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any, cast
@@ -27,7 +28,13 @@ _CHANNEL_COLOURS = np.array(
     np.uint8,
 )
 # Gymnasium draws these from the same state variables, in the same order.
-_GYMNASIUM_DRAWS = ("Acrobot-v1", "CartPole-v1", "MountainCar-v0")
+_GYMNASIUM_DRAWS = (
+    "Acrobot-v1",
+    "CartPole-v1",
+    "MountainCar-v0",
+    "MountainCarContinuous-v0",
+    "Pendulum-v1",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,13 +106,15 @@ class RecordedEnvironment(HostEnvironment):
 
 
 def without_a_screen() -> AbstractContextManager[Any]:
-    """Keeps pygame, which Gymnasium draws with, from opening a window or greeting the user."""
+    """Keeps pygame and MuJoCo, which Gymnasium draws with, from needing a window or greeting."""
     # Some environments take the video driver `dummy` to mean that nobody wants a picture.
     quiet = {
         "SDL_VIDEODRIVER": "offscreen",
         "SDL_AUDIODRIVER": "dummy",
         "PYGAME_HIDE_SUPPORT_PROMPT": "1",
     }
+    if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+        quiet["MUJOCO_GL"] = "egl"
     return mock.patch.dict(os.environ, {**quiet, **os.environ})
 
 
@@ -155,7 +164,7 @@ def _renderer(spec: Spec) -> Callable[[np.ndarray], np.ndarray]:
         return lambda frame: _enlarged(
             _CHANNEL_COLOURS[frame.argmax(-1)] * (frame.max(-1, keepdims=True) > 0)
         )
-    return _shades
+    return lambda frame: _shades(spec.unpacked(frame)[0])
 
 
 def _shades(frame: np.ndarray) -> np.ndarray:

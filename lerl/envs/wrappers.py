@@ -56,6 +56,23 @@ def time_limit_of(environment: Any) -> int | None:
     return min(limits, default=None)
 
 
+def truncates_only_by_time(environment: gymnasium.Env) -> bool:
+    """Tells whether all its layers are Gymnasium's own, of which only `TimeLimit` truncates."""
+    layers = [*_wrappers(environment), environment.unwrapped]
+    return all(type(layer).__module__.startswith(("gymnasium.", __name__)) for layer in layers)
+
+
+def with_ppo_preprocessing(environment: gymnasium.Env) -> gymnasium.Env:
+    if isinstance(environment.action_space, gymnasium.spaces.Box):
+        environment = gymnasium.wrappers.ClipAction(environment)
+    if not isinstance(environment.observation_space, gymnasium.spaces.Box):
+        environment = gymnasium.wrappers.FlattenObservation(environment)
+    environment = gymnasium.wrappers.TransformObservation(
+        NormalizeObservation(environment), lambda seen: np.clip(seen, -10, 10), None
+    )
+    return ClipReward(NormalizeReward(environment), -10, 10)
+
+
 def with_wrappers_at_hand(environment: VectorEnv) -> VectorEnv:
     """Returns a vector environment in which any such wrappers belong to copies in this process."""
     outer, inner = (

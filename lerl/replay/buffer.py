@@ -52,6 +52,7 @@ class BufferState(NamedTuple):
     stored: jax.Array  # Steps ever stored.
     truncations: jax.Array  # Those of them that were truncated.
     sampler: UniformSampler | PrioritisedSampler
+    next_masks: jax.Array | None = None  # The legal actions in what each step led to.
 
     def newest_rows(self, count: int, num_envs: int) -> np.ndarray:
         """Returns the slots of the last `count` steps, as [row, environment]."""
@@ -78,6 +79,7 @@ class Segment(NamedTuple):
     terminals: Any
     ages: Any
     truncated: Any
+    next_masks: Any = None
 
 
 class Batch(NamedTuple):
@@ -92,6 +94,7 @@ class Batch(NamedTuple):
     rewards: jax.Array
     terminals: jax.Array
     weights: jax.Array
+    next_action_masks: jax.Array | None = None
 
 
 class Sample(NamedTuple):
@@ -104,12 +107,19 @@ class Sample(NamedTuple):
     rewards: jax.Array
     terminals: jax.Array
     weights: jax.Array
+    next_action_masks: jax.Array | None = None
 
     def with_frames(self, frames: jax.Array) -> Batch:
         is_padding = jnp.expand_dims(self.is_padding, tuple(range(3, frames.ndim)))
         stacks = jnp.moveaxis(jnp.where(is_padding, jnp.zeros_like(frames), frames), 2, -1)
         return Batch(
-            stacks[:, 0], self.actions, stacks[:, 1], self.rewards, self.terminals, self.weights
+            stacks[:, 0],
+            self.actions,
+            stacks[:, 1],
+            self.rewards,
+            self.terminals,
+            self.weights,
+            self.next_action_masks,
         )
 
 
@@ -127,6 +137,7 @@ class ReplayBuffer:
     in_rows: bool = False  # Whether `add_rows` fills it, so its last episodes may be unfinished.
     action_shape: tuple[int, ...] = ()
     action_dtype: DTypeLike = np.int32
+    mask_size: int = 0
 
     @property
     def num_frames(self) -> int:
@@ -144,6 +155,7 @@ class ReplayBuffer:
             stored=jnp.zeros((), jnp.int32),
             truncations=jnp.zeros((), jnp.int32),
             sampler=sampler.empty(self.capacity),
+            next_masks=jnp.ones((self.capacity, self.mask_size), bool) if self.mask_size else None,
         )
 
     def next_slot(self, state: BufferState, enabled: jax.Array) -> jax.Array:
@@ -164,10 +176,10 @@ class ReplayBuffer:
         """
         if self.in_rows:
             return self._add_row(state, step, enabled)
-        only = Segment(*(column[0] for column in step))
+        only = jax.tree.map(lambda column: column[0], step)
         last = self.last_frame_slot(state.truncations, enabled & only.truncated)
         slots = jnp.stack([self.next_slot(state, enabled), last])
-        return self.add(state, *only, enabled), slots[:, None]
+        return self.add(state, *only[:5], enabled, only.next_masks), slots[:, None]
 
     def add(
         self,
@@ -178,6 +190,7 @@ class ReplayBuffer:
         age: jax.Array,
         truncated: jax.Array,
         enabled: jax.Array,
+        next_mask: jax.Array | None = None,
     ) -> BufferState:
         """Stores a step. An `age` of 0 starts an episode, whether or not the last had ended."""
         truncated = enabled & truncated
@@ -189,7 +202,7 @@ class ReplayBuffer:
         is_complete = (steps_back <= age) & (terminal | truncated | (steps_back == self.horizon))
         new = (slot - steps_back) % self.capacity
         last = self.last_frame_slot(state.truncations, truncated)
-        state = _written(state, slot, action, reward, terminal, age, last * truncated)
+        state = _written(state, slot, action, reward, terminal, age, last * truncated, next_mask)
         return state._replace(
             stored=state.stored + enabled,
             truncations=state.truncations + truncated,
@@ -240,12 +253,12 @@ class ReplayBuffer:
         self, state: BufferState, steps: Segment, enabled: jax.Array
     ) -> tuple[BufferState, jax.Array]:
         """Writes the `enabled` steps, which come first, but leaves the sampler as it is."""
-        *columns, truncated = steps
+        *columns, truncated, masks = steps
         truncated = enabled & truncated
         slots = (state.stored + jnp.arange(len(enabled))) % self.capacity
         slots = jnp.where(enabled, slots, self.num_frames)
         last = self.last_frame_slot(state.truncations + jnp.cumsum(truncated) - 1, truncated)
-        state = _written(state, slots, *columns, last * truncated)._replace(
+        state = _written(state, slots, *columns, last * truncated, masks)._replace(
             stored=state.stored + enabled.sum(), truncations=state.truncations + truncated.sum()
         )
         return state, jnp.stack([slots, last])
@@ -292,6 +305,7 @@ class ReplayBuffer:
         offsets = jnp.where(is_padding, 0, self.num_envs * offsets)
         frame_slots = self._wrapped(slots[:, None, None] + offsets)
         is_last_frame = (last_frame_slot > 0) & is_next & (back == 0)
+        last_steps = self._wrapped(slots + self.num_envs * (lengths - 1))
         if gamma is None:
             factors = self._shortening(lengths)
         else:
@@ -304,6 +318,7 @@ class ReplayBuffer:
             rewards=rewards,
             terminals=jnp.where(terminals, 1, 1 - factors),
             weights=weights,
+            next_action_masks=None if state.next_masks is None else state.next_masks[last_steps],
         )
 
     def _shortening(self, lengths: jax.Array) -> jax.Array:
@@ -317,8 +332,11 @@ class ReplayBuffer:
         return slots + self.capacity * ((slots < 0).astype(int) - (slots >= self.capacity))
 
 
-def _written(state: BufferState, slots: jax.Array, *values: jax.Array) -> BufferState:
-    """Writes `values` to the five columns that hold a step. A slot past the end is dropped."""
-    columns = zip(state[:5], values, strict=True)
-    written = [column.at[slots].set(value, mode="drop") for column, value in columns]
-    return BufferState._make([*written, *state[5:]])
+def _written(state: BufferState, slots: jax.Array, *values: jax.Array | None) -> BufferState:
+    """Writes `values` to the six columns that hold a step. A slot past the end is dropped."""
+    *written, masks = jax.tree.map(
+        lambda column, value: column.at[slots].set(value, mode="drop"),
+        (*state[:5], state.next_masks),
+        values,
+    )
+    return BufferState._make([*written, *state[5:]])._replace(next_masks=masks)

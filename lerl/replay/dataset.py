@@ -15,6 +15,7 @@ from lerl.common.settings import LARGEST_COUNT, Range, Settings
 from lerl.replay.buffer import GAP, BufferState, ReplayBuffer
 
 _REQUIRED = ("observations", "actions", "rewards", "terminals")
+_MASKS = "next_action_masks"
 _TIMEOUTS = ("timeouts", "truncations", "truncated")  # The names that other libraries give to cuts.
 
 
@@ -51,13 +52,16 @@ class Steps(NamedTuple):
     rewards: np.ndarray
     terminals: np.ndarray
     cuts: np.ndarray  # The episode ends here without being terminal. Optional in a file.
+    next_action_masks: np.ndarray | None = None  # The legal actions in what followed.
 
     @classmethod
     def read(cls, path: str | Path, timeouts: bool = True) -> "Steps":
         path, cuts = user_path(path), ("cuts", *(_TIMEOUTS if timeouts else ()))
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-                arrays = {name: stored[name] for name in (*_REQUIRED, *cuts) if name in stored}
+                arrays = {
+                    name: stored[name] for name in (*_REQUIRED, *cuts, _MASKS) if name in stored
+                }
         except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
             hint = "" if path.exists() else similar_file(path)
             raise InputError(f"Cannot read the data set {path}: {error.strerror}.{hint}") from None
@@ -72,10 +76,13 @@ class Steps(NamedTuple):
         seen = seen.astype(np.uint8 if seen.dtype in (np.uint8, bool) else np.float32, copy=False)
         return cls(
             observations=seen[:, None] if seen.ndim == 1 else seen,
-            actions=arrays["actions"].astype(np.int32),
+            actions=arrays["actions"].astype(
+                np.int32 if arrays["actions"].ndim == 1 else np.float32
+            ),
             rewards=arrays["rewards"].astype(np.float32),
             terminals=arrays["terminals"].astype(bool),
             cuts=np.any([arrays.get(name, np.zeros(len(seen))) for name in cuts], axis=0),
+            next_action_masks=arrays[_MASKS].astype(bool) if _MASKS in arrays else None,
         )
 
     @classmethod
@@ -95,11 +102,12 @@ class Steps(NamedTuple):
         is_last = np.roll(is_first, -1)
         actions, rewards, terminals = (np.asarray(column)[slots[is_kept]] for column in buffer[:3])
         cuts = is_last[is_kept] & ~terminals
-        return cls(frames_at(slots[is_kept]), actions, rewards, terminals, cuts)
+        masks = jax.tree.map(lambda column: np.asarray(column)[slots[is_kept]], buffer.next_masks)
+        return cls(frames_at(slots[is_kept]), actions, rewards, terminals, cuts, masks)
 
     def write(self, path: Path) -> None:
         with files.replacing(path) as file:
-            np.savez_compressed(file, **self._asdict())
+            np.savez_compressed(file, **{k: v for k, v in self._asdict().items() if v is not None})
 
     def episodes(self) -> np.ndarray:
         """Returns the number of each step's episode."""
@@ -116,23 +124,29 @@ class Steps(NamedTuple):
             : np.clip(round(held_out * count), 1, count - 1)
         ]
         is_held = np.isin(episodes, chosen)
-        return Steps(*(column[~is_held] for column in self)), Steps(*(c[is_held] for c in self))
+        return jax.tree.map(lambda c: c[~is_held], self), jax.tree.map(lambda c: c[is_held], self)
 
     def as_buffer(self, like: ReplayBuffer, clip_rewards: bool) -> tuple[ReplayBuffer, BufferState]:
         """Makes a replay in which step t has slot t. No frame follows a cut to learn from."""
+        masks = self.next_action_masks
         buffer = dataclasses.replace(
-            like, capacity=len(self.actions) + like.stack_size + like.horizon
+            like,
+            capacity=len(self.actions) + like.stack_size + like.horizon,
+            mask_size=0 if masks is None else masks.shape[1],
         )
         episodes = self.episodes()
         ages = (np.arange(len(episodes)) - np.searchsorted(episodes, episodes)).astype(np.int32)
         rewards = np.clip(self.rewards, -1, 1) if clip_rewards else self.rewards
 
         def add(state: BufferState, step: Any) -> tuple[BufferState, None]:
-            action, reward, terminal, age = step
+            action, reward, terminal, age, mask = step
             yes = jax.numpy.array(True)
-            return buffer.add(state, action, reward, terminal, age, ~yes, yes), None
+            return buffer.add(state, action, reward, terminal, age, ~yes, yes, mask), None
 
-        state, _ = jax.lax.scan(add, buffer.empty(), (self.actions, rewards, self.terminals, ages))
+        actions = self.actions.reshape(-1, *like.action_shape)
+        state, _ = jax.lax.scan(
+            add, buffer.empty(), (actions, rewards, self.terminals, ages, masks)
+        )
         if state.sampler.is_empty():
             raise InputError("The data set has too few steps to make one whole transition.")
         return buffer, state
@@ -146,15 +160,16 @@ def _problem(arrays: dict[str, np.ndarray]) -> str | None:
         return "has no steps"
     count = len(arrays["observations"])
     for name, array in arrays.items():
-        if name != "observations" and array.shape != (count,):
+        axes = {"observations": array.ndim, "actions": max(array.ndim, 1), _MASKS: 2}.get(name, 1)
+        if array.ndim != axes or len(array) != count:
             return f"has {count} observations, but {name} has the shape {array.shape}"
         if array.dtype.kind not in "biuf" or not _fits_float32(array):
             return f"has {name} that are not all finite numbers"
-        if name in ("terminals", "cuts", *_TIMEOUTS) and not np.isin(array, (0, 1)).all():
+        if name in ("terminals", "cuts", _MASKS, *_TIMEOUTS) and not np.isin(array, (0, 1)).all():
             return f"has {name} other than 0 and 1"
     actions = arrays["actions"].astype(float)
-    if np.any((actions < 0) | (actions > LARGEST_COUNT) | (actions % 1 != 0)):
-        return "has actions that are not whole numbers from 0"
+    if actions.ndim == 1 and np.any((actions < 0) | (actions > LARGEST_COUNT) | (actions % 1 != 0)):
+        return "has actions that are not whole numbers from 0. Give continuous ones a second axis"
     return None
 
 

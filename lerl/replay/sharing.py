@@ -75,7 +75,7 @@ def _newest_steps(
     first, row = place_of(source, replays)
     states, store = replays[first]
     state = take(jax.device_get(states), row)
-    columns = (*state[:4], state.last_frame_slots > 0)
+    columns = Segment._make([*state[:4], state.last_frame_slots > 0, state.next_masks])
 
     def frames_of(slots: np.ndarray) -> Any:
         return store.copy_out(row, np.concatenate([slots, state.last_frame_slots[slots]]))
@@ -83,15 +83,13 @@ def _newest_steps(
     if buffer.in_rows:
         # These episodes go on in the source's next rows, so gaps part them from the receiver's.
         rows = state.newest_rows(min(count, buffer.capacity - 2 * buffer.num_envs), buffer.num_envs)
-        padded = (
-            np.pad(column[rows], {0: 1}, constant_values=gap)
-            for column, gap in zip(columns, (0, 0, False, GAP, False), strict=True)
-        )
-        yield _SharedSteps(source, rows.size, Segment._make(padded), frames_of(rows.ravel()))
+        padded = jax.tree.map(lambda column: np.pad(column[rows], {0: 1}), columns)
+        padded.ages[[0, -1]] = GAP
+        yield _SharedSteps(source, rows.size, padded, frames_of(rows.ravel()))
         return
     slots = state.newest_slots(count)
     length = min(_LONGEST_SEGMENT, buffer.capacity - buffer.stack_size + 1)
     for start in range(0, len(slots), length):
         chosen = slots[np.minimum(start + np.arange(length), len(slots) - 1)]
-        part = Segment._make(column[chosen] for column in columns)
+        part = take(columns, chosen)
         yield _SharedSteps(source, min(length, len(slots) - start), part, frames_of(chosen))

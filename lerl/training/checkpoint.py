@@ -44,7 +44,7 @@ from lerl.training.setup import Setup
 from lerl.upgrade import UpgradedCheckpoint
 
 WORK_PER_SAVE = 20  # Seconds, for each second that the last save took.
-_GROWING_FILES = (records.METRICS, records.EVOLUTIONS, records.CPU_TIME)
+_GROWING_FILES = (records.METRICS, records.EVOLUTIONS, records.CPU_TIME, records.INFOS)
 
 
 class Records(NamedTuple):
@@ -123,7 +123,8 @@ class Checkpointer:
         started = time.monotonic()
         if started < self._due and not is_last:
             return
-        texts = {name: (self._run.path / name).read_text("utf-8") for name in _GROWING_FILES}
+        paths = (self._run.path / name for name in _GROWING_FILES)
+        texts = {path.name: path.read_text("utf-8") for path in paths if path.exists()}
         recorded = Records(
             self._run.describe()["champion"], texts, logs, best.record if best else None
         )
@@ -184,6 +185,8 @@ class Checkpointer:
         self._run.update(champion=recorded.champion, **had_playoff)
         for name in _GROWING_FILES:
             files.write_text(folder / name, recorded.texts.get(name, ""))
+        if records.INFOS not in recorded.texts:  # Most environments have no numbers for it.
+            (folder / records.INFOS).unlink()
         if state.iteration:
             records.save_weights(folder, weights_of(state.population.members))
         else:

@@ -17,10 +17,11 @@ from lerl.common.machine import available_cores
 from lerl.common.settings import unbind
 from lerl.envs import HostEnvironment
 from lerl.envs.atari import Atari, Emulators
-from lerl.envs.gym import GymnasiumEnvironment
+from lerl.envs.gym import GymnasiumEnvironment, with_masks
 from lerl.envs.source import Source
 from lerl.envs.trial import fault_in_a_process, try_environment
 from lerl.evolution import Evolution
+from lerl.population import take
 from lerl.settings import Experiment
 
 # A step through a pipe costs some 50 µs more, and a process takes a second or so to start.
@@ -91,10 +92,12 @@ def _one_rollout(algorithm: Algorithm, evolution: Evolution, key: jax.Array) -> 
         raise ValueError("the online weights must be nested dictionaries of arrays, by name.")
     blank = algorithm.blank_observation()
     observations = jnp.broadcast_to(blank, (shape[1], *blank.shape))
-    acted, actions, extras = algorithm.act(state, observations, False)
-    evaluated = state._replace(target=None, optimizer_state=None, replay=None)
-    _, one_action, _ = algorithm.act(evaluated, blank[None], True)
-    action = spec.blank_action
+    mask, action = algorithm.actions.blank_mask, algorithm.actions.blank
+    masks = None if mask is None else jnp.broadcast_to(mask, (shape[1], len(mask)))
+    acted, actions, extras = algorithm.choose(state, observations, masks, False)
+    memory = algorithm.blank_memory()
+    evaluated = state._replace(target=None, optimizer_state=None, replay=None, memory=memory)
+    _, one_action, _ = algorithm.choose(evaluated, blank[None], take(masks, np.s_[:1]), True)
     if (actions.shape, one_action.shape) != ((shape[1], *action.shape), (1, *action.shape)):
         raise ValueError("act must give one action for each observation.")
     for given in (actions, one_action):
@@ -103,7 +106,9 @@ def _one_rollout(algorithm: Algorithm, evolution: Evolution, key: jax.Array) -> 
     counts, flags = jnp.zeros(shape[1], jnp.int32), jnp.zeros(shape[1], bool)
     frames = jnp.zeros((shape[1], *spec.frame_shape), spec.frame_dtype)
     rewards, actions = jnp.zeros(shape[1], jnp.float32), actions.astype(action.dtype)
-    step = Rollout(observations, actions, rewards, flags, flags, frames, counts, extras)
+    step = Rollout(
+        observations, actions, rewards, flags, flags, frames, counts, extras, masks, masks
+    )
     observed, kept = algorithm.observe(acted, step, True)
     rollout = jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (shape[0], *leaf.shape)), kept)
     trained, _ = algorithm.train(observed, rollout)
@@ -146,7 +151,9 @@ def choose_stepping(experiment: Experiment, environment: HostEnvironment) -> Cho
     assert experiment.create_environment is not None
     runner, spec = experiment.runner, environment.spec
     asked, in_all = runner.stepping, experiment.evolution.population_size * runner.num_envs
-    source = Source(experiment.create_environment, width=environment.width)
+    create = experiment.create_environment
+    create = functools.partial(with_masks, create) if spec.has_masks else create
+    source = Source(create, width=environment.width)
     has_cores = available_cores() > 1 and in_all > environment.width
     if type(environment) is Atari:
         is_many = has_cores and in_all >= _MANY_EMULATORS
@@ -156,7 +163,7 @@ def choose_stepping(experiment: Experiment, environment: HostEnvironment) -> Cho
     if not isinstance(environment, GymnasiumEnvironment):
         return Choice(source, [])
 
-    trial = try_environment(experiment.create_environment)
+    trial = try_environment(create)
     remarks, registered = trial.warnings, gymnasium.registry.get(spec.name)
     source = dataclasses.replace(
         source, statistics=trial.statistics, bindings=experiment.bindings, registered=registered

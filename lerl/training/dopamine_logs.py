@@ -79,6 +79,8 @@ class DopamineLogs:
             add(f"{phase.title()}/NumEpisodes", metrics.episodes.mean())
             add(f"{phase.title()}/AverageReturns", returns.mean())
             add(f"{phase.title()}/BestReturn", returns.max())
+        for name in dict.fromkeys(name for own in iteration.infos for name in own):
+            add(f"Info/{name}", np.mean([own[name] for own in iteration.infos if name in own]))
         losses = iteration.loss[np.isfinite(iteration.loss)]
         if losses.size:
             add(self._loss_tag, losses.mean(), steps_so_far)

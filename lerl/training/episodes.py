@@ -25,11 +25,15 @@ class Metrics(NamedTuple):
     # The first step, from 1, at which the environment gave a number that is not finite. Or else 0.
     bad_reward_step: Any
     bad_frame_step: Any
+    bad_mask_step: Any  # Likewise, at which it left no legal action.
+    # By name, the sums of the numbers in the episodes' last infos. Afterwards, a dictionary of
+    # their means for each member. Only training has them.
+    infos: Any = None
 
     @classmethod
     def zeros(cls, members: int) -> "Metrics":
         count, total = np.zeros(members, np.int32), np.zeros(members, np.float32)
-        return cls(count, total, count, total, count, total, count, total, count, count)
+        return cls(count, total, count, total, count, total, count, total, count, count, count)
 
     def with_step(self, before: "Episodes", timestep: TimeStep) -> "Metrics":
         """Counts one step of every environment, whose episodes were as `before`."""
@@ -40,6 +44,9 @@ class Metrics(NamedTuple):
                 return so_far
             return jnp.where(~jnp.isfinite(values).all() & (so_far == 0), steps, so_far)
 
+        def with_info(total: jax.Array, numbers: jax.Array) -> jax.Array:
+            return total + jnp.sum(numbers, where=ended)
+
         return self._replace(
             steps=steps,
             rewards=self.rewards + timestep.earned.sum(),
@@ -49,7 +56,21 @@ class Metrics(NamedTuple):
             largest_reward=jnp.maximum(self.largest_reward, jnp.abs(timestep.reward).max()),
             bad_reward_step=first_fault(self.bad_reward_step, timestep.reward),
             bad_frame_step=first_fault(self.bad_frame_step, timestep.frame),
+            infos=self.infos and jax.tree.map(with_info, self.infos, timestep.info),
         )
+
+    def with_masks(self, have_legal_action: jax.Array) -> "Metrics":
+        """Notes whether the observations that come next all leave a legal action."""
+        is_first = ~have_legal_action.all() & (self.bad_mask_step == 0)
+        return self._replace(bad_mask_step=jnp.where(is_first, self.steps + 1, self.bad_mask_step))
+
+    def with_mean_infos(self, from_host: list[dict[str, float]] | None) -> "Metrics":
+        """Gives a finished phase's metrics the means of their own sums, or those `from_host`."""
+        means = from_host or [
+            {name: float(sums[row] / count) for name, sums in (self.infos or {}).items() if count}
+            for row, count in enumerate(self.episodes)
+        ]
+        return self._replace(infos=np.array(means, object))
 
     def with_loss(self, loss: jax.Array) -> "Metrics":
         """Counts a call of `train`, unless its loss is NaN, which stands for no update."""
@@ -68,6 +89,7 @@ class Episodes(NamedTuple):
     last_returns: jax.Array
     ages: jax.Array  # The steps since the frame stack began, with the episode or a new life.
     recent_observations: jax.Array | None  # For a fitted crossover, with the newest last.
+    action_masks: jax.Array | None = None  # The environment's, for the `observations`.
 
     @classmethod
     def first(cls, blank: jax.Array, frames: jax.Array, keeps_recent: bool) -> "Episodes":

@@ -139,7 +139,7 @@ def _smallest_frame(environment: HostEnvironment) -> int:
     for slot, action in enumerate(spec.random_actions(_SAMPLE_FRAMES)):
         environment.send(action)
         timestep = environment.receive()
-        store.put(0, np.array([slot]), np.array([timestep.frame]))
+        store.put(0, np.array([slot]), np.array([spec.unpacked(timestep.frame)[0]]))
         if timestep.terminated or timestep.truncated:
             environment.reset()
     return int(store.sizes(0).min())

@@ -74,6 +74,11 @@ class Iteration:
         return _mean(self.training.losses, self.training.updates)
 
     @property
+    def infos(self) -> list[dict[str, float]]:
+        """Returns the means of the numbers that training episodes ended with."""
+        return [own or {} for own in self.training.infos]
+
+    @property
     def champion(self) -> int:
         merit = _mean(*self.score_terms(from_evaluation=False), self.ongoing_scores)
         return int(np.argmax(np.where(self.is_finite & np.isfinite(merit), merit, -np.inf)))
@@ -247,7 +252,7 @@ class Trainer:
             self._experiment.seed, Stream.EVALUATION, iteration, runner.evaluation_episodes
         )
         episodes = self.phases.play_episodes(members, seeds, watch)
-        return Metrics(*(np.sum(column, axis=0) for column in zip(*episodes, strict=True)))
+        return jax.tree.map(lambda *column: np.sum(column, axis=0), *episodes)
 
     @property
     def learning_rate(self) -> float | None:

@@ -16,6 +16,8 @@ import numpy as np
 
 from lerl import host
 from lerl.algorithms import Rollout
+from lerl.algorithms.actions import has_legal_action
+from lerl.algorithms.base import cleared
 from lerl.branching import any_member, where
 from lerl.envs import EnvBatch, TimeStep
 from lerl.population import MemberState
@@ -102,7 +104,9 @@ class Loop:
         with host.Line(cancelled) as line:
             envs = place(line.lend(group.envs or simulators))
             envs = envs if group.envs else self._start(envs, place(seeds))
-            member = place(group.members)._replace(replay=place(line.lend(group.replay)))
+            member = place(self._with_memory(group.members))._replace(
+                replay=place(line.lend(group.replay))
+            )
             carry = Carry(member, envs, *place(self.schedule(group.members, num_steps)))
             while True:
                 started, rounds = time.monotonic(), place(np.full(size, self._rounds_per_slice))
@@ -117,6 +121,8 @@ class Loop:
                 self._rounds_per_slice = min(max(1, int(self._rounds_per_slice * growth)), 2**20)
                 yield Pause(metrics)
         members = fetch(carry.member._replace(replay=None), size)
+        if self._trains:
+            metrics = metrics.with_mean_infos(self._batch.take_infos(simulators))
         if statistics:
             statistics = self._batch.exchange_statistics(simulators, None) or statistics
             members = members._replace(statistics=statistics)
@@ -127,6 +133,13 @@ class Loop:
         elif isinstance(simulators, host.OnHost):
             envs = envs._replace(simulators=simulators)
         yield Pause(metrics, Group(members, line.take_back(group.replay, replay), envs))
+
+    def _with_memory(self, members: MemberState) -> MemberState:
+        """Gives members that are evaluated a memory for their one environment."""
+        if self._trains:
+            return members
+        blank, size = self._algorithm.blank_memory(), len(members.steps)
+        return members._replace(memory=jax.tree.map(lambda x: np.stack([x] * size), blank))
 
     @property
     def shared(self) -> dict[str, Any]:
@@ -140,8 +153,10 @@ class Loop:
         if self._trains and self._whole_episodes:
             # The last phase may have ended within a round, or just before its `train`.
             first_round = -np.asarray(members.steps) % first_round
+        names = self._batch.info_names() if self._trains else []
+        infos = {name: np.zeros(size, np.float32) for name in names}
         return (
-            Metrics.zeros(size),
+            Metrics.zeros(size)._replace(infos=infos or None),
             np.full(size, num_steps, np.int32),
             first_round,
             np.ones(size, bool),
@@ -160,11 +175,11 @@ class Loop:
     # The rest is compiled, and is written for one member.
 
     def _start_episodes(self, simulators: Any, seed: jax.Array) -> Envs:
-        simulators, frames = self._batch.reset(simulators, seed)
+        simulators, packed = self._batch.reset(simulators, seed)
+        frames, masks = self._setup.spec.unpacked(packed)
         is_probed = self._setup.evolution.crossover == "fitted" and not self._whole_episodes
-        return Envs(
-            Episodes.first(self._algorithm.blank_observation(), frames, is_probed), simulators
-        )
+        episodes = Episodes.first(self._algorithm.blank_observation(), frames, is_probed)
+        return Envs(episodes._replace(action_masks=masks), simulators)
 
     def _rounds(self, carry: Carry, most: jax.Array) -> Carry:
         def continues(loop: tuple[jax.Array, Carry]) -> jax.Array:
@@ -197,25 +212,28 @@ class Loop:
                 return given(carry, *arguments)
             return self._placement.fused(given, carry.is_running, carry, *arguments)
 
-        carry, (actions, extras, is_last) = part(self._act, carry)
-        simulators, *outcome = self._batch.step(carry.envs.simulators, actions, is_last, is_taken)
+        carry, (actions, given, extras, is_last) = part(self._act, carry)
+        simulators, *outcome = self._batch.step(carry.envs.simulators, given, is_last, is_taken)
         carry = carry._replace(envs=Envs(carry.envs.episodes, simulators))
         return part(self._observe, carry, actions, extras, is_last, *outcome)
 
     def _act(self, carry: Carry, is_taken: Any) -> tuple[Carry, tuple[Any, ...]]:
-        member, episodes = carry.member, carry.envs.episodes
+        """Also returns the actions, the same in the environment's form, extras and `is_last`."""
+        member, episodes, algorithm = carry.member, carry.envs.episodes, self._algorithm
         if self._trains:  # Dopamine counts the step before it works out ε.
             member = member._replace(steps=member.steps + len(episodes.steps))
-        member, actions, extras = self._algorithm.act(
-            member, episodes.observations, not self._trains
+        member = member._replace(memory=cleared(member.memory, episodes.ages == 0))
+        masks, metrics = algorithm.actions.masks(episodes.action_masks), carry.metrics
+        member, actions, extras = algorithm.choose(
+            member, episodes.observations, masks, not self._trains
         )
-        actions = actions.astype(self._setup.spec.blank_action.dtype)
+        if masks is not None:
+            metrics = metrics.with_masks(has_legal_action(episodes.action_masks, self._setup.spec))
+        actions = actions.astype(algorithm.actions.blank.dtype)
         is_last = episodes.steps + 1 >= self._runner.longest_episode
-        return carry._replace(member=where(is_taken, member, carry.member)), (
-            actions,
-            extras,
-            is_last,
-        )
+        member, metrics = where(is_taken, (member, metrics), (carry.member, carry.metrics))
+        acted = actions, algorithm.actions.for_environment(actions), extras, is_last
+        return carry._replace(member=member, metrics=metrics), acted
 
     def _observe(
         self,
@@ -228,7 +246,9 @@ class Loop:
         is_taken: Any,
     ) -> tuple[Carry, Rollout | None]:
         member, (episodes, simulators), kept = carry.member, carry.envs, None
-        timestep = timestep._replace(truncated=timestep.truncated | is_last)
+        unpacked, masks_of = self._setup.spec.unpacked, self._algorithm.actions.masks
+        (next_frames, next_masks), (frames, masks) = unpacked(timestep.frame), unpacked(frames)
+        timestep = timestep._replace(frame=next_frames, truncated=timestep.truncated | is_last)
         if self._trains:
             step = Rollout(
                 observations=episodes.observations,
@@ -239,9 +259,12 @@ class Loop:
                 next_frames=timestep.frame,
                 episode_steps=episodes.ages,
                 extras=extras,
+                action_masks=masks_of(episodes.action_masks),
+                next_action_masks=masks_of(next_masks),
             )
             member, kept = self._algorithm.observe(member, step, is_taken)
-        tracked = episodes.after(timestep, frames), carry.metrics.with_step(episodes, timestep)
+        after = episodes.after(timestep, frames)._replace(action_masks=masks)
+        tracked = after, carry.metrics.with_step(episodes, timestep)
         episodes, metrics = where(is_taken, tracked, (episodes, carry.metrics))
         is_running = carry.is_running
         if self._whole_episodes:

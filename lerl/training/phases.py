@@ -14,6 +14,7 @@ from lerl.common.machine import available_cores
 from lerl.envs import EnvBatch
 from lerl.envs.compiled import CompiledBatch
 from lerl.envs.host_batch import HostBatch
+from lerl.envs.infos import no_legal_action
 from lerl.envs.opening import close_later
 from lerl.population import MemberState, take
 from lerl.replay import BufferState, ReplayBuffer, ReplayState, Steps
@@ -177,6 +178,8 @@ class Phases:
                     f"The environment {self._setup.spec.name} gave a reward that is not a finite "
                     f"number, at {place}."
                 )
+            if pause.metrics.bad_mask_step.any():
+                raise RunError(no_legal_action(self._setup.spec))
             with watching:
                 steps[rows] = pause.metrics.steps
                 if watch is not None:

@@ -20,8 +20,8 @@ Tree = TypeVar("Tree")
 Function = Callable[..., Any]
 # The rest of a device's memory is for weights, activations and the libraries' scratch space.
 _SHARE_FOR_FRAMES, _RESERVED_BYTES = 0.85, 2e9
-# Compression saves nothing on such a frame, and too little to matter on such a replay.
-_SMALL_FRAME_BYTES, _SMALL_REPLAY_BYTES = 64, 32 << 20
+# Compression saves nothing on a frame of so few numbers, and too little on such a replay.
+_SMALL_FRAME, _SMALL_REPLAY_BYTES = 64, 32 << 20
 
 
 class Placement(abc.ABC):
@@ -192,7 +192,7 @@ def choose_placements(setup: Setup) -> list[Placement]:
     options = setup.experiment.runner.compiler_options
     if not maps_members_separately(setup):
         return [Sharded(options)]
-    options |= cpu.training_options(large_batch=not setup.algorithm.has_replay)
+    options |= cpu.training_options(setup.algorithm.has_large_batches)
     devices = jax.local_devices()
     return [PerMember(options, device if len(devices) > 1 else None) for device in devices]
 
@@ -207,9 +207,9 @@ def raw_frame_bytes(setup: Setup) -> int:
     """Returns the size of one member's frames, if they come from the host and are large. Else 0."""
     if not (setup.algorithm.has_replay and setup.source) or setup.data:
         return 0
-    frame = math.prod(setup.spec.frame_shape) * setup.spec.frame_dtype.itemsize
-    replay = setup.algorithm.buffer.num_frames * frame
-    return 0 if frame <= _SMALL_FRAME_BYTES or replay <= _SMALL_REPLAY_BYTES else replay
+    frame = math.prod(setup.spec.frame_shape)
+    replay = setup.algorithm.buffer.num_frames * frame * setup.spec.frame_dtype.itemsize
+    return 0 if frame <= _SMALL_FRAME or replay <= _SMALL_REPLAY_BYTES else replay
 
 
 def compresses_frames(setup: Setup) -> bool:

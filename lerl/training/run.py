@@ -214,6 +214,7 @@ def _record(run: RunDirectory, state: TrainingState, iteration: Iteration) -> di
         columns["held_out_loss"] = iteration.held_out_loss
     columns |= iteration.hyperparameters
     records.append_metrics(run.path, columns)
+    records.append_infos(run.path, iteration.number, iteration.infos)
     arrays = {name: np.asarray(values) for name, values in columns.items() if name != "member"}
     return arrays | {"iteration": iteration.number, "seconds": iteration.seconds}
 

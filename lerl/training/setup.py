@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
@@ -14,7 +14,7 @@ from lerl.common.settings import LARGEST_COUNT
 from lerl.envs import HostEnvironment, Spec
 from lerl.envs.compiled import CompiledEnvironment
 from lerl.envs.source import Source
-from lerl.envs.trial import Rewards, random_rewards
+from lerl.envs.trial import Rewards, offers_masks, random_rewards
 from lerl.evolution import Evolution, halving
 from lerl.population import Params
 from lerl.records import split_weights, weights_by_name
@@ -104,6 +104,9 @@ def set_up(experiment: Experiment, for_training: bool = True) -> Setup:
     """Fits an experiment to its environment. A data set is read only `for_training`."""
     environment, steps, spec = open_sources(experiment, for_training)
     source, warnings = None, list[str]()
+    if environment and experiment.runner.action_masks is not False and offers_masks(environment):
+        environment = cast(Any, environment).with_masks()
+        spec = environment.spec
     if isinstance(environment, HostEnvironment):
         experiment = _with_whole_vectors(experiment, environment)
         source, warnings = choose_stepping(experiment, environment)

@@ -12,18 +12,20 @@ import jax.numpy as jnp
 import optax
 
 from lerl import cpu
-from lerl.algorithms.base import optimizer_label, own_optimizer
+from lerl.algorithms.actions import masked
+from lerl.algorithms.base import own_optimizer
 from lerl.algorithms.dopamine.imports import dqn_agent
 from lerl.algorithms.off_policy import OffPolicy
 from lerl.algorithms.precision import ComputeDtype, for_computing
 from lerl.common.errors import InputError
 from lerl.common.settings import Count, Fraction, Positive, Range, Settings
 from lerl.envs import Spec
-from lerl.population import MemberState, Params, with_trained
+from lerl.population import MemberState, Params, take, with_trained
 from lerl.replay import Batch
 
 Decay = Annotated[float, Range(at_least=0, below=1)]
 ReplayScheme = Literal["uniform", "prioritized"]
+OptimizerKind = Literal["adam", "rmsprop", "sgd"] | Callable[..., Any]
 Network = Any  # A Flax module, or anything hashable with its `init` and `apply`.
 
 
@@ -92,7 +94,7 @@ class Agent(OffPolicy):
     epsilon_train: Fraction = 0.01
     epsilon_eval: Fraction = 0.001
     epsilon_decay_period: Count = 250_000
-    optimizer: Literal["adam", "rmsprop", "sgd"] | Callable[..., Any] = "adam"
+    optimizer: OptimizerKind = "adam"
     exploration_fn: Callable[..., Any] | None = None
     compute_dtype: ComputeDtype = "float32"
 
@@ -113,19 +115,20 @@ class Agent(OffPolicy):
     ) -> tuple[MemberState, jax.Array, None]:
         is_own = self.exploration_fn or "epsilon_train" in (state.hyperparameters or ())
 
-        def select(online: Params, steps: jax.Array, own: Any, key: jax.Array, seen: Any) -> Any:
-            member = MemberState(online, None, None, key, steps, hyperparameters=own)
+        def select(member: MemberState, key: jax.Array, seen: jax.Array, mask: Any) -> Any:
+            member = member._replace(key=key, action_masks=mask)
             if is_own and not eval_mode:
                 return self._explore(member, seen)
             return self.select_action(member, seen, eval_mode)
 
-        given = state.online, state.steps, state.hyperparameters
+        member = state._replace(target=None, optimizer_state=None, replay=None, action_masks=None)
+        each = observations, state.action_masks
         if len(observations) == 1:  # As Dopamine's agent does it, with the same random stream.
-            key, action = cpu.fast_products(select)(*given, state.key, observations[0])
+            key, action = cpu.fast_products(select)(member, state.key, *take(each, 0))
             return state._replace(key=key), action[None], None
         keys = jax.random.split(state.key, 1 + len(observations))
-        select_each = cpu.fast_products(jax.vmap(select, in_axes=(None, None, None, 0, 0)))
-        return state._replace(key=keys[0]), select_each(*given, keys[1:], observations)[1], None
+        select_each = cpu.fast_products(jax.vmap(select, in_axes=(None, 0, 0, 0)))
+        return state._replace(key=keys[0]), select_each(member, keys[1:], *each)[1], None
 
     def update(
         self, state: MemberState, batch: Batch, key: jax.Array
@@ -162,6 +165,7 @@ class Agent(OffPolicy):
         """Selects an action by a user's rule or the member's own ε, which Dopamine cannot."""
         key, network_key, choice_key = jax.random.split(member.key, 3)
         q_values = self.sampled_q_values(member.online, state, network_key)
+        q_values = masked(q_values, member.action_masks)
         choose = self.exploration_fn or _epsilon_greedy
         return key, choose(choice_key, q_values, self.epsilon_of(member))
 
@@ -189,16 +193,6 @@ class Agent(OffPolicy):
     @property
     def frame_shape(self) -> tuple[int, ...]:
         return self.observation_shape or self.context.spec.frame_shape
-
-    @property
-    def optimizer_name(self) -> str:
-        return (
-            self.optimizer if isinstance(self.optimizer, str) else optimizer_label(self.optimizer)
-        )
-
-    @property
-    def base_learning_rate(self) -> float:
-        return self.context.optimizer.learning_rate
 
     # What differs from one of Dopamine's agents to the next.
 
@@ -238,9 +232,12 @@ class Agent(OffPolicy):
         self, member: MemberState, state: jax.Array, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:
         """Returns the member's next key, and its ε-greedy action."""
-        return dqn_agent.select_action(
-            self.model.network, member.online, state, member.key, *self._choice(member, eval_mode)
-        )
+        return dqn_agent.select_action(*self._view(member, state), *self._choice(member, eval_mode))
+
+    def _view(self, member: MemberState, state: jax.Array) -> tuple[Any, ...]:
+        """Returns the arguments that each of Dopamine's `select_action` functions starts with."""
+        network, seen = with_masks(self.model.network, state, member.action_masks)
+        return network, member.online, seen, member.key
 
     def _choice(self, member: MemberState, eval_mode: bool) -> tuple[Any, ...]:
         """Returns the run of arguments that each of Dopamine's `select_action` functions takes."""
@@ -262,17 +259,39 @@ def _epsilon_greedy(key: jax.Array, q_values: jax.Array, epsilon: jax.Array) -> 
     return jnp.where(jax.random.uniform(explore_key) < epsilon, at_random, q_values.argmax())
 
 
+@dataclasses.dataclass(frozen=True)
+class _Masking:
+    """A network that also takes the pair of a state and its mask, and then shuns illegal actions.
+
+    Dopamine's functions only hand states to the network, so they need no change.
+    """
+
+    network: Network
+
+    def apply(self, params: Params, state: Any, *arguments: Any, **options: Any) -> Any:
+        state, mask = state if isinstance(state, tuple) else (state, None)
+        output = self.network.apply(params, state, *arguments, **options)
+        name = "q_values" if hasattr(output, "q_values") else "quantile_values"
+        return output._replace(**{name: masked(getattr(output, name), mask)})
+
+
+def with_masks(network: Network, states: jax.Array, masks: jax.Array | None) -> tuple[Network, Any]:
+    """Returns a network and states with which no illegal action has the highest value."""
+    return (network, states) if masks is None else (_Masking(network), (states, masks))
+
+
 def train_arguments(model: Model, member: MemberState, batch: Batch) -> tuple[Any, ...]:
     """Returns the arguments that each of Dopamine's `train` functions starts with."""
+    network, next_states = with_masks(model.network, batch.next_states, batch.next_action_masks)
     return (
-        model.network,
+        network,
         member.online,
         member.target,
         model.optimizer,
         member.optimizer_state,
         batch.states,
         batch.actions,
-        batch.next_states,
+        next_states,
         batch.rewards,
         batch.terminals,
     )

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from lerl.algorithms.actions import masked
 from lerl.algorithms.dopamine.agent import Agent, Model, Update, train_arguments
 from lerl.algorithms.dopamine.imports import dqn_agent, minatar_env, networks
 from lerl.algorithms.dopamine.networks import ImageDQNNetwork
@@ -48,7 +49,8 @@ class DQN(Agent):
         """Returns what the values of the actions taken should be. No gradient passes through them.
 
         Args:
-            q: From weights and a batch of states to each action's value, as [batch, action].
+            q: From weights and a batch of states to each action's value, as [batch, action]. In
+                `batch.next_states`, an illegal action has a value far below all others.
             member: Has the `online` and the `target` weights.
             batch: Has `states`, `actions`, `rewards`, `next_states` and `terminals`. A next state's
                 value counts `self.cumulative_gamma * (1 - batch.terminals)` times.
@@ -76,7 +78,8 @@ class DQN(Agent):
         """Makes Dopamine's update with a user's targets or loss, which its code does not take."""
 
         def q(params: Params, states: jax.Array) -> jax.Array:
-            return jax.vmap(lambda state: model.network.apply(params, state).q_values)(states)
+            values = jax.vmap(lambda state: model.network.apply(params, state).q_values)(states)
+            return masked(values, batch.next_action_masks if states is batch.next_states else None)
 
         def loss(params: Params) -> jax.Array:
             taken = q(params, batch.states)[jnp.arange(len(targets)), batch.actions]

@@ -152,7 +152,9 @@ def _axis_of_rows(shape: tuple[int, ...]) -> int:
     return pairs.index(max(pairs, key=lambda pair: (min(pair), pair[0] == pair[1])))
 
 
-class _ImageNetwork(nn.Module):
+class ImageNetwork(nn.Module):
+    """The layers that our networks for images share."""
+
     num_actions: int
     _: dataclasses.KW_ONLY
     hidden_units: int = 256
@@ -177,7 +179,7 @@ class _ImageNetwork(nn.Module):
         return nn.Conv(features, (3, 3), stride, kernel_init=_HE_NORMAL)(x)
 
 
-class ImageDQNNetwork(_ImageNetwork):
+class ImageDQNNetwork(ImageNetwork):
     """For DQN and PQN, on images of [height, width] or [height, width, channel].
 
     Bytes are divided by 255, and other numbers are taken as they are.
@@ -194,7 +196,7 @@ class ImageDQNNetwork(_ImageNetwork):
         return atari_lib.DQNNetworkType(nn.Dense(self.num_actions)(features))
 
 
-class ImageRainbowNetwork(_ImageNetwork):
+class ImageRainbowNetwork(ImageNetwork):
     """`ImageDQNNetwork` for Rainbow and C51, or for QR-DQN, which gives it no `support`."""
 
     num_atoms: int

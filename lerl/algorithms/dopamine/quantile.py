@@ -139,5 +139,5 @@ class ImplicitQuantile(Agent):
     ) -> tuple[jax.Array, jax.Array]:
         choice = self._choice(member, eval_mode)
         return implicit_quantile_agent.select_action(
-            self.model.network, member.online, state, member.key, self.num_quantile_samples, *choice
+            *self._view(member, state), self.num_quantile_samples, *choice
         )

@@ -89,6 +89,7 @@ class Rainbow(Agent):
     network_fields: ClassVar[tuple[str, ...]] = ("num_atoms",)
     image_network: ClassVar[str | None] = "ImageRainbowNetwork"
     loss_tag: ClassVar[str] = "CrossEntropyLoss"
+    stock: ClassVar[Any] = rainbow_agent  # Dopamine's module for this agent.
 
     def check(self) -> None:
         if self.num_atoms < 2 and getattr(self, "distributional", True):
@@ -174,9 +175,7 @@ class Rainbow(Agent):
         self, member: MemberState, state: jax.Array, eval_mode: bool
     ) -> tuple[jax.Array, jax.Array]:
         choice = self._choice(member, eval_mode)
-        return rainbow_agent.select_action(
-            self.model.network, member.online, state, member.key, *choice, self.support
-        )
+        return self.stock.select_action(*self._view(member, state), *choice, self.support)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -204,6 +203,7 @@ class FullRainbow(Rainbow):
     }
     network_fields: ClassVar[tuple[str, ...]] = ("num_atoms", "noisy", "dueling", "distributional")
     image_network: ClassVar[str | None] = None
+    stock: ClassVar[Any] = full_rainbow_agent
 
     @property
     def label(self) -> str:
@@ -251,14 +251,6 @@ class FullRainbow(Rainbow):
 
     def sampled_q_values(self, params: Params, observation: jax.Array, key: jax.Array) -> jax.Array:
         return self.model.network.apply(params, observation, self.support, key=key).q_values
-
-    def select_action(
-        self, member: MemberState, state: jax.Array, eval_mode: bool
-    ) -> tuple[jax.Array, jax.Array]:
-        choice = self._choice(member, eval_mode)
-        return full_rainbow_agent.select_action(
-            self.model.network, member.online, state, member.key, *choice, self.support
-        )
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
