@@ -49,6 +49,8 @@ def page():
         section("Runner", lerl.Runner, table.RUNNER),
         section("Evolution", lerl.Evolution, table.EVOLUTION),
         section("PQNAgent", lerl.PQN),
+        section("PPOAgent", lerl.PPO),
+        section("SACAgent", lerl.SAC),
         *dopamine_agents(),
         section("create_optimizer", lerl.Optimizer, table.OPTIMIZER),
         section("ReplayBuffer", lerl.Replay, table.REPLAY),

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lerl.common import cli
+from lerl.common.errors import InputError
 from lerl.common.terminal import show
 from lerl.seeds import EVALUATION_EPISODES
-from lerl.train import dry_run, train
+from lerl.train import add_fit_flags, dry_run, train
 
 if TYPE_CHECKING:
     from lerl.common.sweep import System
@@ -43,6 +44,22 @@ def _evaluate(flags: argparse.Namespace) -> None:
     if flags.video:
         show(f"Video: {flags.video}")
     refresh_report(flags.run, flags.out)
+
+
+def _export(flags: argparse.Namespace) -> None:
+    from lerl.exporting import export
+
+    if flags.onnx is None:
+        raise InputError("Name the file to write, as in --onnx policy.onnx.")
+    show(f"Policy: {export(flags.run, flags.onnx, member=flags.member, best=flags.best)}")
+
+
+def _add_choice_of_member(parser: argparse.ArgumentParser) -> None:
+    chosen = parser.add_mutually_exclusive_group()
+    chosen.add_argument("--best", action="store_true", help="take the best weights, not the last")
+    chosen.add_argument(
+        "--member", type=cli.whole_number(0), metavar="N", help="take this one, not the champion"
+    )
 
 
 def _compare(runs: Sequence[Path], out: Path, game: str | None, flags: argparse.Namespace) -> None:
@@ -100,14 +117,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = cli.Commands(
         "lerl", "Lineage evolution for Dopamine's agents.", train, _report, dry_run
     )
-    played = commands.add_evaluate(_evaluate, EVALUATION_EPISODES).add_mutually_exclusive_group()
-    played.add_argument("--best", action="store_true", help="play the best weights, not the last")
-    played.add_argument(
-        "--member",
-        type=cli.whole_number(0),
-        metavar="N",
-        help="play this one, not the champion",
-    )
+    add_fit_flags(commands.training)
+    _add_choice_of_member(commands.add_evaluate(_evaluate, EVALUATION_EPISODES))
+    _add_choice_of_member(commands.add_export("Write the champion's policy as ONNX.", _export))
     compare = commands.add_compare(lambda flags: _compare(flags.runs, flags.out, flags.game, flags))
     compare.add_argument(
         "--game", metavar="NAME", help="only this game; with no run, its published curves alone"

@@ -21,8 +21,10 @@ from lerl.envs.compiled import create_gymnax_environment
 from lerl.envs.gym import create_gym_environment
 from lerl.envs.minatar import create_minatar_env
 from lerl.evolution import Evolution
+from lerl.exporting import export
+from lerl.playing import Policy
 from lerl.policy import load_policy, load_weights
 from lerl.population import MemberState
 from lerl.replay import Dataset, Replay
-from lerl.running import run_experiment, run_gin
+from lerl.running import fit, run_experiment, run_gin
 from lerl.settings import Experiment, Runner

@@ -29,6 +29,7 @@ REPLAY = "replay.npz"
 CHECKPOINTS = "checkpoints"
 STANDING = "evaluations/playoff.json"  # That of an unfinished run.
 PLAYING = "evaluations/playing.mp4"  # The champion, for the report.
+RANDOM_PLAY = "evaluations/random_play.json"
 _STATISTICS = "normalisers/"  # The names in `weights.npz` that are not the network's begin so.
 SET_ASIDE = "set_aside"
 LOG = "train.log"
@@ -224,6 +225,12 @@ class Run:
         champion = self.champion
         found = self.out and Evaluation.stored(self.out, champion, self.num_iterations)
         return found or Evaluation.stored(self.directory.path, champion, self.num_iterations)
+
+    @property
+    def random_returns(self) -> list[float] | None:
+        """Returns those of random play, if the run has played any."""
+        path = self.find(RANDOM_PLAY)
+        return files.read_json(path).get("returns") if path else None
 
     @property
     def lack_of_updates(self) -> str | None:

@@ -1,23 +1,27 @@
 """The entry points of training: a whole run, from its settings to its report."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from lerl import records, training
 from lerl.analysis.compare import compare
 from lerl.analysis.report import refresh_report
 from lerl.analysis.scoring import score_champion
+from lerl.common.gin.parse import PARSED
 from lerl.common.gin.read import GinFiles
 from lerl.common.reporting.progress import Callback, check_wandb, checked_callbacks
 from lerl.common.runs.directory import holds_run
 from lerl.common.runs.lifecycle import has_finished, train_or_resume
 from lerl.common.runs.resources import Requirement, cost_lines
 from lerl.common.runs.resuming import load_over_stored
-from lerl.common.settings import as_list
+from lerl.common.settings import Count, as_list, checked_argument
 from lerl.config import Loaded, in_force, load_gin, with_parsed_gin, with_stored_choices
+from lerl.config.fitting import fitted_gin
 from lerl.envs.opening import closing_environments
-from lerl.policy import settle
+from lerl.playing import Policy
+from lerl.policy import load_policy, settle
 from lerl.settings import Experiment
 from lerl.training import tasks
 from lerl.training.estimates import seconds_needed
@@ -77,6 +81,39 @@ def run_gin(
                 prepare = functools.partial(plan.prepare, callbacks)
                 train_or_resume(plan.plan, prepare, functools.partial(_finish, plan.setup))
         return compare([plan.plan.folder for plan in plans], folder, baseline_set="none")
+
+
+def fit(
+    create_environment: str | Callable[[], Any],
+    steps: int,
+    base_dir: str | Path,
+    *,
+    gin_bindings: Sequence[str] = (),
+    seed: int | None = None,
+    callbacks: Sequence[Callback] = (),
+) -> Policy:
+    """Trains a population with settings that are chosen for you, and returns its champion.
+
+    The same call resumes the run, and more `steps` extend it.
+
+    Args:
+        create_environment: A Gymnasium id, with `module:` before it if a module registers it, or a
+            function that returns a new environment.
+        steps: Those of all members together, with the play-off's.
+        base_dir: The run's folder. Its `config.gin` shows what was chosen.
+        gin_bindings: Strings such as `'PPOAgent.recurrent=True'`, which win over the choices.
+        seed: Every random stream of the run follows from it.
+        callbacks: As for `run_experiment`.
+    """
+    callbacks, folder = checked_callbacks(callbacks), Path(base_dir).expanduser()
+    steps = checked_argument("steps", steps, Count)
+    environment = checked_argument(
+        "create_environment", create_environment, str | Callable[..., Any]
+    )
+    gin_files, bindings = fitted_gin(environment, steps, folder, [], as_list(gin_bindings))
+    create = None if isinstance(environment, str) else environment
+    _run(load_gin([PARSED, *gin_files], bindings, seed, create), folder, callbacks)
+    return load_policy(folder)
 
 
 def dry_run(

@@ -53,6 +53,9 @@ class Runner(Settings):
         playoff_episodes: At the end each member plays this many episodes, and the best becomes the
             champion. By default it is 10, or fewer if they are long beside the training. With 0,
             the last iteration's training return decides.
+        playoff_steps: If given, the play-off starts no more episodes that would take the
+            members' steps beyond this, to judge by its longest so far.
+        random_episodes: The report sets the champion beside this many episodes of random play.
         target_return: The run finishes after an iteration in which a member's training return
             reaches this.
         init_from: A run whose weights the founders start from, the first from its champion's.
@@ -78,6 +81,8 @@ class Runner(Settings):
     export_replay: bool = False
     num_envs: Count = 1
     playoff_episodes: Annotated[Natural, _MOST_EPISODES] | None = None
+    playoff_steps: Count | None = None
+    random_episodes: Annotated[Natural, _MOST_EPISODES] = 0
     target_return: float | None = None
     init_from: str | None = None
     wandb_project: str | None = None
@@ -315,7 +320,7 @@ def open_sources(
         )
     spec, masks = environment.spec, steps.next_action_masks
     if isinstance(space, gymnasium.spaces.Discrete):
-        fits = bool(spec.choices) and space.n <= spec.num_actions
+        fits = bool(spec.choices) and int(space.n) <= spec.num_actions
         fits &= masks is None or masks.shape[1] == spec.num_actions
     else:
         fits = not spec.choices and space.shape == spec.action_space.shape

@@ -83,6 +83,14 @@ def rates(is_small: bool) -> list[Comparison]:
         f"Runner.training_steps = {2 * steps}",
         f"JaxDQNAgent.min_replay_history = {warm_up}",
     )
+    sac = partial(
+        _lerl,
+        "sac_mujoco",
+        "Runner.create_environment_fn = @create_gymnax_environment",
+        "create_gymnax_environment.environment_name = 'Pendulum-v1'",
+        f"Runner.training_steps = {steps}",
+        f"SACAgent.min_replay_history = {warm_up}",
+    )
     return [
         Comparison(
             "rate_rainbow_atari",
@@ -113,6 +121,12 @@ def rates(is_small: bool) -> list[Comparison]:
             "Seven PQN members on MinAtar, beside one alone",
             {"seven": minatar(size=seven), "one": minatar(size=1)},
             [Ratio(EACH, "seven", "one", at_least=0.8)],
+        ),
+        Comparison(
+            "rate_sac",
+            "Seven SAC members on gymnax's Pendulum, beside one alone",
+            {"seven": sac(size=seven), "one": sac(size=1)},
+            [Ratio(EACH, "seven", "one", at_least=0.6)],
         ),
         Comparison(
             "rate_darlei",

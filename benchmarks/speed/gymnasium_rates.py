@@ -1,11 +1,13 @@
-"""DQN on environments that Python steps: beside Stable-Baselines3 and SBX, and on several cores.
+"""Agents on environments that Python steps: beside Stable-Baselines3 and SBX, and on several cores.
 
-All have 2 × 64 units, batches of 64, an update every four steps and one environment for each agent.
-Each is timed after some steps that fill the replay and compile.
+DQN has 2 × 64 units, batches of 64 and an update every four steps. SAC and PPO have the peers' own
+defaults. All have one environment for each agent. Each is timed after some steps that fill the
+replay and compile.
 """
 
 import importlib
 import time
+from collections.abc import Callable
 from functools import partial
 
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
@@ -44,8 +46,32 @@ def peer(library: str, steps: int) -> Figures:
     return {RATE: steps / (time.monotonic() - started), "peak MB": peak_megabytes()}
 
 
-def _peer(library: str) -> Side:
-    return Side(partial(peer, library, 4_000), 1, python=f"{PEERS}/bin/python", install=_INSTALL)
+def peer_on_pendulum(library: str, algorithm: str, warm_up: int, steps: int) -> Figures:
+    import torch
+
+    torch.set_num_threads(1)
+    agent = getattr(importlib.import_module(library), algorithm)("MlpPolicy", "Pendulum-v1", seed=0)
+    agent.learn(warm_up)
+    started = time.monotonic()
+    agent.learn(steps, reset_num_timesteps=False)
+    return {RATE: steps / (time.monotonic() - started), "peak MB": peak_megabytes()}
+
+
+def _peer(measure: Callable[..., Figures], *arguments: object) -> Side:
+    return Side(partial(measure, *arguments), 1, python=f"{PEERS}/bin/python", install=_INSTALL)
+
+
+def _on_pendulum(algorithm: str, target: float, warm_up: int, steps: int) -> Comparison:
+    gin_file = GIN / f"pendulum_{algorithm.lower()}.gin"
+    sides = {"lerl": Side(partial(ours, gin_file, []), cores=1)}
+    for name, library in (("Stable-Baselines3", "stable_baselines3"), ("SBX", "sbx")):
+        sides[name] = _peer(peer_on_pendulum, library, algorithm, warm_up, steps)
+    return Comparison(
+        f"lerl_pendulum_{algorithm.lower()}",
+        f"One {algorithm} agent on Gymnasium's Pendulum, on one core",
+        sides,
+        [Ratio(RATE, "lerl", peer, at_least=target) for peer in list(sides)[1:]],
+    )
 
 
 _QUICK = partial(ours, GIN / "gymnasium.gin", [])
@@ -65,8 +91,8 @@ COMPARISONS = [
         "DQN on Gymnasium's CartPole, on one core",
         {
             "lerl": Side(_QUICK, cores=1),
-            "Stable-Baselines3": _peer("stable_baselines3"),
-            "SBX": _peer("sbx"),
+            "Stable-Baselines3": _peer(peer, "stable_baselines3", 4_000),
+            "SBX": _peer(peer, "sbx", 4_000),
             "lerl, all cores": Side(_QUICK),
         },
         [
@@ -75,6 +101,8 @@ COMPARISONS = [
             Ratio(RATE, "lerl, all cores", "lerl"),
         ],
     ),
+    _on_pendulum("PPO", 4, 4_096, 6_144),
+    _on_pendulum("SAC", 1.4, 200, 400),
     Comparison(
         "lerl_slow_environment",
         "Seven DQN agents whose environment spends 1 ms in Python on each step",

@@ -167,8 +167,16 @@ class Algorithm(Settings, abc.ABC):
         return None
 
     def q_values(self, params: Params, observation: jax.Array) -> jax.Array:
-        """Returns each action's value in one observation. Only the fitted crossover needs this."""
+        """Returns each action's value in one observation. A fitted crossover needs this."""
         raise NotImplementedError
+
+    def readings(self, state: MemberState, observations: jax.Array) -> dict[str, jax.Array]:
+        """Returns any `values` and `probabilities` by environment, for a policy to give."""
+        if type(self).q_values is Algorithm.q_values:
+            return {}
+        values = jax.vmap(self.q_values, in_axes=(None, 0))(state.online, observations)
+        masks = state.action_masks
+        return {"values": values if masks is None else jnp.where(masks, values, -jnp.inf)}
 
     def epsilon(self, steps: jax.Array) -> jax.Array | float:
         """Returns the chance of a random action after `steps`, for the records, or else NaN."""
@@ -280,6 +288,12 @@ class Algorithm(Settings, abc.ABC):
     def without_warm_up(self) -> Self:
         """Returns a copy that starts to learn at once, so that it can be timed."""
         return self
+
+    def without_exploration(self) -> Self:
+        """Returns a copy that takes its best action in evaluation."""
+        calm: dict[str, Any] = {"epsilon_eval": 0, "sample_in_evaluation": False}
+        own = {name: value for name, value in calm.items() if name in vars(self)}
+        return dataclasses.replace(self, **own).bind(self.context)
 
     def fitted_to_returns(self, bound: Callable[[float], float]) -> Self:
         """Returns a copy with the settings that were left to the size of the returns.

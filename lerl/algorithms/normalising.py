@@ -12,7 +12,7 @@ _TINY = 1e-8
 
 
 def first_moments(shape: tuple[int, ...]) -> Moments:
-    return {"mean": jnp.zeros(shape), "variance": jnp.ones(shape), "count": jnp.float32(1e-4)}
+    return {"mean": jnp.zeros(shape), "variance": jnp.ones(shape), "count": jnp.float32(0)}
 
 
 def updated(moments: Moments, batch: jax.Array) -> Moments:

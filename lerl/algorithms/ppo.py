@@ -147,7 +147,8 @@ class PPO(Algorithm):
         online = dict(self._network.init(init_key, blank))
         like = jax.eval_shape(self._network.apply, online, blank).memory
         memory = jax.tree.map(lambda x: jnp.zeros((self.num_envs, *x.shape), x.dtype), like)
-        if self.normalise_observations and blank.dtype != np.uint8:
+        is_picture = blank.dtype == np.uint8 and self.context.spec.network_kind != "vector"
+        if self.normalise_observations and not is_picture:
             online[_OBSERVATIONS] = normalising.first_moments(blank.shape)
         if self.normalise_rewards:
             online[_RETURNS] = normalising.first_moments(())
@@ -303,6 +304,17 @@ class PPO(Algorithm):
         """Returns the logits and the value, for a crossover to be fitted to."""
         outputs = self._network.apply(params, _normalised(params, observation))
         return jnp.append(outputs.logits, outputs.value)
+
+    def readings(self, state: MemberState, observations: jax.Array) -> dict[str, jax.Array]:
+        online = state.online
+        outputs = self._outputs(online, _normalised(online, observations), state.memory)
+        unit = normalising.deviation(online[_RETURNS]) if _RETURNS in online else 1
+        readings = {"values": unit * outputs.value}
+        if not self.continuous:
+            ends = np.cumsum(self.actions.choices)[:-1]
+            parts = jnp.split(masked(outputs.logits, state.action_masks), ends, axis=1)
+            readings["probabilities"] = jnp.hstack([jax.nn.softmax(part) for part in parts])
+        return readings
 
     def epsilon_of(self, state: MemberState) -> float:
         return math.nan

@@ -158,6 +158,10 @@ class SAC(OffPolicy):
         values = self._critics(params, observation[None], jax.lax.stop_gradient(action))
         return jnp.append(action, values)
 
+    def readings(self, state: MemberState, observations: jax.Array) -> dict[str, jax.Array]:
+        outputs = jax.vmap(self.q_values, in_axes=(None, 0))(state.online, observations)
+        return {"values": outputs[:, -2:].min(axis=1)}
+
     @property
     def has_large_batches(self) -> bool:
         return True

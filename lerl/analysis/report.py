@@ -17,6 +17,7 @@ from lerl.common.errors import in_one_line
 from lerl.common.files import read_text
 from lerl.common.reporting import report
 from lerl.common.reporting.figures import COLOURS, FigureSpec, Plot, colour, save_figures
+from lerl.common.reporting.statistics import mean_with_interval
 from lerl.common.runs.outputs import output_folder, writing_report
 from lerl.common.terminal import say
 from lerl.evolution.hyperparameters import is_logarithmic
@@ -122,6 +123,11 @@ def _facts(run: Run) -> dict[str, Any]:
         facts[f"On {episodes} evaluation episodes, with a 95% interval"] = str(
             run.evaluation.estimate
         )
+    if chance := run.random_returns:
+        facts[f"Random play, on {len(chance)} episodes"] = str(mean_with_interval(chance))
+    for name in description.get("hyperparameters") or ():
+        if name in metrics and run.num_iterations and run.champion is not None:
+            facts[f"The champion's {name}"] = f"{metrics[name][-1, run.champion]:.3g}"
     return facts | {
         "Evolutions": len(run.evolutions),
         "Training steps, all members": int(metrics["steps"].sum()),

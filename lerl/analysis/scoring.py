@@ -9,6 +9,7 @@ from typing import Annotated
 import numpy as np
 
 from lerl import records
+from lerl.algorithms.random_play import RandomPlay
 from lerl.common import files
 from lerl.common.errors import InputError, in_one_line
 from lerl.common.files import user_path
@@ -112,13 +113,15 @@ def score_champion(setup: Setup, folder: Path, out: Path | None = None) -> None:
         return
     player = contestants(setup, records.read_weights(folder, run.champion))
     seeds = seeds_for(setup.experiment.seed, Stream.EVALUATION_EPISODES, 0, EVALUATION_EPISODES)
+    budget = budget_for_play(run.total_steps)
     if run.evaluation is None:
-        returns, budget = list[float](), budget_for_play(run.total_steps)
-        for played in _play(Phases(setup), player, seeds, at_once=3):
-            returns += played.returns.tolist()
-            if (budget := budget - played.steps.sum()) <= 0:
-                break
-        Evaluation(run.champion, run.num_iterations, 0, tuple(returns)).save(out)
+        returns = _returns_within(budget, setup, player, seeds)
+        Evaluation(run.champion, run.num_iterations, 0, returns).save(out)
+    if (count := setup.experiment.runner.random_episodes) and not run.random_returns:
+        chance = dataclasses.replace(setup, algorithm=RandomPlay().bind(setup.algorithm.context))
+        more = seeds_for(setup.experiment.seed, Stream.EVALUATION_EPISODES, 0, count)
+        returns = _returns_within(budget, chance, player._replace(online=None), more)
+        files.write_json(out / records.RANDOM_PLAY, {"returns": returns})
     runner = setup.experiment.runner
     steps = min(runner.longest_episode, _SECONDS_IN_A_REPORT * _frame_rate(setup))
     runner = dataclasses.replace(runner, max_steps_per_episode=steps)
@@ -129,6 +132,18 @@ def score_champion(setup: Setup, folder: Path, out: Path | None = None) -> None:
         _record(short, player, seeds[:1], out / records.PLAYING)
     except Exception as error:  # A renderer is anyone's code, and the run is whole without it.
         say(f"The report has no video. {in_one_line(error)}")
+
+
+def _returns_within(
+    budget: float, setup: Setup, player: MemberState, seeds: np.ndarray
+) -> tuple[float, ...]:
+    """Plays an episode from each seed, but starts no more once the `budget` of steps is spent."""
+    returns: list[float] = []
+    for played in _play(Phases(setup), player, seeds, at_once=3):
+        returns += played.returns.tolist()
+        if (budget := budget - played.steps.sum()) <= 0:
+            break
+    return tuple(returns)
 
 
 def _record(setup: Setup, player: MemberState, seeds: np.ndarray, video: Path) -> None:

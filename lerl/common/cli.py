@@ -163,7 +163,8 @@ class Commands:
         self.parser = Parser(prog=system, description=description)
         self._subparsers = self.parser.add_subparsers(required=True, metavar="COMMAND")
         self.parser.commands = self._subparsers.choices
-        add_train_flags(self.add("train", "Train a population.", train), train, dry_run)
+        self.training = self.add("train", "Train a population.", train)
+        add_train_flags(self.training, train, dry_run)
         self.add("configs", "List the shipped Gin files.", lambda _: _list_configs(system))
         reporting = self.add(
             "report",

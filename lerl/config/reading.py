@@ -14,6 +14,7 @@ from lerl.algorithms.dopamine.imports import networks
 from lerl.common.errors import InputError, suggestion
 from lerl.common.gin.bind import GinTable, gin_names
 from lerl.common.gin.parse import Reference
+from lerl.common.gin.read import read_usable_lines
 from lerl.common.gin.registry import REQUIRED
 from lerl.common.gin.write import left_to_gin
 from lerl.common.settings import Settings, unbind
@@ -70,19 +71,29 @@ def load_tasks(files: Sequence[str | Path], bindings: Sequence[str]) -> Tasks:
 
 
 def load_gin(
-    files: Sequence[str | Path], bindings: Sequence[str] = (), seed: int | None = None
+    files: Sequence[str | Path],
+    bindings: Sequence[str] = (),
+    seed: int | None = None,
+    create_environment: Callable[..., Any] | None = None,
 ) -> Loaded:
-    """Reads `files`, then `bindings`. A `seed` given here wins over the agent's `seed` binding."""
+    """Reads `files`, then `bindings`. A `seed` or a `create_environment` wins over both."""
     gin = table.read(files, bindings)
     with gin.placing_errors(), gin.in_force():
-        return _load(gin, seed)
+        return _load(gin, seed, create_environment)
+
+
+def load_agent(config: str, spec: Spec) -> Algorithm:
+    """Reads only the agent of a `config.gin`, so its environment's module may be absent."""
+    gin = GinTable(read_usable_lines(config), table.VOCABULARY)
+    entry = _agent_entry(gin)
+    return _with_network(gin, gin.fill(entry.settings, entry.names), spec)
 
 
 def _tasks(gin: GinTable) -> Tasks:
     return gin.fill(Tasks, gin_names(Tasks, "Tasks"))
 
 
-def _load(gin: GinTable, seed: int | None) -> Loaded:
+def _load(gin: GinTable, seed: int | None, given: Callable[..., Any] | None) -> Loaded:
     _refuse_what_cannot_work(gin)
     _tasks(gin)
 
@@ -99,7 +110,8 @@ def _load(gin: GinTable, seed: int | None) -> Loaded:
     settings["evolution"] = gin.fill(Evolution, table.EVOLUTION)
     has_dataset = gin.written(table.DATASET["path"]) is not None
     dataset = gin.fill(Dataset, table.DATASET) if has_dataset else None
-    create_environment = _environment(gin, has_dataset)
+    gin.latest(*table.ENVIRONMENT)
+    create_environment = gin.configure(given) if given else _environment(gin, has_dataset)
     # A misspelt name is the likely cause of any later error, so it is reported first.
     seed_name = entry.seed_name
     gin.check_all_used(harmless=[seed_name, *table.IGNORED, *table.FIXED, *_names_of_every_part()])

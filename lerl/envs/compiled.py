@@ -50,10 +50,11 @@ class _Wrapped:
             key, state[0], action, params
         )
         # At an episode's end, `step` gives the first frame of the next.
-        ended, (leaves, structure) = jnp.logical_or(terminated, truncated), jax.tree.flatten(frame)
-        pairs = zip(jax.tree.leaves(info["final_observation"]), leaves, strict=True)
-        frame = structure.unflatten(
-            jnp.where(ended, jnp.reshape(last, jnp.shape(first)), first) for last, first in pairs
+        ended, lasts = jnp.logical_or(terminated, truncated), info["final_observation"]
+        frame = jax.tree.map(
+            lambda first, last: jnp.where(ended, jnp.reshape(last, jnp.shape(first)), first),
+            frame,
+            jax.tree.unflatten(jax.tree.structure(frame), jax.tree.leaves(lasts)),
         )
         return frame, (inner, truncated), reward, terminated, info
 

@@ -161,8 +161,8 @@ class GymnasiumVector(VectorEnvironment):
                 each[place] = info["final_obs"][place], last_info
         signals = (np.asarray(column).tolist() for column in (rewards, terminated, truncated))
         steps = [
-            TimeStep(self.translation.frame(*own, is_last), *signal, info=own[1])
-            for own, is_last, *signal in zip(each, ended, *signals, strict=True)
+            TimeStep(self.translation.frame(one, said, ends or cut), reward, ends, cut, info=said)
+            for (one, said), reward, ends, cut in zip(each, *signals, strict=True)
         ]
         self._latest = {place: step.frame for place, step in enumerate(steps)}
         for place in np.flatnonzero(ended).tolist():

@@ -32,20 +32,18 @@ class Translation:
             observations = spaces.flatten_space(observations)
         dtype = np.dtype(np.uint8 if observations.dtype == np.uint8 else np.float32)
         shape = observations.shape or (1,)
-        self.spec = Spec(name, "vector", shape, dtype, _ours(actions), time_limit=time_limit)
+        self.spec = Spec(name, "vector", shape, dtype, our_actions(actions), time_limit=time_limit)
         self._is_array = isinstance(self.observations, spaces.Box)
         self._first_action = int(actions.start) if isinstance(actions, spaces.Discrete) else None
 
     def read_masks(self) -> None:
         self.spec = dataclasses.replace(self.spec, has_masks=True)
 
-    def flattened(self, observation: Any) -> Any:
-        return observation if self._is_array else spaces.flatten(self.observations, observation)
-
     def frame(self, observation: Any, info: Any = None, is_last: bool = False) -> np.ndarray:
         """Returns the frame, with any mask behind it. An episode's last needs no legal action."""
+        flat = observation if self._is_array else spaces.flatten(self.observations, observation)
         # A copy, since an environment may write its next observation into the same array.
-        spec, given = self.spec, np.asarray(self.flattened(observation))
+        spec, given = self.spec, np.asarray(flat)
         frame = given.astype(spec.frame_dtype)
         if given.dtype != frame.dtype == np.uint8 and not np.array_equal(frame, given):
             raise InputError(
@@ -63,9 +61,9 @@ class Translation:
             mask = np.ones(sum(spec.choices), bool)
         return np.append(frame, mask)
 
-    def action(self, ours: Any, frame: np.ndarray | None = None) -> Any:
+    def action(self, ours: Any, frame: np.ndarray) -> Any:
         """Returns the environment's own action, for the state in which it gave `frame`."""
-        if self.spec.has_masks and frame is not None:
+        if self.spec.has_masks:
             ours = self._legal(ours, self.spec.unpacked(frame)[1])
         if self._first_action is not None:
             return self._first_action + int(ours)
@@ -84,7 +82,8 @@ class Translation:
         return chosen.reshape(np.shape(ours))
 
 
-def _ours(actions: spaces.Space) -> spaces.Space:
+def our_actions(actions: spaces.Space) -> spaces.Space:
+    """Returns the space in the form that a `Spec` has."""
     if isinstance(actions, spaces.Discrete):
         return spaces.Discrete(int(actions.n))
     if isinstance(actions, spaces.MultiDiscrete):

@@ -14,6 +14,14 @@ from lerl.common.errors import InputError
 # Those of one member's normalisers, under names such as `0/mean`, from the outermost inward.
 Statistics = dict[str, np.ndarray]
 _MOMENTS = ("mean", "var", "count")
+_LIMIT = 10  # Of normalised numbers, in Dopamine's preprocessing for PPO.
+_KEEP_OBSERVATIONS = (
+    gymnasium.RewardWrapper,
+    gymnasium.wrappers.ClipAction,
+    gymnasium.wrappers.RecordEpisodeStatistics,
+    NormalizeReward,
+    TimeLimit,
+)
 _FOR_VECTORS = vector.ClipReward, vector.NormalizeObservation, vector.NormalizeReward
 
 
@@ -67,10 +75,34 @@ def with_ppo_preprocessing(environment: gymnasium.Env) -> gymnasium.Env:
         environment = gymnasium.wrappers.ClipAction(environment)
     if not isinstance(environment.observation_space, gymnasium.spaces.Box):
         environment = gymnasium.wrappers.FlattenObservation(environment)
-    environment = gymnasium.wrappers.TransformObservation(
-        NormalizeObservation(environment), lambda seen: np.clip(seen, -10, 10), None
-    )
-    return ClipReward(NormalizeReward(environment), -10, 10)
+    environment = NormalizeReward(_ClipObservation(NormalizeObservation(environment)))
+    return ClipReward(environment, -_LIMIT, _LIMIT)
+
+
+class _ClipObservation(gymnasium.ObservationWrapper):
+    def observation(self, observation: Any) -> Any:
+        return np.clip(observation, -_LIMIT, _LIMIT)
+
+
+def outermost_scaling(environment: Any, statistics: Statistics) -> tuple[Any, Any, float] | None:
+    """Returns the mean, deviation and limit by which its observations are normalised in the end.
+
+    It is None if a wrapper may change them afterwards.
+    """
+    limit, normalisers = np.inf, normalisers_of(environment)
+    for wrapper in _wrappers(environment):
+        if isinstance(wrapper, _ClipObservation):
+            limit = _LIMIT
+        elif isinstance(wrapper, NormalizeObservation):
+            place = normalisers.index(wrapper)
+            variance = statistics[f"{place}/var"] + wrapper.epsilon
+            is_alone = not any(
+                isinstance(w, NormalizeObservation) for w in normalisers[place + 1 :]
+            )
+            return (statistics[f"{place}/mean"], np.sqrt(variance), limit) if is_alone else None
+        elif not isinstance(wrapper, (*_KEEP_OBSERVATIONS, RewardTap)):
+            return None
+    return None
 
 
 def with_wrappers_at_hand(environment: VectorEnv) -> VectorEnv:

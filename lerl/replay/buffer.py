@@ -176,10 +176,12 @@ class ReplayBuffer:
         """
         if self.in_rows:
             return self._add_row(state, step, enabled)
-        only = jax.tree.map(lambda column: column[0], step)
-        last = self.last_frame_slot(state.truncations, enabled & only.truncated)
+        action, reward, terminal, age, truncated, mask = jax.tree.map(lambda row: row[0], step)
+        last = self.last_frame_slot(state.truncations, enabled & truncated)
         slots = jnp.stack([self.next_slot(state, enabled), last])
-        return self.add(state, *only[:5], enabled, only.next_masks), slots[:, None]
+        return self.add(state, action, reward, terminal, age, truncated, enabled, mask), slots[
+            :, None
+        ]
 
     def add(
         self,

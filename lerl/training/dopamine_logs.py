@@ -7,6 +7,7 @@ import pickle
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import TypedDict
 
 import numpy as np
@@ -80,7 +81,7 @@ class DopamineLogs:
             add(f"{phase.title()}/AverageReturns", returns.mean())
             add(f"{phase.title()}/BestReturn", returns.max())
         for name in dict.fromkeys(name for own in iteration.infos for name in own):
-            add(f"Info/{name}", np.mean([own[name] for own in iteration.infos if name in own]))
+            add(f"Info/{name}", fmean(own[name] for own in iteration.infos if name in own))
         losses = iteration.loss[np.isfinite(iteration.loss)]
         if losses.size:
             add(self._loss_tag, losses.mean(), steps_so_far)

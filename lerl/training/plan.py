@@ -21,7 +21,7 @@ from lerl.training.setup import Setup
 LENGTH = "Runner.num_iterations"
 # These may change, since what an iteration learns depends on them by rounding at most.
 _FREE = (
-    *("playoff_episodes", "target_return", "wandb_project"),
+    *("playoff_episodes", "playoff_steps", "random_episodes", "target_return", "wandb_project"),
     *("member_mapping", "replay_frames", "stepping", "deterministic"),
 )
 _LIBRARIES = ("dopamine-rl", "jax", "jaxlib", "flax", "optax", "gymnax", "gymnasium", "ale-py")
@@ -41,6 +41,7 @@ def plan_run(setup: Setup, folder: Path) -> RunPlan:
             "optimizer": experiment.agent.optimizer_name,
             "environment": spec.name,
             "is_playable": setup.environment is not None,
+            "interface": setup.interface.to_json(),
             "frames_per_step": spec.frames_per_step,
             "sticky_actions": spec.sticky_actions,
             "preprocessing": spec.preprocessing.changes,
@@ -115,8 +116,13 @@ def _is_complete(setup: Setup, run: RunDirectory) -> bool:
         except InputError:
             is_complete = False
     played = (run.describe().get("playoff") or {}).get("episodes", 0)
-    asked = setup.experiment.runner.playoff_episodes
-    is_complete &= bool(played) == setup.experiment.holds_playoff and asked in (None, played)
+    asked, is_bounded = (
+        setup.experiment.runner.playoff_episodes,
+        bool(setup.experiment.runner.playoff_steps),
+    )
+    is_complete &= bool(played) == setup.experiment.holds_playoff and (
+        asked in (None, played) or is_bounded
+    )
     checkpoints = run.path / records.CHECKPOINTS
     if has_finished(run.path) and not is_complete and not Checkpoints(checkpoints).newest_first():
         # Starting again would throw its results away.

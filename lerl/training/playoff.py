@@ -34,11 +34,13 @@ def hold_playoff(
     """
     experiment, asked = setup.experiment, setup.experiment.runner.playoff_episodes
     budget = np.inf if asked else budget_for_play(iterations * setup.steps_per_iteration)
-    steps, rounds = 0, []
+    steps, longest, rounds, limit = 0, 0, [], experiment.runner.playoff_steps or np.inf
     for seed in seeds_for(experiment.seed, Stream.PLAYOFF, iterations, asked or USUAL_EPISODES):
         (metrics,) = phases.play_episodes(members, seed[None], lambda _: watch())
         rounds.append(metrics.returns)
-        if (steps := steps + int(metrics.steps.sum())) >= budget:
+        steps += int(metrics.steps.sum())
+        longest = max(longest, int(metrics.steps.max()))
+        if steps >= budget or steps + longest * np.count_nonzero(metrics.steps) > limit:
             break
     returns = phases.of_running(np.mean(rounds, axis=0, dtype=float))
     returns[~np.asarray(has_finite_weights(members.online))] = np.nan

@@ -13,6 +13,7 @@ from lerl.common.errors import InputError
 from lerl.common.settings import LARGEST_COUNT
 from lerl.envs import HostEnvironment, Spec
 from lerl.envs.compiled import CompiledEnvironment
+from lerl.envs.interface import Interface
 from lerl.envs.source import Source
 from lerl.envs.trial import Rewards, offers_masks, random_rewards
 from lerl.evolution import Evolution, halving
@@ -91,13 +92,22 @@ class Setup:
 
     def weights_from(self, stored: Mapping[str, np.ndarray]) -> tuple[Params, Any]:
         """Returns `online` and `statistics` from arrays as `weights.npz` has them."""
-        shapes, (network, statistics) = self.algorithm.weight_shapes(), split_weights(stored)
-        expected = {name: like.shape for name, like in weights_by_name(shapes).items()}
-        if expected != {name: array.shape[1:] for name, array in network.items()}:
-            raise InputError("The run's weights do not fit the network that its settings name.")
-        leaves = [network[name] for name in expected]
-        first = self.first_statistics(len(leaves[0]))
-        return jax.tree.unflatten(jax.tree.structure(shapes), leaves), first and first | statistics
+        online = online_from(self.algorithm, stored)
+        first = self.first_statistics(len(jax.tree.leaves(online)[0]))
+        return online, first and first | split_weights(stored)[1]
+
+    @property
+    def interface(self) -> Interface:
+        return Interface.of(self.environment, self.spec)
+
+
+def online_from(algorithm: Algorithm, stored: Mapping[str, np.ndarray]) -> Params:
+    """Returns members' weights from arrays as `weights.npz` has them."""
+    shapes, (network, _) = algorithm.weight_shapes(), split_weights(stored)
+    expected = {name: like.shape for name, like in weights_by_name(shapes).items()}
+    if expected != {name: array.shape[1:] for name, array in network.items()}:
+        raise InputError("The run's weights do not fit the network that its settings name.")
+    return jax.tree.unflatten(jax.tree.structure(shapes), [network[name] for name in expected])
 
 
 def set_up(experiment: Experiment, for_training: bool = True) -> Setup:

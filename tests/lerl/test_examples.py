@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import lerl
 from lerl.records import Run
+from tests.tiny.sizes import shrink
 
 pytestmark = pytest.mark.usefixtures("only_training")
 
@@ -30,6 +31,18 @@ def test_from_python(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["from_python.py", str(tmp_path)])
     runpy.run_path("from_python.py")
     assert Run.read(tmp_path).evaluation.estimate.value >= 0.9
+
+
+@pytest.mark.slow
+def test_a_darlei_champion_learns_further_as_a_population(tmp_path, monkeypatch):
+    shrink(monkeypatch)
+    source = EXAMPLES.parents[1] / "tests/fixtures/format_1/darlei"
+    monkeypatch.setattr(sys, "argv", ["darlei_champion.py", str(source), str(tmp_path)])
+    runpy.run_path("darlei_champion.py")
+    run = Run.read(tmp_path)
+    assert np.isfinite(run.metrics["loss"]).all()
+    assert "advance" in run.infos
+    assert len(lerl.evaluate(tmp_path, episodes=1).returns) == 1
 
 
 @pytest.mark.slow

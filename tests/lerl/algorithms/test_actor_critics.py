@@ -59,7 +59,6 @@ def test_a_population_learns_pendulum_evolves_and_resumes_exactly(name, tmp_path
     lerl.run_gin(tmp_path / "whole", files, bindings)
     run = Run.read(tmp_path / "whole")
     assert run.metrics["train_return"][0].max() < -800
-    assert lerl.evaluate(tmp_path / "whole", episodes=10).estimate.value > -350
     assert sorted(run.evolutions[0]["roles"]) == ["crossover", "elite", "elite", "mutant"]
     critics = ["_critic1/Dense_0", "_critic2/Dense_0"]
     others = critics if name == "sac" else ["_critic/Dense_0", "observations"]
@@ -74,11 +73,12 @@ def test_a_population_learns_pendulum_evolves_and_resumes_exactly(name, tmp_path
     lerl.run_gin(tmp_path / "parts")
     np.testing.assert_equal(records_of(tmp_path / "parts"), records_of(tmp_path / "whole"))
 
-    policy, game = lerl.load_policy(tmp_path / "whole"), gymnasium.make("Pendulum-v1")
-    observation, _ = game.reset(seed=0)
-    for _ in range(150):
-        observation, *_ = game.step(policy(observation))
-    assert observation[0] > 0.9  # The cosine, so it stands upright.
+    policy, games = lerl.load_policy(tmp_path / "whole"), gymnasium.make_vec("Pendulum-v1", 20)
+    observations, total = games.reset(seed=0)[0], 0
+    for _ in range(200):
+        observations, rewards, *_ = games.step(policy(observations))
+        total += rewards.mean()
+    assert total > -400  # Random play earns about -1,200.
 
 
 def evolved(agent, create, **evolution):

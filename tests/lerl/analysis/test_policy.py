@@ -1,11 +1,17 @@
 import functools
+import json
 
 import gymnasium
 import numpy as np
+import onnxruntime
 import pytest
+from gymnasium import spaces
+from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
 from lerl.envs.atari import Atari, frame_of_screen
+from lerl.envs.interface import Interface
+from lerl.envs.translation import Translation
 from tests.fixtures.make import FORMAT_1
 
 
@@ -58,12 +64,53 @@ def test_a_policy_earns_in_ones_own_loop_what_evaluate_finds(tmp_path):
     with pytest.raises(lerl.InputError, match="not one observation of Echo"):
         policy({"sound": 1})
 
+    # In a batch, each row has its own earlier frame. In ONNX, the caller keeps it.
+    model = onnxruntime.InferenceSession(lerl.export(tmp_path, tmp_path / "echo.onnx"))
+    frames, lights = np.zeros((3, 2, 2), np.float32), np.array([[0, 1, 1], [1, 0, 1], [1, 1, 0]])
+    policy.reset()
+    for step, now in enumerate(lights):
+        values, seen = policy.values({"light": now}), np.eye(2, dtype=np.float32)[now]
+        action, frames, theirs = model.run(None, {"observation": seen, "frames": frames})
+        assert_array_equal(policy({"light": now}), action)
+        assert_allclose(values, theirs, atol=1e-5)
+        assert step == 0 or action.tolist() == (5 + lights[step - 1]).tolist()
+    policy.reset(where=[True, False, False])
+    assert policy([{"light": 0}] * 3).tolist() == [5, 6, 5]
+    with pytest.raises(lerl.InputError, match="before a batch of another size"):
+        policy({"light": 0})
+    with pytest.raises(lerl.InputError, match="PQN policy has no probabilities"):
+        policy.probabilities({"light": lights[0]})
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [
+        spaces.Box(np.float32([-np.inf, 0.1]), np.float32([3, np.inf])),
+        spaces.Box(-2, 7, (), np.int64),
+        spaces.MultiDiscrete([[2, 3], [4, 5]], start=[[1, 0], [0, -1]]),
+        spaces.MultiBinary([2, 3]),
+    ],
+    ids=str,
+)
+def test_the_spaces_that_a_run_stores_come_back_as_they_were(actions):
+    parts = spaces.Tuple([spaces.Discrete(3, start=1), spaces.MultiBinary([2])])
+    observations = spaces.Dict([("z", spaces.Box(-5, 5, (2, 2))), ("a", parts)])
+    spec = Translation("test", observations, actions, None).spec
+    stored = Interface.from_json(
+        json.loads(json.dumps(Interface(spec, observations, actions).to_json()))
+    )
+    assert (stored.spec, stored.actions) == (spec, actions)
+    seen = observations.sample()
+    assert_array_equal(
+        spaces.flatten(stored.observations, seen), spaces.flatten(observations, seen)
+    )
+
 
 def test_a_run_of_the_first_release_has_a_policy_but_no_best_weights():
     policy = lerl.load_policy(FORMAT_1 / "lerl_compiled", 1)
     assert policy([0.0, 0.1, 0.0, 0.2]) in (0, 1)
-    with pytest.raises(lerl.InputError, match=r"shape \(4,\), not \(2, 4\)"):
-        policy(np.zeros((2, 4)))
+    with pytest.raises(lerl.InputError, match=r"shape \(4,\), or a batch of those, not \(4, 2\)"):
+        policy(np.zeros((4, 2)))
     with pytest.raises(lerl.InputError, match="no best weights"):
         lerl.load_policy(FORMAT_1 / "lerl_compiled", best=True)
 

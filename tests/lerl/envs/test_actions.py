@@ -42,7 +42,9 @@ ALONE = lerl.Evolution(cycle=None, num_elite=1, num_general=0, num_mutants=0, nu
 def experiment(create, agent, evolution=ALONE, steps=640, **runner):
     settings = {"replay": lerl.Replay(max_capacity=4_000)} if agent.has_replay else {}
     if "optimizer" in agent.run_settings:
-        settings["optimizer"] = lerl.Optimizer(learning_rate=1e-2)
+        settings["optimizer"] = lerl.Optimizer(
+            learning_rate=3e-3 if create is choosy.Thermostat else 1e-2
+        )
     runner = lerl.Runner(
         schedule="continuous_train", num_iterations=2, training_steps=steps, **runner
     )
