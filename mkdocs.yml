@@ -40,6 +40,7 @@ nav:
   - docs/methods.md
   - Train agents:
       - docs/lerl.md
+      - docs/lerl-fit.md
       - docs/lerl-guide.md
       - docs/dopamine.md
       - docs/lerl-extending.md

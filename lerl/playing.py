@@ -77,7 +77,7 @@ class Policy:
         self._weights, self._blank = jax.device_put(weights), blank_past(algorithm)
         spec, (batch,) = interface.spec, jax.export.symbolic_shape("batch")
         frame = np.zeros(spec.frame_shape, spec.frame_dtype)
-        mask = np.ones(sum(spec.choices), bool) if spec.has_masks else None
+        mask = np.ones(sum(spec.choices), bool) if spec.choices else None
         rows = jax.tree.map(
             lambda one: jax.ShapeDtypeStruct((batch, *one.shape), one.dtype),
             (jax.random.PRNGKey(0), self._blank, frame, mask),
@@ -167,8 +167,9 @@ class Policy:
             frames = np.stack([_frame(row, self._interface) for row in rows or [observation]])
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"That is not one observation of {spec.name}: {error}") from None
-        masks, count = None, len(frames)
-        if spec.has_masks:
+        count = len(frames)
+        masks = np.ones((count, sum(spec.choices)), bool) if spec.choices else None
+        if spec.has_masks or (spec.choices and action_mask is not None):
             given = mask_in(observation, None) if action_mask is None else action_mask
             masks = np.stack([checked_mask(mask, spec) for mask in _masks(given, rows)])
             if len(masks) != count:

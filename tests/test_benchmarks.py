@@ -47,10 +47,13 @@ ARGUMENTS = {
     "darlei_physics": ["stability bodies", "learning bodies"],
     "darlei_report": ["--lifetimes 400"],
     "darlei_tasks": [BODY],
-    "dopamine_curves": ["out"],
+    "dopamine_curves": ["out", "out --agents LE+SAC --game Reacher"],
     "lerl_beside_dopamine": ["out --seeds 1"],
     "lerl_crossover": ["out"],
     "lerl_learning": ["out --only minatar"],
+    "own_environment": [
+        "--tasks Pendulum-v1 --conditions fit --seeds 0 --seconds 999 --table t.csv"
+    ],
 }
 # The sizes that are no settings, and the marks that a tiny run cannot reach.
 CONSTANTS = {

@@ -1,9 +1,10 @@
 """What a measurement reads off its own process."""
 
-import resource
+import re
 import subprocess
 import sys
 from collections.abc import Callable
+from pathlib import Path
 
 _COMPILING = (
     "/jax/core/compile/jaxpr_to_mlir_module_duration",
@@ -26,7 +27,9 @@ def compilation_clock() -> Callable[[], float]:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    """Reads this process's own peak. That of `getrusage` starts from its parent's."""
+    kilobytes = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]
+    return int(kilobytes) * 1024 / 1e6
 
 
 def device_kind() -> str:

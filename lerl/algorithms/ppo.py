@@ -339,12 +339,6 @@ class PPO(Algorithm):
         sizes = ("num_layers", "hidden_units", "activation") if self._has_towers else ()
         return "continuous", "recurrent", *sizes
 
-    def check(self) -> None:
-        if self.update_period % self.batch_size:
-            self.refuse("batch_size", f"must divide update_period, which is {self.update_period}.")
-        if self.batch_size % self._sequence_length:
-            self.refuse("sequence_length", f"must divide batch_size, which is {self.batch_size}.")
-
     def with_defaults(self, spec: Spec) -> Self:
         samples = self.sample_in_evaluation
         return dataclasses.replace(
@@ -354,12 +348,16 @@ class PPO(Algorithm):
         )
 
     def bind(self, context: Context) -> Self:
-        if self.update_period % (unit := context.num_envs * self._sequence_length):
-            sequences = " × PPOAgent.sequence_length" if self.recurrent else ""
-            raise InputError(
-                f"PPOAgent.update_period is {self.update_period:,}, which is no multiple of "
-                f"{unit:,}: Runner.num_envs{sequences}."
-            )
+        length = " × PPOAgent.sequence_length" if self.recurrent else ""
+        for name, divisor, what in (
+            ("update_period", self.batch_size, "PPOAgent.batch_size"),
+            ("batch_size", self._sequence_length, "PPOAgent.sequence_length"),
+            ("update_period", context.num_envs * self._sequence_length, f"Runner.num_envs{length}"),
+        ):
+            if (size := getattr(self, name)) % divisor:
+                raise InputError(
+                    f"PPOAgent.{name} is {size:,}, and must be a multiple of {divisor:,}: {what}."
+                )
         return super().bind(context)
 
     def perception(self, names: Sequence[str] | None = None) -> frozenset[str]:

@@ -44,7 +44,7 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """Returns a sentence that offers the known name nearest to `name`, if one is near."""
     names = list(dict.fromkeys(known))
     guesses = (
-        [other for other in names if _last_part(other) == _last_part(name)],
+        sorted((other for other in names if _last_part(other) == _last_part(name)), key=len),
         _nearest(name, names, str.lower),
         _nearest(name, names, _last_part),
         [other for other in names if len(name) > 2 and name.lower() in other.lower()],

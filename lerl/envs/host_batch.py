@@ -66,8 +66,10 @@ class HostBatch(EnvBatch):
         ]
         return jax.tree.map(lambda *rows: np.stack(rows), *held)
 
-    def take_infos(self, simulators: "Simulators") -> list[dict[str, float]]:
-        return [player.infos.take() for player in simulators.rows()]
+    def take_infos(self, simulators: "Simulators") -> dict[str, np.ndarray]:
+        means = [player.infos.take() for player in simulators.rows()]
+        names = dict.fromkeys(itertools.chain(*means))
+        return {name: np.array([own.get(name, np.nan) for own in means]) for name in names}
 
     def put_away(self, simulators: "Simulators") -> None:
         for player in simulators.rows():

@@ -187,9 +187,9 @@ class EnvBatch:
         """Names the numbers of `TimeStep.info`, which the loop then sums up."""
         return []
 
-    def take_infos(self, simulators: Any) -> list[dict[str, float]] | None:
-        """Returns each member's means of its episodes' last infos, if it has kept them itself."""
-        return None
+    def take_infos(self, simulators: Any) -> dict[str, np.ndarray]:
+        """Returns the means of episodes' last infos by member, if it has kept them itself."""
+        return {}
 
     def put_away(self, simulators: Any) -> None:
         """Takes back a group's simulators whose episodes are over, so that others can use them."""

@@ -26,8 +26,7 @@ class Metrics(NamedTuple):
     bad_reward_step: Any
     bad_frame_step: Any
     bad_mask_step: Any  # Likewise, at which it left no legal action.
-    # By name, the sums of the numbers in the episodes' last infos. Afterwards, a dictionary of
-    # their means for each member. Only training has them.
+    # In training, the sums of the numbers in episodes' last infos, by name. Afterwards their means.
     infos: Any = None
 
     @classmethod
@@ -64,13 +63,10 @@ class Metrics(NamedTuple):
         is_first = ~have_legal_action.all() & (self.bad_mask_step == 0)
         return self._replace(bad_mask_step=jnp.where(is_first, self.steps + 1, self.bad_mask_step))
 
-    def with_mean_infos(self, from_host: list[dict[str, float]] | None) -> "Metrics":
-        """Gives a finished phase's metrics the means of their own sums, or those `from_host`."""
-        means = from_host or [
-            {name: float(sums[row] / count) for name, sums in (self.infos or {}).items() if count}
-            for row, count in enumerate(self.episodes)
-        ]
-        return self._replace(infos=np.array(means, object))
+    def mean_infos(self) -> dict[str, np.ndarray]:
+        """Returns a finished phase's means by member, which are NaN where no episode ended."""
+        episodes = np.where(self.episodes, self.episodes, np.nan)
+        return {name: sums / episodes for name, sums in (self.infos or {}).items()}
 
     def with_loss(self, loss: jax.Array) -> "Metrics":
         """Counts a call of `train`, unless its loss is NaN, which stands for no update."""

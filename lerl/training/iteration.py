@@ -75,8 +75,12 @@ class Iteration:
 
     @property
     def infos(self) -> list[dict[str, float]]:
-        """Returns the means of the numbers that training episodes ended with."""
-        return [own or {} for own in self.training.infos]
+        """Returns each member's means of the numbers that its training episodes ended with."""
+        means = self.training.infos.items()
+        return [
+            {name: float(row[member]) for name, row in means if count and np.isfinite(row[member])}
+            for member, count in enumerate(self.training.episodes)
+        ]
 
     @property
     def champion(self) -> int:

@@ -122,7 +122,8 @@ class Loop:
                 yield Pause(metrics)
         members = fetch(carry.member._replace(replay=None), size)
         if self._trains:
-            metrics = metrics.with_mean_infos(self._batch.take_infos(simulators))
+            infos = self._batch.take_infos(simulators) or metrics.mean_infos()
+            metrics = metrics._replace(infos=infos)
         if statistics:
             statistics = self._batch.exchange_statistics(simulators, None) or statistics
             members = members._replace(statistics=statistics)

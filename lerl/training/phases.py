@@ -76,7 +76,7 @@ class Phases:
         self.envs = self.envs | {first: result.envs for first, result in results.items()}
         trained = [result.members for result in results.values()]
         members = self._joined(trained, len(seeds), otherwise=members)
-        metrics = self._joined([end.metrics for end in ends.values()], len(seeds))
+        metrics = self._joined(_with_all_infos([end.metrics for end in ends.values()]), len(seeds))
         return jax.device_put(members), metrics
 
     def evaluate(
@@ -220,6 +220,15 @@ def batch_of(setup: Setup, spanning: bool = False) -> EnvBatch:
 
     max_steps = runner.longest_episode if spanning else None
     return HostBatch(setup.spec, open_vector, count, max_steps, queue.SimpleQueue())
+
+
+def _with_all_infos(groups: Sequence[Metrics]) -> list[Metrics]:
+    """Gives each group NaN for the infos that only others have met."""
+    names = [name for each in groups for name in each.infos]
+    return [
+        each._replace(infos=dict.fromkeys(names, np.full(len(each.steps), np.nan)) | each.infos)
+        for each in groups
+    ]
 
 
 def _empty_replays(setup: Setup, size: int) -> Any:

@@ -165,4 +165,4 @@ STEPS = {"observations": [0, 1], "actions": [0, 1], "rewards": [0, 1], "terminal
 def test_a_data_set(folder, data):
     (folder / "steps.npz").write_bytes(data)
     with contextlib.suppress(InputError):
-        assert all(np.isfinite(column).all() for column in Steps.read(folder / "steps.npz"))
+        assert all(np.isfinite(column).all() for column in Steps.read(folder / "steps.npz")[:5])

@@ -23,7 +23,8 @@ CAPS = {
     "Replay": {"max_capacity": 1_000, "batch_size": 8},
     "PQN": {"num_steps": 4, "num_minibatches": 2},
     "Lifetime": {"num_steps": 2048, "num_envs": 8, "fitness_episodes": 2, "inherited_steps": 512},
-    "PPO": {"epochs": 1},
+    "PPO": {"epochs": 1, "num_epochs": 1, "update_period": 64, "batch_size": 32},  # Both systems'.
+    "SAC": {"hidden_units": 16},
     "Task": {"episode_steps": 16},
     "Tournament": {
         "population_size": 4,
@@ -44,7 +45,7 @@ def cap_and_check(settings):
     caps = json.loads(os.environ.get(_VARIABLE, "{}"))
     for kind in type(settings).__mro__:
         for name, most in caps.get(kind.__name__, {}).items():
-            value = getattr(settings, name)
+            value = getattr(settings, name, None)
             is_unbounded = name == "max_steps_per_episode" and value is None
             if is_unbounded or (isinstance(value, int | float) and value > most):
                 object.__setattr__(settings, name, most)

@@ -262,9 +262,9 @@ def test_dopamines_names_for_ppo_on_atari():
 @pytest.mark.parametrize(
     ("agent", "said"),
     [
-        ({"batch_size": 100}, "batch_size must divide update_period"),
-        ({"recurrent": True, "sequence_length": 10}, "sequence_length must divide batch_size"),
-        ({"update_period": 64, "recurrent": True}, "no multiple of 128: Runner.num_envs ×"),
+        ({"batch_size": 100}, "update_period is 2,048, .* of 100: PPOAgent.batch_size"),
+        ({"recurrent": True, "sequence_length": 10}, "batch_size is 64, .* multiple of 10"),
+        ({"update_period": 64, "recurrent": True}, "multiple of 128: Runner.num_envs ×"),
     ],
 )
 def test_sizes_that_do_not_divide_are_refused(agent, said):

@@ -77,7 +77,7 @@ class OneBatchReplay:
         self.batch, self.probabilities, self.priorities = batch, probabilities, None
 
     def sample(self, with_sample_metadata):
-        states, actions, next_states, rewards, terminals, _ = self.batch
+        states, actions, next_states, rewards, terminals, *_ = self.batch
         elements = types.SimpleNamespace(
             state=states,
             action=actions,

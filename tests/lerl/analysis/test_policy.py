@@ -109,6 +109,7 @@ def test_the_spaces_that_a_run_stores_come_back_as_they_were(actions):
 def test_a_run_of_the_first_release_has_a_policy_but_no_best_weights():
     policy = lerl.load_policy(FORMAT_1 / "lerl_compiled", 1)
     assert policy([0.0, 0.1, 0.0, 0.2]) in (0, 1)
+    assert policy(np.zeros((2, 4)), action_mask=[[0, 1], [1, 0]]).tolist() == [1, 0]
     with pytest.raises(lerl.InputError, match=r"shape \(4,\), or a batch of those, not \(4, 2\)"):
         policy(np.zeros((4, 2)))
     with pytest.raises(lerl.InputError, match="no best weights"):

@@ -174,7 +174,7 @@ def test_each_binding_without_a_meaning_is_named_once():
         ),
         ([CARTPOLE, "JaxDQNAgent.epsilon_fn = @identity_epsilon()"], "leave out the brackets"),
         ([CARTPOLE, "create_agent.agent_name = 'dqn'"], "must be one of 'jax_dqn'"),
-        ([FULL_RAINBOW, "create_atari_environment.use_ppo_preprocessing = True"], "only be False"),
+        ([FULL_RAINBOW, "create_atari_environment.use_legacy_gym = True"], "only be False"),
         ([LUNAR, "ClassicControlRainbowNetwork.num_atoms = 3"], "the agent sets it"),
         (
             ["create_agent.agent_name = 'jax_dqn'"],

@@ -87,8 +87,8 @@ def test_a_wrapped_gymnax_environment_trains(tmp_path):
     assert np.isfinite(run.metrics["loss"]).all()
 
 
-def test_sac_is_refused_with_what_is_supported():
-    with pytest.raises(lerl.InputError, match=r"SAC.* not supported.* DQN family"):
+def test_sac_is_refused_on_discrete_actions_with_the_agents_that_fit():
+    with pytest.raises(lerl.InputError, match=r"SAC cannot act in Countdown.* 'ppo', 'pqn'"):
         load_gin([], on("Countdown", "create_continuous_agent.agent_name='sac'"))
 
 

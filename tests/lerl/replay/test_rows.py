@@ -63,7 +63,7 @@ def drawn(index, replay, member):
         index, state, jax.random.PRNGKey(0), 4000
     )
     batch = sample.with_frames(replay.store.get(np.array(member), np.asarray(sample.frame_slots)))
-    states, actions, next_states, rewards, terminals, _ = jax.device_get(batch)
+    states, actions, next_states, rewards, terminals, *_ = jax.device_get(batch)
     rows = zip(states, actions, rewards, next_states, terminals, strict=True)
     return {row[0][0, -1]: row for row in rows}
 
