@@ -401,6 +401,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "is_finite": lambda g, s, x: g("Less", g("Abs", x), _number(s, math.inf)),
     "log1p": lambda g, s, x, **_: g("Log", g("Add", x, _number(s, 1))),
     "ne": lambda g, _, x, y: g("Not", g("Equal", x, y)),
+    "optimization_barrier": lambda _, __, *inputs: inputs,
     "pad": _pad,
     "reduce_and": _reduction("ReduceMin"),
     "reduce_max": _reduction("ReduceMax"),

@@ -2,6 +2,7 @@ import functools
 import json
 
 import gymnasium
+import jax
 import numpy as np
 import onnxruntime
 import pytest
@@ -9,9 +10,12 @@ from gymnasium import spaces
 from numpy.testing import assert_allclose, assert_array_equal
 
 import lerl
+from lerl.algorithms import Context
+from lerl.envs import Spec
 from lerl.envs.atari import Atari, frame_of_screen
 from lerl.envs.interface import Interface
 from lerl.envs.translation import Translation
+from lerl.exporting import write_policy
 from tests.fixtures.make import FORMAT_1
 
 
@@ -104,6 +108,41 @@ def test_the_spaces_that_a_run_stores_come_back_as_they_were(actions):
     assert_array_equal(
         spaces.flatten(stored.observations, seen), spaces.flatten(observations, seen)
     )
+
+
+ATARI, MINATAR = ("atari", (36, 36), np.uint8), ("minatar", (10, 10, 2), np.uint8)
+VECTOR = "vector", (3,), np.float32
+
+
+@pytest.mark.parametrize(
+    ("agent", "sight"),
+    [
+        (lerl.FullRainbow(num_atoms=3), ATARI),
+        (lerl.PPO(sample_in_evaluation=False), ATARI),
+        (lerl.PQN(num_minibatches=1, epsilon_eval=0), MINATAR),
+        (lerl.Quantile(num_atoms=3, epsilon_eval=0), MINATAR),
+        (lerl.ImplicitQuantile(epsilon_eval=0), VECTOR),
+        (lerl.Gapls(epsilon_eval=0), VECTOR),
+    ],
+    ids=lambda each: each.label if isinstance(each, lerl.Algorithm) else each[0],
+)
+def test_onnx_has_the_values_and_actions_of_each_kind_of_agent(agent, sight, tmp_path):
+    (kind, shape, dtype), rng = sight, np.random.default_rng(0)
+    spec = Spec("test", kind, shape, np.dtype(dtype), spaces.Discrete(4))
+    agent, interface = (
+        agent.bind(Context(spec, 1, lerl.Optimizer(), lerl.Replay())),
+        Interface.of(None, spec),
+    )
+    weights = jax.tree.map(lambda x: np.float32(rng.normal(0, 0.1, x.shape)), agent.weight_shapes())
+    write_policy(agent, interface, weights, tmp_path / "policy.onnx", lambda seen: seen)
+    seen = rng.integers(256 if kind == "atari" else 2, size=(5, *shape)).astype(np.float32)
+    past = {"frames": np.zeros((5, *shape, 4), np.float32)} if kind == "atari" else {}
+    model = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    actions, values = model.run(["action", "values"], {"observation": seen, **past})
+    policy = lerl.Policy(agent, interface, weights, {})
+    assert_allclose(values, policy.values(seen), atol=1e-3, rtol=1e-3)
+    if not isinstance(agent, lerl.ImplicitQuantile):  # It draws its quantiles.
+        assert_array_equal(actions, policy(seen))
 
 
 def test_a_run_of_the_first_release_has_a_policy_but_no_best_weights():
