@@ -19,7 +19,7 @@ from darlei.analysis.history import History
 from darlei.learning import lifetime
 from darlei.morphology.spaces import mass_of
 from lerl.common import files
-from tests.darlei.design.robots import ROVER, write_rover
+from tests.darlei.design.robots import ANT, HUMANOID, ROVER, write_rover
 from tests.darlei.quick import DEMO, SHAPES, blank_figures, in_process, only_figures
 
 EXAMPLE = Path(__file__).parents[3] / "examples/darlei/play_exported.py"
@@ -204,3 +204,27 @@ def test_the_example_finds_our_speed_in_a_body_that_has_learned(tmp_path, monkey
     assert np.mean(played_exported(tmp_path, monkeypatch)["speeds"]) == pytest.approx(
         ours, rel=0.05
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "bindings",
+    [
+        [f"Design.robot = '{HUMANOID}'", "Task.name = 'variable_terrain'"],
+        [f"Design.robot = '{ANT}'", "Task.name = 'sumo'", "Changes.masses = [1, 2]"],
+        [f"Design.robot = '{ANT}'", "Arena.radius = 1", "Arena.copies = 2", "Changes.delays = [1]"],
+    ],
+)
+def test_a_robot_evolves_and_is_filmed_on_other_tasks(bindings, tmp_path, monkeypatch):
+    monkeypatch.setattr(scoring, "unscored", lambda _: [])
+    sizes = [
+        *(*SHAPES, "Lifetime.num_steps = 256", "Workers.count = 1", "Tournament.size = 2"),
+        *("Tournament.population_size = 2", "Tournament.tournaments_per_generation = 1"),
+        *("Tournament.num_generations = 1", "Tournament.playoff_episodes = 4"),
+    ]
+    darlei.run_gin(tmp_path, [DEMO], [*sizes, *bindings])
+    assert [(line.status, line.all_blow_ups) for line in History.read(tmp_path).lines] == [
+        ("ok", 0)
+    ] * 3
+    darlei.evaluate(tmp_path, episodes=8, video=tmp_path / "walk.mp4")
+    assert (tmp_path / "walk.mp4").stat().st_size > 10_000
