@@ -35,7 +35,8 @@ class Motors(NamedTuple):
         exists: Whether the row has a motor.
         rows: The row of each of the model's actuators, in the model's order.
         coupling: None, unless a motor pulls a tendon or shares a joint.
-        limits: The lowest and the highest force.
+        bias: None, unless there is a servo.
+        limits: The lowest and the highest force, or None if no motor has any.
         controls: What the actions -1, 0 and 1 mean. At 0 a motor is idle in the rest pose.
         gear: The torque at full action.
         feedback: The sign with which a joint's angle is fed back to its motor. It is 0 for a servo,
@@ -88,8 +89,8 @@ class Motors(NamedTuple):
             ratio=ratio,
             coupling=None if np.array_equal(coupling, np.diag(ratio)) else coupling,
             gain=padded(gain),
-            bias=padded(bias),
-            limits=padded(limits),
+            bias=padded(bias) if bias.any() else None,
+            limits=padded(limits) if np.isfinite(limits).any() else None,
             controls=padded(np.column_stack([ends[:, 0], idle, ends[:, 1]])),
             gear=padded(arm * np.abs(strongest).max(axis=1)),
             feedback=padded(np.sign(ratio[rows] * gain) * is_plain),

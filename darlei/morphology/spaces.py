@@ -275,7 +275,8 @@ class Robots(DesignSpace[Robot]):
             ids, ranges = joints_of(model), np.tile((-1.0, 1.0), (MAX_JOINTS, 1))
             motors, ranges[: len(ids)] = Motors.of(model, ids), mechanism.joint_ranges(model, ids)
             # A servo's action is a pose, whatever its strength.
-            gears = np.where(motors.exists & ~motors.bias.any(axis=1), motors.gear, 1)
+            is_servo = motors.bias is not None and motors.bias.any(axis=1)
+            gears = np.where(is_servo | ~motors.exists, 1, motors.gear)
             return map(Drive, map(tuple, ranges), gears)
 
         pairs = enumerate(zip(drives(parent), drives(child), strict=True))

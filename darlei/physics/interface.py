@@ -248,11 +248,12 @@ class Body(NamedTuple):
 
     def _forces(self, creatures: Creatures, action: jax.Array) -> jax.Array:
         motors = self.motors
-        constant, stiffness, damping = motors.bias.T
-        force = motors.gain * self.controls(action) + constant
-        force += stiffness * self._at_motors(creatures.joint_positions)
-        force += damping * self._at_motors(creatures.joint_velocities)
-        return jnp.clip(force, *motors.limits.T)
+        force = motors.gain * self.controls(action)
+        if motors.bias is not None:
+            constant, stiffness, damping = motors.bias.T
+            force += constant + stiffness * self._at_motors(creatures.joint_positions)
+            force += damping * self._at_motors(creatures.joint_velocities)
+        return force if motors.limits is None else jnp.clip(force, *motors.limits.T)
 
     def _at_motors(self, of_joints: jax.Array) -> jax.Array:
         motors = self.motors

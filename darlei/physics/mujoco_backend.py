@@ -82,13 +82,17 @@ def _call_engine(
     `starts` has the columns at which the second, third and fourth of those arrays begin.
     """
     awake, engine = np.asarray(awake).ravel(), _ENGINES[np.asarray(handle).flat[0]]
-
-    def split(buffer: Any) -> list[np.ndarray]:
-        array = np.asarray(buffer).reshape(len(awake), -1)  # `vmap`'s axis counts as more worlds.
-        return [array[:, start:end] for start, end in itertools.pairwise((0, *starts, None))]
-
+    parts = _parts(starts)
+    # `vmap`'s axis counts as more worlds.
+    given, results = (np.asarray(buffer).reshape(len(awake), -1) for buffer in (inputs, out))
+    results.fill(0)
     with engine.in_use:
-        engine.step(split(out), split(inputs), awake)
+        engine.step([results[part] for part in parts], [given[part] for part in parts], awake)
+
+
+@functools.cache
+def _parts(starts: tuple[int, ...]) -> list[Any]:
+    return [np.s_[:, start:end] for start, end in itertools.pairwise((0, *starts, None))]
 
 
 class _Worlds(NamedTuple):
@@ -109,17 +113,18 @@ class _Engine:
         self._models, self._threads = models, threads
         self._substeps = np.array(list(map(substeps, models)))
         self._distinct_substeps = sorted(set(self._substeps.tolist()))
-        self._layout = Layout(*map(_as_slice, Layout.of(models[0])))
+        layout = Layout(*map(_as_slice, Layout.of(models[0])))
+        self._input_columns, self._output_columns = layout.inputs, layout.outputs[:4]
         self._batches: dict[int, _Worlds] = {}
         # Blow-ups are counted, so MuJoCo need not print each one and leave a MUJOCO_LOG.TXT.
         self._quiet = mujoco.MjLogConfig.get()
         self._quiet.logto_console = self._quiet.logto_file = False
 
     def step(self, out: list[np.ndarray], inputs: list[np.ndarray], awake: np.ndarray) -> None:
-        """Writes the state after one control step to `out`, with NaN where a world blew up."""
+        """Writes the next state into the zeros of `out`, or NaN after a blow-up."""
         worlds = self._worlds(len(awake))
         batch, given, results, warnings, _ = worlds
-        for field, padded, columns in zip(given, inputs, self._layout.inputs, strict=True):
+        for field, padded, columns in zip(given, inputs, self._input_columns, strict=True):
             field[:] = padded[:, columns]
         warnings_before, logging = warnings.copy(), mujoco.MjLogConfig.get()
         self._quiet.set()
@@ -134,8 +139,7 @@ class _Engine:
         # After a blow-up MuJoCo warns and jumps back to the start, which would pass for travel.
         if warnings.tobytes() != warnings_before.tobytes():
             results[0][np.any(warnings != warnings_before, axis=1)] = np.nan
-        for padded, field, columns in zip(out, results, self._layout.outputs[:4], strict=True):
-            padded.fill(0)
+        for padded, field, columns in zip(out, results, self._output_columns, strict=True):
             padded[:, columns] = field
 
     def _groups(self, worlds: _Worlds, awake: np.ndarray) -> list[tuple[np.ndarray, int]]:

@@ -35,6 +35,7 @@ from lerl.common.settings import name_of
 
 POSTURE_TERMS = ("alive", "upright", "heading")
 RESET_SPEED = 0.1
+_FEW_CREATURES = 128
 # Metres left between the rest poses of a creature that is reset and its neighbours.
 SPAWN_MARGIN = 0.1
 
@@ -176,13 +177,22 @@ class Environment:
         drawn, arriving = episodes.drawn.delayed(action) if episodes.drawn else (None, action)
         after, timestep = self.play(episodes, arriving, awake)
         ended = timestep.ended
-        creatures = after.reset(ended, self._initial_state(key, ended, after))
+
+        def restarted() -> tuple[Creatures, Drawn | None]:
+            creatures = after.reset(ended, self._initial_state(key, ended, after))
+            return creatures, drawn and where_chosen(ended, self._draw(key, ended.shape), drawn)
+
+        # Among few creatures most steps end no episode, and drawing new starts is costly.
+        if ended.size <= _FEW_CREATURES:
+            creatures, drawn = jax.lax.cond(ended.any(), restarted, lambda: (after, drawn))
+        else:
+            creatures, drawn = restarted()
         following = Episodes(
             creatures,
             self.observe(creatures, jnp.where(ended[..., None], 0, action)),
             jnp.where(ended, 0, timestep.length),
             jnp.where(ended, 0, timestep.total_reward),
-            drawn and where_chosen(ended, self._draw(key, ended.shape), drawn),
+            drawn,
         )
         return following, timestep
 
