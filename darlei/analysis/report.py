@@ -329,7 +329,15 @@ def _front(history: History, settings: Tournament) -> page.Section:
         "From each body's fitness episodes, so with some luck in it. `darlei evaluate` and `darlei "
         "export` take any of them as --individual."
     )
-    return page.Section("The front in numbers", caption, page.table(header, cells))
+    if not rows:
+        caption = "No body is on the front."
+    if least := settings.travel_for_a_front:
+        caption += (
+            f" Only bodies that cover Tournament.min_travel, {least:g} m, count, since toppling "
+            "forward costs almost nothing."
+        )
+    table = [page.table(header, cells)] if rows else []
+    return page.Section("The front in numbers", caption, *table)
 
 
 def _roles(history: History) -> dict[str, LifetimeRecord]:

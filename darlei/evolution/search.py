@@ -151,7 +151,8 @@ def _measures_read(settings: Tournament) -> list[str]:
     if settings.selection in ("archive", "pareto"):
         chosen = settings.descriptors if settings.selection == "archive" else settings.objectives
         names = (name.partition("[")[0] for name, *_ in chosen if isinstance(name, str))
-        return [name for name in dict.fromkeys(names) if name in MEASURES]
+        travel = ["distance"] * (settings.selection == "pareto" and settings.travel_for_a_front > 0)
+        return [name for name in dict.fromkeys([*names, *travel]) if name in MEASURES]
     needs_travel = settings.selection in ("novelty", "coevolution") and settings.min_travel > 0
     return ["distance"] if needs_travel else []
 

@@ -96,14 +96,23 @@ def novelty(population: Population, settings: Tournament) -> list[Niche]:
 def pareto(population: Population, settings: Tournament) -> list[Niche]:
     """Selects for all of `Tournament.objectives` at once, as in NSGA-II (Deb et al., 2002).
 
-    The earlier front wins, and within a front the larger crowding distance.
+    The earlier front wins, and within a front the larger crowding distance. Those that may be on
+    no front come last, and compete by how far they came.
     """
     living = young_and_successful(population, settings)
-    values, merits = gains(living, settings), {}
+    merits = {one.id: (-np.inf, one.distance) for one in living}
+    able = fit_for_a_front(living, settings)
+    values = gains(able, settings)
     for rank, front in enumerate(fronts(values)):
         for place, room in zip(front, crowding_distance(values[front]), strict=True):
-            merits[place] = -rank, float(room)
-    return [{one.id: merits[place] for place, one in enumerate(living)}]
+            merits[able[place].id] = -rank, float(room)
+    return [merits]
+
+
+def fit_for_a_front(individuals: Population, settings: Tournament) -> list[Individual]:
+    """Leaves out those that travel too little for their cost of transport to be a gait's."""
+    least = settings.travel_for_a_front
+    return [one for one in individuals if not least or one.distance >= least]
 
 
 def fronts(gains: np.ndarray) -> list[np.ndarray]:

@@ -64,7 +64,8 @@ class Tournament(Settings):
         selection: A strategy's name, or a function `f(population, tournament)`.
         niche_radius: For `speciation` and `sharing`, the distance within which bodies are alike.
         neighbours: For `novelty`, the nearest bodies whose distances are averaged.
-        min_travel: For `novelty` and `coevolution`, the metres that an episode must cover.
+        min_travel: The metres that an episode must cover, for `novelty`, for `coevolution`, and for
+            a place on a front that has `cost_of_transport` among its `objectives`.
         bodies_per_terrain: For `coevolution`, the bodies that live on one terrain.
         descriptors: The axes of the archive. Each is a name or a function `f(individual)`, the two
             ends of its range, and the number of equal cells between them.
@@ -120,10 +121,11 @@ class Tournament(Settings):
     @property
     def unused_fields(self) -> list[str]:
         """The fields whose values cannot change any lifetime."""
+        fronts = ("pareto",) if self.travel_for_a_front else ()
         readers = {
             "niche_radius": ("speciation", "sharing"),
             "neighbours": ("novelty",),
-            "min_travel": ("novelty", "coevolution"),
+            "min_travel": ("novelty", "coevolution", *fronts),
             "bodies_per_terrain": ("coevolution",),
             "descriptors": ("archive",),
             "objectives": ("pareto",),
@@ -135,6 +137,15 @@ class Tournament(Settings):
         if self.has_budget:
             unused.append("num_generations")
         return unused
+
+    @property
+    def travel_for_a_front(self) -> float:
+        """The metres that a body must cover to be on a front, or 0 if it need cover none.
+
+        Toppling forward takes almost no work, so no gait could match its cost of transport.
+        """
+        has_cost = any(choice == "cost_of_transport" for choice, _ in self.objectives)
+        return self.min_travel if has_cost else 0.0
 
     @property
     def episodes_of_a_finalist(self) -> int:

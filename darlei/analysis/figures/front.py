@@ -10,7 +10,7 @@ from darlei.analysis.history import History
 from darlei.analysis.render import portraits
 from darlei.analysis.trends import Row
 from darlei.evolution.descriptors import gains, value_of
-from darlei.evolution.strategies import fronts
+from darlei.evolution.strategies import fit_for_a_front, fronts
 from darlei.settings import Tournament
 from lerl.common.reporting.figures import Plot
 from lerl.common.reporting.tables import readable
@@ -24,9 +24,11 @@ _WIDEST_LINEAR_RANGE = 30
 def front_and_others(history: History, settings: Tournament) -> tuple[list[Row], list[Row]]:
     """Returns a row for each body on the front, by its first objective, and for each other body.
 
-    A body counts as its stored policy has it, and only if all of its objectives are finite.
+    A body counts as its stored policy has it, and only if it has travelled far enough and all of
+    its objectives are finite.
     """
-    bodies = [record.with_body(history.genotype(record.id)) for record in history.ranked]
+    ranked = [record.with_body(history.genotype(record.id)) for record in history.ranked]
+    bodies = fit_for_a_front(ranked, settings)
     values = gains(bodies, settings)
     places = np.flatnonzero(np.isfinite(values).all(axis=1))
     places = places[np.argsort(-values[places, 0], kind="stable")]

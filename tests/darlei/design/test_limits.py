@@ -1,5 +1,6 @@
 """Limits on bodies, and objectives."""
 
+import dataclasses
 import math
 
 import mujoco
@@ -145,8 +146,33 @@ def test_objectives_choose_the_fronts(objectives, ranks, pogo, quadruped):
         Individual(Birth(id, body), fitness, distance=metres, power=watts, cost_of_transport=cost)
         for id, (body, fitness, metres, watts, cost) in enumerate(rows)
     ]
-    [niche] = niches(
-        population, Tournament(population_size=4, selection="pareto", objectives=objectives)
+    settings = Tournament(
+        population_size=4, selection="pareto", objectives=objectives, min_travel=0
     )
+    [niche] = niches(population, settings)
     assert [rank for rank, _ in niche.values()] == ranks
     assert not np.isnan([room for _, room in niche.values()]).any()
+
+
+@pytest.mark.parametrize("other", [("distance", "max"), ("mass", "min")])
+def test_a_body_that_only_topples_loses_to_all_that_travel(other, pogo, quadruped):
+    rows = [(pogo, 0.8, 0.3), (quadruped, 15, 1.3), (pogo, 2, 4.0), (quadruped, 11, 6.0)]
+    population = [
+        Individual(Birth(id, body), 1.0, distance=metres, cost_of_transport=cost)
+        for id, (body, metres, cost) in enumerate(rows)
+    ]
+    objectives = [other, ("cost_of_transport", "min")]
+    settings = Tournament(population_size=4, selection="pareto", objectives=objectives)
+    [niche] = niches(population, settings)
+    assert sorted(niche, key=niche.get, reverse=True) == [1, 3, 2, 0]
+    [niche] = niches(population, dataclasses.replace(settings, min_travel=100))
+    assert sorted(niche, key=niche.get, reverse=True) == [1, 3, 2, 0]
+    assert "min_travel" not in settings.unused_fields
+    assert "min_travel" in Tournament(selection="pareto").unused_fields
+
+
+def test_a_search_for_a_low_cost_of_transport_must_be_told_the_distance():
+    objectives = [("fitness", "max"), ("cost_of_transport", "min")]
+    search = Search(Tournament(population_size=4, selection="pareto", objectives=objectives))
+    with pytest.raises(darlei.InputError, match="reads distance"):
+        search.tell(search.ask(), 1.0, cost_of_transport=2.0)

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import json
 import runpy
 import shutil
 import sys
@@ -16,6 +17,7 @@ import darlei
 from darlei.__main__ import main
 from darlei.analysis import robustness, scoring
 from darlei.analysis.history import History
+from darlei.analysis.report import refresh_report
 from darlei.learning import lifetime
 from darlei.morphology.spaces import mass_of
 from lerl.common import files
@@ -92,6 +94,23 @@ def test_the_report_has_the_data_sheet_the_factors_and_the_front(raced):
     front = table(raced / "figures/pareto_front.csv")
     assert {int(row["id"]) for row in front} == unbeaten
     assert list(front[0])[:3] == ["id", "fitness", "mass"]
+
+
+@pytest.mark.parametrize(("metres", "expected"), [(12.0, ["1"]), (9.0, [])])
+def test_a_body_that_only_topples_is_not_on_the_reports_front(run, metres, expected):
+    objectives = [("distance", "max"), ("cost_of_transport", "min")]
+    config = run / "config.gin"
+    config.write_text(f"{config.read_text()}\nTournament.objectives = {objectives}\n")
+    lines = files.read_json_lines(run / "individuals.jsonl")
+    for line in lines:
+        distance, cost = (metres, 2.0) if line["id"] == 1 else (0.8, 0.3)
+        line |= {"distance": distance, "cost_of_transport": cost}
+    (run / "individuals.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
+    page = refresh_report(run).read_text()
+    front = run / "figures/pareto_front.csv"
+    assert ([row["id"] for row in table(front)] if front.exists() else []) == expected
+    assert "Tournament.min_travel, 10 m" in page
+    assert ("No body is on the front" in page) == (not expected)
 
 
 def test_it_is_extended_without_its_file_and_not_with_another(run, capsys):
