@@ -5,7 +5,8 @@
 ant     Evolves Gymnasium's Ant, and trains it and the unchanged one again on three seeds.
 front   Evolves a front under limits, and plays each body on it on new episodes.
 delay   Evolves under changes, and tests the champion beside its body trained without them.
-speed   Times lifetimes in CPU-seconds, beside MuJoCo alone on each robot's own file.
+speed   Times lifetimes in CPU-seconds, beside MuJoCo alone on the same states of each robot's file.
+        With --before, it also times a UNIMAL's here and in that checkout of an earlier commit.
 
 The first three train in the folder, or go on with the run that is there. Each study writes
 `results/darlei_design_<name>.csv`.
@@ -13,8 +14,13 @@ The first three train in the folder, or go on with the run that is there. Each s
 
 import argparse
 import dataclasses
+import inspect
+import os
+import subprocess
+import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import mujoco.batch
 import numpy as np
@@ -33,6 +39,8 @@ RESULTS = Path(__file__).with_name("results")
 SEEDS, EPISODES, RETRAINING_STEPS = (0, 1, 2), 32, 800_000
 # The steps over which each is timed, in each of the repeats.
 TIMED, REPEATS = {"gymnasium:ant.xml": 40_960, "gymnasium:humanoid.xml": 10_240}, 3
+UNIMAL, UNIMAL_STEPS = RESULTS.resolve() / "laptop_champion.xml", 204_800
+STATE = "qpos", "qvel", "qacc_warmstart", "ctrl"
 
 
 def evolved(name: str, flags: argparse.Namespace) -> History:
@@ -89,40 +97,82 @@ def delay(flags: argparse.Namespace):
             yield row | played(job, agent, changes=darlei.Changes(delays=(steps,)))
 
 
-def lifetime_rate(robot: darlei.Robot, steps: int) -> float:
+def lifetime_rate(body: "darlei.Robot | darlei.Genotype", steps: int) -> float:
     """Returns the steps that are learned from in a CPU-second, once all is compiled."""
     bindings = [f"Lifetime.num_steps={steps + 2048}", "Lifetime.fitness_episodes=1"]
     settings, marks = darlei.from_gin("gin_configs/darlei/demo.gin", bindings).lifetime_config, []
-    job = Job(0, 0, robot, settings)
+    job = Job(0, 0, body, settings)
     lifetime.train_lifetime(job, report=lambda done: marks.append((done, time.process_time())))
     taken, seconds = np.subtract(marks[-2], marks[0])  # The last update has no rollout before it.
     return taken / seconds
 
 
-def mujoco_rate(name: str, robot: darlei.Robot, steps: int) -> float:
-    """Returns MuJoCo's control steps in a CPU-second, under noise, with each fall put back."""
-    ours, model = world_spec(robot).compile(), mujoco.MjModel.from_xml_path(str(robot_path(name)))
-    start = np.r_[ours.qpos0[:7], ours.numeric("rest_pose").data]
-    batch, random, seconds = mujoco.batch.Batch(model, 32, nthread=1), np.random.default_rng(0), 0
+def states_of_a_lifetime(robot: darlei.Robot, steps: int) -> list[dict[str, np.ndarray]]:
+    """Returns what MuJoCo is given at each control step of `lifetime_rate`'s learning."""
+    states = []
+
+    class Recording(mujoco.batch.Batch):
+        def step(self, *arguments, **options):
+            states.append({name: np.array(getattr(self, name)) for name in STATE})
+            return super().step(*arguments, **options)
+
+    with mock.patch("darlei.physics.mujoco_backend.Batch", Recording):
+        lifetime_rate(robot, steps)
+    return states[: steps // len(states[0]["qpos"])]
+
+
+def mujoco_rate(name: str, robot: darlei.Robot, states: list[dict[str, np.ndarray]]) -> float:
+    """Returns MuJoCo's control steps in a CPU-second. Their cost depends on the contacts."""
+    model, worlds = mujoco.MjModel.from_xml_path(str(robot_path(name))), len(states[0]["qpos"])
+    batch, seconds = mujoco.batch.Batch(model, worlds, nthread=1), 0.0
+    count = substeps(world_spec(robot).compile())
     mujoco.set_mjcb_time(None)
-    batch.qpos = start
-    for _ in range(steps // 32):
-        batch.ctrl = random.normal(0, 0.5, batch.ctrl.shape) * model.actuator_ctrlrange[:, 1]
-        has_fallen = batch.qpos[:, 2] < start[2] / 2
-        batch.qpos[has_fallen], batch.qvel[has_fallen] = start, 0
+    for state in states:
+        for field, values in state.items():
+            setattr(batch, field, values)
         started = time.process_time()
-        batch.step(nstep=substeps(ours))
+        batch.step(nstep=count)
         seconds += time.process_time() - started
-    return steps / seconds
+    return worlds * len(states) / seconds
 
 
-def speed(_: argparse.Namespace):
+def unimal_rates(*checkouts: Path) -> list[list[float]]:
+    """Returns each checkout's `lifetime_rate`s. They run at once, and so meet the same load."""
+    program = f"""
+import time, numpy as np, darlei
+from darlei.learning import lifetime
+from darlei.learning.job import Job
+{inspect.getsource(lifetime_rate)}
+for _ in range({REPEATS}):
+    print(lifetime_rate(darlei.read_body({str(UNIMAL)!r}), {UNIMAL_STEPS}))
+"""
+    children = [
+        subprocess.Popen(
+            [sys.executable, "-c", program],
+            cwd=checkout,
+            env=os.environ | {"PYTHONPATH": str(checkout.resolve())},
+            stdout=subprocess.PIPE,
+        )
+        for checkout in checkouts
+    ]
+    return [list(map(float, child.communicate()[0].split())) for child in children]
+
+
+def speed(flags: argparse.Namespace):
+    def row(body: str, beside: str, repeat: int, ours: float, theirs: float) -> dict:
+        rates = {"steps_a_second": ours, "theirs": theirs, "ratio": ours / theirs}
+        return {"body": body, "beside": beside, "repeat": repeat} | rates
+
     for name, steps in TIMED.items():
         robot = darlei.read_robot(name)
+        states = states_of_a_lifetime(robot, steps)
         for repeat in range(REPEATS):
-            ours, alone = lifetime_rate(robot, steps), mujoco_rate(name, robot, steps)
-            rates = {"steps_a_second": ours, "mujoco_alone": alone, "ratio": ours / alone}
-            yield {"robot": name, "repeat": repeat} | rates
+            ours, alone = lifetime_rate(robot, steps), mujoco_rate(name, robot, states)
+            yield row(name, "MuJoCo alone", repeat, ours, alone)
+    if flags.before:
+        pairs = zip(*unimal_rates(Path(__file__).parents[1], flags.before), strict=True)
+        for repeat, rates in enumerate(pairs):
+            yield row(UNIMAL.name, flags.before.name, repeat, *rates)
 
 
 def main() -> None:
@@ -131,6 +181,7 @@ def main() -> None:
     parser.add_argument("study", choices=studies)
     parser.add_argument("run", nargs="?", type=Path, help="(default: runs/design_<study>)")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--before", type=Path, help="for speed, a checkout to compare with")
     flags = parser.parse_args()
     flags.run = flags.run or Path(f"runs/design_{flags.study}")
     rows = []
