@@ -1,18 +1,18 @@
 """Sets `lerl.fit` beside one agent with its steps, and beside Stable-Baselines3 in its CPU time.
 
-    python -m benchmarks.own_environment                 # six tasks and five seeds: 3.5 core-hours
-    python -m benchmarks.own_environment --tuning --seconds 40 --seeds 100 101 --table tuning.csv
+    python -m benchmarks.own_environment            # six tasks and five seeds: three core-hours
+    python -m benchmarks.own_environment --tuning   # the methods of search, on four other tasks
 
 Each run has a fresh process on one core, and its time counts from the first import. `fit` gets the
-steps that a short trial shows to fit in the time. Every policy is then scored by the same loop, on
-Gymnasium's own environment. Rows that the table has are not run again.
+steps that a short trial shows to fit in the time, and in tuning all get the same few. Every policy
+is then scored by one loop, on Gymnasium's own environment. The table's rows are not run again.
 """
 
 import argparse
 import contextlib
 import tempfile
 import time
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import gymnasium
@@ -21,10 +21,10 @@ import numpy as np
 from benchmarks.speed.comparison import Side
 from benchmarks.speed.process import measured
 
-TABLE = Path(__file__).parent / "results/lerl_own_environment.csv"
+RESULTS = Path(__file__).parent / "results"
 TASKS = ["CartPole-v1", "Pendulum-v1", "LunarLander-v3", "Taxi-v4", "Reacher-v5", "Hopper-v5"]
 TUNING_TASKS = ["Acrobot-v1", "MountainCarContinuous-v0", "FrozenLake-v1", "InvertedPendulum-v5"]
-EPISODES, TRIAL_STEPS = 50, 1_000_000
+EPISODES, TRIAL_STEPS, TUNING_STEPS = 50, 2_000_000, 50_000
 PEER = "/tmp/sb3/bin/python"  # With stable-baselines3, box2d and gymnasium[mujoco].
 BINDINGS = {
     "fit": [],
@@ -32,15 +32,14 @@ BINDINGS = {
     "single": ["Evolution.single_agent = True", "Evolution.hyperparameters = {}"],
 }
 # The methods of search among which `fit`'s own was chosen.
-_APART = ["Evolution.common_founder = False", "Evolution.average_all = False"]
+_APART = [
+    *("Evolution.common_founder = False", "Evolution.average_all = False"),
+    "Evolution.score = 'iteration'",
+]
 METHODS = {
     "copying": [*_APART, "Evolution.cycle = 2"],
-    "averaging": [
-        "Evolution.common_founder = True",
-        "Evolution.average_all = True",
-        "Evolution.cycle = 1",
-    ],
-    "halving": [*_APART, "Evolution.cycle = None", "Evolution.halvings = (8, 16)"],
+    "averaging": [],
+    "halving": [*_APART, "Evolution.cycle = None", "Evolution.halvings = (4, 8)"],
 }
 
 
@@ -76,6 +75,16 @@ def trial(task):
     each = (marks[-1][0] - marks[1][0]) / (marks[2][1] + marks[3][1])
     # The end compiles about as much as the start.
     return {"each": each, "fixed": 2 * (marks[0][0] - each * marks[0][1])}
+
+
+@cache
+def _cost(task, core):
+    return measured(Side(partial(trial, task)), [core])
+
+
+def steps_within(seconds, task, core):
+    cost = _cost(task, core)
+    return int(max(seconds - cost["fixed"], seconds / 4) / cost["each"])
 
 
 def ours(task, bindings, seed, steps):
@@ -119,18 +128,22 @@ def scale(task):
 
 
 def summarise(rows):
-    from lerl.common.reporting.statistics import aggregates, mean_with_interval
+    from lerl.common.reporting.statistics import aggregates, iqm_gain, mean_with_interval
 
     scales = {task: scale(task) for task in dict.fromkeys(row["task"] for row in rows)}
-    for condition in dict.fromkeys(row["condition"] for row in rows):
-        by_task = {}
+    print(*(f"{task}: from {zero:.1f} to {one}" for task, (zero, one) in scales.items()), sep="\n")
+    scaled = {row["condition"]: [] for row in rows}
+    for condition, by_task in scaled.items():
         for task, (zero, one) in scales.items():
             own = [r for r in rows if (r["task"], r["condition"]) == (task, condition)]
             if scores := [float(row["score"]) for row in own]:
-                by_task[task] = (np.array(scores) - zero) / (one - zero)
+                by_task.append((np.array(scores) - zero) / (one - zero))
                 print(f"{condition:12}{task:28}{mean_with_interval(scores)}")
-        scaled = ", ".join(f"{name} {value}" for name, value in aggregates(by_task).items())
-        print(f"{condition:12}scaled: {scaled}\n")
+        figures = ", ".join(f"{name} {value}" for name, value in aggregates(by_task).items())
+        print(f"{condition:12}scaled: {figures}\n")
+    for ours, other in (("fit", "single"), ("fit", "sb3"), ("fit_half", "sb3")):
+        if ours in scaled and other in scaled:
+            print(f"{ours} over {other}, in the IQM: {iqm_gain(scaled[ours], scaled[other])}%")
 
 
 def main():
@@ -144,29 +157,30 @@ def main():
     add("--tuning", action="store_true", help="the methods of search, on four other tasks")
     add("--tasks", nargs="+")
     add("--conditions", nargs="+", choices=[*BINDINGS, *METHODS, "sb3"])
-    add("--seeds", nargs="+", type=int, default=range(5))
-    add("--seconds", type=float, default=120)
-    add("--table", type=Path, default=TABLE)
+    add("--seeds", nargs="+", type=int)
+    add("--seconds", type=float, default=100)
+    add("--table", type=Path)
     flags = parser.parse_args()
+    table = flags.table or RESULTS / f"lerl_own_environment{'_tuning' * flags.tuning}.csv"
     conditions = flags.conditions or ([*METHODS, "single"] if flags.tuning else [*BINDINGS, "sb3"])
-    core, rows, costs = machine.allowed_cores()[:1], read_rows(flags.table), {}
-    for seed in flags.seeds:
+    core, rows = machine.allowed_cores()[:1], read_rows(table)
+    for seed in flags.seeds or (range(100, 103) if flags.tuning else range(5)):
         for task in flags.tasks or (TUNING_TASKS if flags.tuning else TASKS):
             for condition in conditions:
                 name = {"task": task, "condition": condition, "seed": str(seed)}
                 if any(name.items() <= row.items() for row in rows):
                     continue
                 seconds = flags.seconds / 2 if condition == "fit_half" else flags.seconds
-                side = Side(partial(peer, task, seed, seconds), python=PEER)
-                if condition != "sb3":
-                    cost = costs[task] = costs.get(task) or measured(
-                        Side(partial(trial, task)), core
-                    )
-                    steps = int(max(seconds - cost["fixed"], seconds / 4) / cost["each"])
+                if condition == "sb3":
+                    side = Side(partial(peer, task, seed, seconds), python=PEER)
+                else:
+                    steps = TUNING_STEPS if flags.tuning else steps_within(seconds, task, core[0])
                     side = Side(partial(ours, task, (BINDINGS | METHODS)[condition], seed, steps))
                 figures = {key: round(value, 2) for key, value in measured(side, core).items()}
+                if flags.tuning:  # Such short runs mostly compile.
+                    del figures["cpu_seconds"]
                 rows.append(name | figures)
-                files.write_csv(flags.table, rows)
+                files.write_csv(table, rows)
     summarise(rows)
 
 

@@ -17,7 +17,7 @@ from lerl.common.onnx import write_onnx
 from lerl.common.runs.directory import RunDirectory
 from lerl.common.settings import name_of
 from lerl.envs.interface import Interface
-from lerl.envs.wrappers import Statistics, outermost_scaling
+from lerl.envs.wrappers import Statistics, has_observations, outermost_scaling
 from lerl.playing import blank_past, one_step
 from lerl.policy import chosen_weights, stored_algorithm, stored_setup
 from lerl.population import Params, take
@@ -88,7 +88,7 @@ def _as_its_wrappers(
     run: RunDirectory, experiment: Experiment | None, statistics: Statistics
 ) -> Callable[[Any], Any]:
     """Returns the function by which the environment's wrappers normalise an observation."""
-    if not any(np.ndim(each) for each in statistics.values()):  # Those of rewards are numbers.
+    if not has_observations(statistics):
         return lambda observation: observation
     with stored_setup(run, experiment) as setup:
         scaling = outermost_scaling(getattr(setup.environment, "gymnasium", None), statistics)

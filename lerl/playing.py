@@ -19,7 +19,14 @@ from lerl.envs.atari import SCREEN_WIDTH, frame_of_screen
 from lerl.envs.compiled import flattened
 from lerl.envs.infos import checked_mask, mask_in
 from lerl.envs.interface import Interface
-from lerl.envs.wrappers import Statistics, give_statistics, normalisers_of, read_statistics
+from lerl.envs.wrappers import (
+    Statistics,
+    give_statistics,
+    has_observations,
+    normalisers_of,
+    read_statistics,
+    with_ppo_preprocessing,
+)
 from lerl.population import MemberState, Params, take
 
 Arrays = dict[str, Any]
@@ -71,8 +78,15 @@ class Policy:
     """
 
     def __init__(
-        self, algorithm: Algorithm, interface: Interface, weights: Params, statistics: Statistics
+        self,
+        algorithm: Algorithm,
+        interface: Interface,
+        weights: Params,
+        statistics: Statistics,
+        has_ppo_preprocessing: bool = False,
     ) -> None:
+        self._has_ppo_preprocessing = has_ppo_preprocessing
+        self._awaits_wrappers = has_observations(statistics)
         self._interface, self._statistics, self._label = interface, statistics, algorithm.label
         self._weights, self._blank = jax.device_put(weights), blank_past(algorithm)
         spec, (batch,) = interface.spec, jax.export.symbolic_shape("batch")
@@ -100,11 +114,11 @@ class Policy:
         return action.item() if isinstance(space, spaces.Discrete) else action[0, ...]
 
     def values(self, observation: Any, action_mask: Any = None) -> np.ndarray:
-        """Returns each action's value, or for SAC and PPO the state's. It takes no step."""
+        """Returns each action's value, or for SAC and PPO the state's. Ask before you act."""
         return self._reading("values", observation, action_mask)
 
     def probabilities(self, observation: Any, action_mask: Any = None) -> np.ndarray:
-        """Returns PPO's for each discrete action, or each choice of a part. It takes no step."""
+        """Returns PPO's for each discrete action, or each choice of a part. Ask before you act."""
         return self._reading("probabilities", observation, action_mask)
 
     def reset(self, seed: int | None = None, *, where: Any = None) -> None:
@@ -127,7 +141,12 @@ class Policy:
             rows[flags] = 0
 
     def prepare(self, environment: gymnasium.Env) -> gymnasium.Env:
-        """Gives the environment's normalising wrappers the member's statistics, and holds them."""
+        """Gives the environment's normalising wrappers the member's statistics, and holds them.
+
+        Play the environment that it returns, which has any wrappers of `use_ppo_preprocessing`.
+        """
+        if self._has_ppo_preprocessing:
+            environment = with_ppo_preprocessing(environment)
         normalisers = normalisers_of(environment)
         theirs, ours = (
             jax.tree.map(np.shape, s) for s in (read_statistics(normalisers), self._statistics)
@@ -138,6 +157,7 @@ class Policy:
                 f"{self._interface.spec.name}, as the member was trained with them."
             )
         give_statistics([normalisers], self._statistics, frozen=True)
+        self._awaits_wrappers = False
         return environment
 
     def __getstate__(self) -> dict[str, Any]:
@@ -162,6 +182,11 @@ class Policy:
 
     def _play(self, name: str, observation: Any, action_mask: Any) -> tuple[bool, Any]:
         spec = self._interface.spec
+        if self._awaits_wrappers:
+            raise InputError(
+                "The member learned on observations that a wrapper normalised. Play it in what "
+                "policy.prepare(environment) returns."
+            )
         try:
             rows = _rows_of(observation, self._interface)
             frames = np.stack([_frame(row, self._interface) for row in rows or [observation]])
@@ -171,7 +196,9 @@ class Policy:
         masks = np.ones((count, sum(spec.choices)), bool) if spec.choices else None
         if spec.has_masks or (spec.choices and action_mask is not None):
             given = mask_in(observation, None) if action_mask is None else action_mask
-            masks = np.stack([checked_mask(mask, spec) for mask in _masks(given, rows)])
+            # A vector environment also hands out each episode's last observation.
+            is_batch = rows is not None
+            masks = np.stack([checked_mask(mask, spec, is_batch) for mask in _masks(given, rows)])
             if len(masks) != count:
                 raise InputError(f"There are {count} observations, and {len(masks)} action masks.")
         past = self._past or {key: np.stack([one] * count) for key, one in self._blank.items()}
@@ -203,7 +230,10 @@ def _rows_of(observation: Any, interface: Interface) -> list[Any] | None:
         if sum(map(np.size, leaves)) <= math.prod(interface.spec.frame_shape):
             return None
         return [take(observation, row) for row in range(len(leaves[0]))]
-    if isinstance(space, spaces.Dict) and isinstance(observation, list):
+    is_list = isinstance(observation, list)
+    if is_list and isinstance(space, spaces.Dict):
+        return observation
+    if is_list and isinstance(space, spaces.Tuple) and all(type(o) is tuple for o in observation):
         return observation
     part, value = space, observation
     while isinstance(part, spaces.Dict | spaces.Tuple):

@@ -27,6 +27,8 @@ from lerl.training.phases import Phases
 from lerl.training.playoff import contestants, hold_playoff, last_beats_best
 from lerl.training.setup import Setup, online_from, set_up
 
+_PPO_PREPROCESSING = "create_gym_environment.use_ppo_preprocessing"
+
 
 def load_policy(
     run: str | Path,
@@ -52,7 +54,8 @@ def load_policy(
     directory, (_, weights) = read_run(run).directory, chosen_weights(run, member, best, experiment)
     with stored_algorithm(directory, experiment) as (algorithm, interface):
         online, statistics = online_from(algorithm, weights), records.split_weights(weights)[1]
-        return Policy(algorithm, interface, *take((online, statistics), 0))
+        wraps = directory.describe()["settings"].get(_PPO_PREPROCESSING) == "True"
+        return Policy(algorithm, interface, *take((online, statistics), 0), wraps)
 
 
 def load_weights(
@@ -153,7 +156,8 @@ def stored_algorithm(
     with stored_config_in_force(run, VOCABULARY):
         with _advising():
             agent = load_agent(files.read_text(run.path / CONFIG), interface.spec)
-        yield agent.bind(Context(interface.spec, 1, Optimizer(), Replay())), interface
+        num_envs = int(run.describe()["settings"]["Runner.num_envs"])
+        yield agent.bind(Context(interface.spec, num_envs, Optimizer(), Replay())), interface
 
 
 @contextlib.contextmanager

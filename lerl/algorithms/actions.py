@@ -138,5 +138,11 @@ class Actions:
             return jnp.stack(jnp.unravel_index(actions, self.spec.choices), axis=-1)
         if not isinstance(space, spaces.Box):
             return actions
-        actions = jnp.clip(actions, space.low.astype(float), space.high.astype(float))
+        actions = jnp.clip(actions, -_at_most(-space.low.astype(float)), _at_most(space.high))
         return actions if blank.dtype == np.float32 else jnp.round(actions).astype(blank.dtype)
+
+
+def _at_most(bound: np.ndarray) -> np.ndarray:
+    """Rounds down to float32, since the nearest such number may lie beyond a float64's bound."""
+    nearest = bound.astype(np.float32)
+    return np.where(nearest > bound, np.nextafter(nearest, -np.float32(np.inf)), nearest)

@@ -104,9 +104,8 @@ def _remembering(x: jax.Array, memory: jax.Array | None, units: int) -> tuple[ja
     return jnp.concatenate([x, memory]), memory
 
 
-def _log_scales(x: jax.Array, count: int) -> jax.Array:
-    """Returns numbers that no state changes. As in Dopamine, a layer makes them of ones."""
-    return nn.Dense(count, kernel_init=nn.initializers.zeros)(jnp.ones_like(x))
+def _log_scales(network: nn.Module, count: int) -> jax.Array:
+    return network.param("log_scales", nn.initializers.zeros, (count,))
 
 
 class _Tower(nn.Module):
@@ -114,7 +113,7 @@ class _Tower(nn.Module):
 
     outputs: int
     gain: float  # Of the last layer's first weights.
-    has_scales: bool
+    has_layer_of_scales: bool  # As in Dopamine, it is given ones, so no state changes them.
     recurrent: bool
     num_layers: int
     hidden_units: int
@@ -127,7 +126,10 @@ class _Tower(nn.Module):
         if self.recurrent:
             x, memory = _remembering(x, memory, self.hidden_units)
         outputs = nn.Dense(self.outputs, kernel_init=_orthogonal(self.gain))(x)
-        return outputs, _log_scales(features, self.outputs) if self.has_scales else None, memory
+        if not self.has_layer_of_scales:
+            return outputs, None, memory
+        layer = nn.Dense(self.outputs, kernel_init=nn.initializers.zeros)
+        return outputs, layer(jnp.ones_like(features)), memory
 
 
 class PPOActorCriticNetwork(nn.Module):
@@ -139,21 +141,25 @@ class PPOActorCriticNetwork(nn.Module):
     num_layers: int = 2
     hidden_units: int = 64
     activation: Activation = "tanh"
+    plain_log_scales: bool = False
 
     @nn.compact
     def __call__(self, state: jax.Array, memory: jax.Array | None = None) -> PPONetworkType:
         layers = self.recurrent, self.num_layers, self.hidden_units, self.activation
-        actor = _Tower(self.num_actions, 0.1, self.continuous, *layers, name="_actor")
+        has_layer = self.continuous and not self.plain_log_scales
+        actor = _Tower(self.num_actions, 0.1, has_layer, *layers, name="_actor")
         critic = _Tower(1, 1.0, False, *layers, name="_critic")
         logits, log_scales, first = actor(state, None if memory is None else memory[0])
         value, _, second = critic(state, None if memory is None else memory[1])
         memory = jnp.stack([first, second]) if self.recurrent else None
+        if self.continuous and self.plain_log_scales:
+            log_scales = _log_scales(self, self.num_actions)
         return PPONetworkType(logits, value[0], log_scales, memory)
 
 
 def _heads(network: Any, x: jax.Array, memory: jax.Array | None) -> PPONetworkType:
     """Applies Dopamine's actor and critic to the features that they share."""
-    log_scales = _log_scales(x[:64], network.num_actions) if network.continuous else None
+    log_scales = _log_scales(network, network.num_actions) if network.continuous else None
     if network.recurrent:
         x, memory = _remembering(x, memory, len(x))
     logits = networks.PPOActorNetwork(network.num_actions, name="_actor")(x)

@@ -28,14 +28,18 @@ def updated(moments: Moments, batch: jax.Array) -> Moments:
     }
 
 
-def deviation(moments: Moments) -> jax.Array:
-    return jnp.sqrt(moments["variance"] + _TINY)
-
-
-def scaled(moments: Moments, values: jax.Array) -> jax.Array:
-    """Divides by the standard deviation, and clips what is far out."""
-    return jnp.clip(values / deviation(moments), -_LIMIT, _LIMIT)
-
-
 def standardised(moments: Moments, values: jax.Array) -> jax.Array:
-    return scaled(moments, values - moments["mean"])
+    """Returns the values in standard deviations from the mean, and clips what is far out."""
+    return jnp.clip((values - moments["mean"]) / _deviation(moments), -_LIMIT, _LIMIT)
+
+
+def unit(moments: Moments) -> jax.Array:
+    """Returns the deviation, or more if the mean would be far out in that unit.
+
+    It is for rewards, which cannot be shifted, and which clipping could make all alike.
+    """
+    return jnp.maximum(_deviation(moments), jnp.abs(moments["mean"]) / _LIMIT)
+
+
+def _deviation(moments: Moments) -> jax.Array:
+    return jnp.sqrt(moments["variance"] + _TINY)

@@ -82,6 +82,8 @@ class PPO(Algorithm):
         num_layers: The hidden layers of `PPOActorCriticNetwork`'s actor, and of its critic.
         hidden_units: The units in each, and in their memories.
         activation: Theirs, which is `'tanh'` or `'relu'`.
+        plain_log_scales: Whether that network has one weight for each deviation of a continuous
+            action. Dopamine's has a layer for them, so they move `hidden_units` times as fast.
         update_period: The steps of one rollout, in all of a member's environments.
         num_epochs: The passes over each rollout.
         batch_size: The steps in one update. It must divide `update_period`.
@@ -99,7 +101,8 @@ class PPO(Algorithm):
             divide `batch_size`, and each environment's steps in a rollout.
         normalise_observations: Whether the network sees them standardised by running moments, which
             are among its weights. Images of bytes are not.
-        normalise_rewards: Whether they are divided by the deviation of their discounted sums.
+        normalise_rewards: Whether they are divided by the deviation of their discounted sums, or by
+            a tenth of those sums' mean if that is more. They are never clipped.
         sample_in_evaluation: Whether evaluation draws its actions, or takes the likeliest. By
             default it draws on Atari and MinAtar.
         compute_dtype: `'bfloat16'` rounds the operands of the network's products, for a GPU's sake.
@@ -109,6 +112,7 @@ class PPO(Algorithm):
     num_layers: Count = 2
     hidden_units: Count = 64
     activation: Activation = "tanh"
+    plain_log_scales: bool = False
     update_period: Count = 2048
     num_epochs: Annotated[Count, Range(at_most=1_000)] = 10
     batch_size: Annotated[Count, Range(at_least=2)] = 64
@@ -236,7 +240,7 @@ class PPO(Algorithm):
             online=state.online | {_RETURNS: moments},
             optimizer_state=learning._replace(discounted_rewards=last),
         )
-        return state, normalising.scaled(moments, rollout.rewards)
+        return state, rollout.rewards / normalising.unit(moments)
 
     def _examples(self, state: MemberState, rollout: Rollout) -> Examples:
         """Works out the returns, and cuts each environment's steps into sequences."""
@@ -308,7 +312,7 @@ class PPO(Algorithm):
     def readings(self, state: MemberState, observations: jax.Array) -> dict[str, jax.Array]:
         online = state.online
         outputs = self._outputs(online, _normalised(online, observations), state.memory)
-        unit = normalising.deviation(online[_RETURNS]) if _RETURNS in online else 1
+        unit = normalising.unit(online[_RETURNS]) if _RETURNS in online else 1
         readings = {"values": unit * outputs.value}
         if not self.continuous:
             ends = np.cumsum(self.actions.choices)[:-1]
@@ -336,8 +340,8 @@ class PPO(Algorithm):
     @property
     def network_fields(self) -> tuple[str, ...]:
         """Lists what the agent passes to its network, beside `num_actions`."""
-        sizes = ("num_layers", "hidden_units", "activation") if self._has_towers else ()
-        return "continuous", "recurrent", *sizes
+        of_towers = "num_layers", "hidden_units", "activation", "plain_log_scales"
+        return "continuous", "recurrent", *(of_towers if self._has_towers else ())
 
     def with_defaults(self, spec: Spec) -> Self:
         samples = self.sample_in_evaluation

@@ -149,7 +149,10 @@ class _Graph:
         numbers = self("Range", np.int64(0), size, np.int64(1))
         return self.reshape(numbers, [-1 if i == axis else 1 for i in range(len(shape))])
 
-    def translate(self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Any]) -> list[Any]:
+    def translate(
+        self, jaxpr: Any, constants: Sequence[Any], inputs: Sequence[Any], scope: str = ""
+    ) -> list[Any]:
+        """Adds a program's nodes. Its `scope` names the layer that calls it."""
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *inputs], strict=True))
 
         def read(atom: Any) -> Any:
@@ -157,16 +160,17 @@ class _Graph:
             return np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom]
 
         for equation in jaxpr.eqns:
-            results = self._apply(equation, [read(atom) for atom in equation.invars])
+            layer = f"{scope}/{equation.source_info.name_stack}".strip("/")
+            results = self._apply(equation, [read(atom) for atom in equation.invars], layer)
             values.update(zip(equation.outvars, results, strict=True))
         return [read(atom) for atom in jaxpr.outvars]
 
-    def _apply(self, equation: Any, inputs: list[Any]) -> Sequence[Any]:
+    def _apply(self, equation: Any, inputs: list[Any], layer: str) -> Sequence[Any]:
         primitive, outputs = equation.primitive, [v.aval for v in equation.outvars]
         if primitive.name in _CALLS:
             inner = equation.params[_CALLS[primitive.name]]
             return self.translate(
-                getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs
+                getattr(inner, "jaxpr", inner), getattr(inner, "consts", ()), inputs, layer
             )
         sizes = [size for output in outputs for size in output.shape]
         if not any(isinstance(x, _Name) or jax.export.is_symbolic_dim(x) for x in inputs + sizes):
@@ -178,7 +182,6 @@ class _Graph:
                     self, step, *inputs, **equation.params
                 )
             except NotImplementedError:
-                layer = str(equation.source_info.name_stack)
                 raise InputError(
                     f"The policy cannot be written as ONNX: there is no translation for its use of "
                     f"JAX's `{primitive.name}`{f', in {layer}' if layer else ''}."

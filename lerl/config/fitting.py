@@ -11,7 +11,7 @@ from typing import Any
 
 import gymnasium
 
-from lerl.algorithms import PPO
+from lerl.algorithms import PPO, Algorithm
 from lerl.common.errors import InputError
 from lerl.common.gin.bind import GinTable
 from lerl.common.gin.parse import PARSED
@@ -19,8 +19,10 @@ from lerl.common.gin.read import GinFiles
 from lerl.common.runs.directory import RunDirectory, holds_run
 from lerl.config import table
 from lerl.config.reading import load_gin
-from lerl.envs.gym import without_module
+from lerl.envs.gym import SUCCESSORS, without_module
+from lerl.envs.names import without_version
 from lerl.envs.opening import closing_environments, open_environment
+from lerl.envs.spec import match_name
 from lerl.settings import Experiment
 
 _FIXED_CHOICES = "gin_configs/lerl/common/fit.gin"
@@ -56,8 +58,8 @@ def fitted_gin(
     A run that is in the `folder` keeps its settings, but for its length.
     """
     create = None if isinstance(environment, str) else environment
-    first = _environment_bindings(environment) if isinstance(environment, str) else []
     choices = _Choices(table.read([PARSED, *gin_files], bindings))
+    first = _environment_bindings(environment, choices) if isinstance(environment, str) else []
     if is_stored := holds_run(folder):
         for name, text in RunDirectory.open(folder, "lerl").describe()["settings"].items():
             if name.partition(".")[0] in _GROUPS and "@" not in text:
@@ -68,24 +70,29 @@ def fitted_gin(
     experiment = load_gin([PARSED, *gin_files], given, None, create).experiment
     if is_stored:
         runner, members = experiment.runner, experiment.evolution.population_size
-        learning = steps - (runner.playoff_steps or 0)
-        choices.choose(_LENGTH, max(learning // (members * runner.training_steps), 1))
+        each = (steps - (runner.playoff_steps or 0)) // members
+        training = _rounded_up(runner.training_steps, _rollout(experiment.agent, runner.num_envs))
+        choices.choose(_LENGTH, max(each // training, 1))
     else:
         _fit(choices, experiment, steps)
     return gin_files, [*first, *choices.lines, *bindings]
 
 
-def _environment_bindings(name: str) -> list[str]:
-    module, _, rest = name.rpartition(":")
+def _environment_bindings(name: str, choices: "_Choices") -> list[str]:
+    module, colon, rest = name.rpartition(":")
     without_module(name, "--env")
     if module and rest.isidentifier() and hasattr(importlib.import_module(module.strip()), rest):
         return [f"import {module}", f"Runner.create_environment_fn = @{module}.{rest}"]
+    # As in Gymnasium, a name without a version means the newest.
+    by_age = sorted(gymnasium.registry.values(), key=lambda spec: spec.version or 0)
+    rest = {without_version(spec.id): spec.id for spec in by_age}.get(rest, rest)
+    rest = match_name(rest, [*gymnasium.registry, *SUCCESSORS], "--env")
     if rest in gymnasium.registry and "ale_py" in str(gymnasium.registry[rest].entry_point):
         return [f"create_atari_environment.game_name = {rest!r}"]
+    choices.choose("create_gym_environment.time_limit", True)
     return [
         "Runner.create_environment_fn = @create_gym_environment",
-        f"create_gym_environment.environment_name = {name!r}",
-        "create_gym_environment.time_limit = True",
+        f"create_gym_environment.environment_name = {module + colon + rest!r}",
     ]
 
 
@@ -136,33 +143,39 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
         if not experiment.evolution.halvings:
             choices.choose("Runner.playoff_episodes", _PLAYOFF_EPISODES)
     each = (steps - playoff) // members
-    num_envs = choices.choose(
-        "Runner.num_envs", -(-_ENVIRONMENTS // width) * width, runner.num_envs
-    )
+    num_envs = choices.choose("Runner.num_envs", _rounded_up(_ENVIRONMENTS, width), runner.num_envs)
     if isinstance(agent, PPO):
         length = 2 ** round(math.log2(max(each / _ROLLOUTS / num_envs, 1)))
         rollout = num_envs * min(max(length, _SHORTEST), _LONGEST)
-        whole = agent.batch_size if choices.is_bound(names["batch_size"]) else 1
-        rollout = for_agent("update_period", math.lcm(rollout, whole))
-        steps_per_update = for_agent("batch_size", _batch_size(rollout)) / agent.num_epochs
+        sequence = agent.sequence_length if agent.recurrent else 1
+        batch = agent.batch_size if choices.is_bound(names["batch_size"]) else 1
+        rollout = _rounded_up(rollout, math.lcm(num_envs * sequence, batch))
+        rollout = for_agent("update_period", rollout)
+        batch = for_agent("batch_size", _batch_size(rollout, sequence))
+        steps_per_update = batch / agent.num_epochs
         for_agent("hidden_units", 64 if math.prod(spec.frame_shape) <= 64 else 128)
     else:
-        period = getattr(agent, "num_steps", 1) * getattr(agent, "update_period", 1)
-        rollout, steps_per_update = num_envs * math.lcm(period, _SHORTEST), agent.steps_per_update
+        rollout, steps_per_update = _rollout(agent, num_envs), agent.steps_per_update
         for_agent("min_replay_history", min(each // 20, 10_000))
         for_agent("epsilon_decay_period", each // 4)
         for_agent("anneal_steps", each)
-    if each < _FEWEST_ROLLOUTS * rollout:
-        least = members * _FEWEST_ROLLOUTS * rollout
+    if each < (fewest := _FEWEST_ROLLOUTS * max(rollout, num_envs * _SHORTEST)):
+        least = members * fewest
         least = math.ceil(max(least / (1 - _PLAYOFF_SHARE), least + one_round) / 1000) * 1000
         raise InputError(
             f"{steps:,} steps are too few to learn {spec.name} in. Give at least {least:,}."
         )
 
-    training = max(each // _ITERATIONS // rollout, 1) * rollout
+    iterations = runner.num_iterations if choices.is_bound(_LENGTH) else _ITERATIONS
+    training = max(each // iterations // rollout, 1) * rollout
     training = choices.choose("Runner.training_steps", training, runner.training_steps)
-    training = -(-training // rollout) * rollout
+    training = _rounded_up(training, rollout)
     iterations = choices.choose(_LENGTH, max(each // training, 1), runner.num_iterations)
+    if not each / 2 <= iterations * training <= each:
+        raise InputError(
+            f"The budget is {steps:,} steps, but {_LENGTH} and Runner.training_steps come to "
+            f"{members * iterations * training + playoff:,}. Leave them unbound, or change it."
+        )
     if "optimizer" in agent.run_settings:
         updates = math.ceil(iterations * training / steps_per_update)
         for field, value in (_OPTIMIZER | {"anneal_steps": updates}).items():
@@ -175,7 +188,19 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
     choices.choose("Evolution.hyperparameters", {name: _RANGES[name] for name in free})
 
 
-def _batch_size(rollout: int) -> int:
+def _rollout(agent: Algorithm, num_envs: int) -> int:
+    """Returns the steps of which an iteration holds a whole number."""
+    if isinstance(agent, PPO):
+        return agent.update_period
+    period = getattr(agent, "num_steps", 1) * getattr(agent, "update_period", 1)
+    return num_envs * period
+
+
+def _batch_size(rollout: int, sequence: int) -> int:
     """Returns the least part of a rollout that is an eighth or more, and holds whole sequences."""
-    sizes = (size for size in range(64, rollout, 16) if rollout % size == 0)
-    return next((size for size in sizes if size >= rollout / _MINIBATCHES), rollout)
+    sizes = range(_rounded_up(max(64, rollout // _MINIBATCHES), sequence), rollout, sequence)
+    return next((size for size in sizes if rollout % size == 0), rollout)
+
+
+def _rounded_up(number: int, unit: int) -> int:
+    return -(-number // unit) * unit

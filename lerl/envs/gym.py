@@ -301,14 +301,15 @@ def create_gym_environment(
 
     Args:
         environment_name: Such as `'CartPole'`, or `'my_module:Maze'` if a module registers it.
-        version: Such as `'v1'`.
+        version: Such as `'v1'`. It is ignored for an environment that is registered without one.
         time_limit: Whether it keeps its own time limit. By default it does, but for Acrobot,
             CartPole, LunarLander and MountainCar, from which Dopamine takes it off.
         use_ppo_preprocessing: Whether Gymnasium's wrappers clip its actions, and normalise its
             observations and rewards, as in Dopamine's `ppo.gin`.
     """
     setting = "create_gym_environment.environment_name"
-    full_name = f"{without_module(environment_name, setting)}-{version}"
+    bare = without_module(environment_name, setting)
+    full_name = bare if has_no_version(bare) else f"{bare}-{version}"
     name = SUCCESSORS.get(full_name, full_name)
     name = match_name(name, gymnasium.registry, f"{setting}, with its version,")
     is_classic = name.rpartition("-")[0] in CLASSIC
@@ -358,6 +359,12 @@ def _without_mujocos_warnings(name: str) -> Iterator[None]:
         yield
     finally:
         mujoco.set_mju_user_warning(handler)
+
+
+def has_no_version(name: Any) -> bool:
+    """Tells whether an environment is registered under this name, without any version."""
+    spec = gymnasium.registry.get(name) if isinstance(name, str) else None
+    return spec is not None and spec.version is None
 
 
 def without_module(name: Any, setting: str) -> Any:

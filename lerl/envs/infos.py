@@ -22,7 +22,7 @@ def mask_in(observation: Any, info: Any) -> Any:
     return None
 
 
-def checked_mask(given: Any, spec: Spec) -> np.ndarray:
+def checked_mask(given: Any, spec: Spec, may_be_empty: bool = False) -> np.ndarray:
     """Returns a mask as flat booleans. That of an action with parts may come part by part."""
     if given is None:
         raise InputError(f"{spec.name} needs an {MASK} for each step, and one has none.")
@@ -30,7 +30,8 @@ def checked_mask(given: Any, spec: Spec) -> np.ndarray:
     mask = np.concatenate([np.ravel(part) for part in parts]) != 0
     if len(mask) != sum(spec.choices):
         raise InputError(wrong_size(spec, len(mask)))
-    if not np.logical_or.reduceat(mask, np.cumsum([0, *spec.choices[:-1]])).all():
+    starts = np.cumsum([0, *spec.choices[:-1]])
+    if not (may_be_empty or np.logical_or.reduceat(mask, starts).all()):
         raise InputError(no_legal_action(spec))
     return mask
 

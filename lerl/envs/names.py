@@ -10,7 +10,13 @@ import gymnax
 from lerl.common.errors import InputError, suggestion
 from lerl.envs.atari import atari_game, create_atari_environment
 from lerl.envs.compiled import create_gymnax_environment
-from lerl.envs.gym import CLASSIC, SUCCESSORS, create_gym_environment, without_module
+from lerl.envs.gym import (
+    CLASSIC,
+    SUCCESSORS,
+    create_gym_environment,
+    has_no_version,
+    without_module,
+)
 from lerl.envs.minatar import create_minatar_env
 from lerl.envs.spec import match_name
 
@@ -68,6 +74,8 @@ def _gym_arguments(name: Any, version: Any, setting: str) -> dict[str, str]:
     """Returns the registry's name and version. A version in the name wins over `version`."""
     module = f"{name.partition(':')[0].strip()}:" if isinstance(name, str) and ":" in name else ""
     name = without_module(name, setting)
+    if has_no_version(name):
+        return {"environment_name": module + name}
     if isinstance(name, str) and not _VERSION.search(name):
         name = f"{name}-v{str(version).lstrip('vV')}"
     name, _, version = match_name(name, [*gymnasium.registry, *SUCCESSORS], setting).rpartition("-")

@@ -137,6 +137,10 @@ def read_statistics(normalisers: Sequence[Any]) -> Statistics:
     }
 
 
+def has_observations(statistics: Statistics) -> bool:
+    return any(np.ndim(each) for each in statistics.values())  # Those of rewards are numbers.
+
+
 def give_statistics(
     copies: Sequence[Sequence[Any]], statistics: Mapping[str, Any], frozen: bool
 ) -> None:

@@ -67,9 +67,11 @@ def in_a_folder_with_a_shop(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("in_a_folder_with_a_shop", "blank_figures")
 def test_one_command_learns_and_the_policy_plays_without_the_environments_module(monkeypatch):
     command = ["train", "--env", "my_shop:Shop-v0", "--base_dir", "run"]
-    command += ["--gin_bindings=Runner.training_steps=1024"]
+    command += ["--gin_bindings=Runner.training_steps=1000"]  # Whole rollouts make 1,024.
     assert main([*command, "--steps", "2e4"]) == 0
     first = Run.read("run")
+    assert main([*command, "--steps", "2.1e4"]) == 0
+    assert Run.read("run").num_iterations == first.num_iterations
     assert main([*command, "--steps", "2.6e4"]) == 0
     run = Run.read("run")
     assert (first.num_iterations, run.num_iterations) == (4, 6)
@@ -95,6 +97,8 @@ def test_one_command_learns_and_the_policy_plays_without_the_environments_module
     assert_allclose(chances.sum(axis=1), 1, rtol=1e-6)
     assert chances[4, 3] == 0
     assert values.min() > 3_000  # In the environment's own units.
+    # A vector environment also hands out the last observations, in which nothing may be legal.
+    assert policy(days, masks & (days["weekday"] > 2)[:, None]).tolist() == orders
 
     assert main(["export", "run", "--onnx", "shop.onnx"]) == 0
     flat = np.hstack([days["demand"], np.eye(7, dtype=np.float32)[days["weekday"]]])
@@ -132,12 +136,26 @@ def test_the_schedules_fill_the_budget_around_the_users_own_bindings(steps, bind
     assert ("learning_rate" in evolution.hyperparameters) != agent.recurrent
 
 
+def test_the_budget_holds_when_the_length_a_batch_or_a_rollout_is_bound():
+    bound = chosen("Pendulum-v1", 1_000_000, "Runner.num_iterations=10", "PPOAgent.batch_size=100")
+    # Each of four members has 242,500 steps, and a rollout of 2,048 grows to a multiple of 200.
+    assert (bound.agent.update_period, bound.runner.training_steps) == (2_200, 24_200)
+    assert chosen("Pendulum-v1", 1_000_000, "PPOAgent.update_period=1000").agent.batch_size == 125
+
+
 def test_dopamines_own_tasks_keep_their_rewards_and_limits_and_any_agent_can_be_bound():
     experiment = chosen("LunarLander-v3", 400_000, "create_agent.agent_name='jax_dqn'")
     assert experiment.runner.clip_rewards is False
     assert experiment.create_environment().spec.time_limit == 1_000
     assert experiment.agent.epsilon_decay_period == 97_000 // 4
     assert set(experiment.evolution.hyperparameters) == {"learning_rate", "gamma"}
+
+
+def test_a_name_without_a_version_is_the_newest_or_has_none(monkeypatch):
+    plain = gymnasium.envs.registration.EnvSpec("Plain", choosy.Switches)
+    monkeypatch.setitem(gymnasium.registry, "Plain", plain)
+    assert chosen("Plain", 10_000).create_environment().spec.name == "Plain"
+    assert chosen("CartPole", 10_000).create_environment().spec.name == "CartPole-v1"
 
 
 class Gesturing(choosy.Switches):
@@ -147,10 +165,14 @@ class Gesturing(choosy.Switches):
 @pytest.mark.parametrize(
     ("flags", "said"),
     [
-        ("--env Pendulm-v1 --steps 1e5", "not known. Did you mean Pendulum-v1"),
+        ("--env Pendulm-v1 --steps 1e5", "--env is 'Pendulm-v1', .* Did you mean Pendulum-v1"),
         ("--env absent:Maze-v0 --steps 1e5", "--env names the module 'absent'"),
         ("--env Pendulum-v1 --steps 500", "500 steps are too few.*at least 6,000"),
         (f"--env {__name__}:Gesturing --steps 1e5", "actions are Dict.*TransformAction"),
+        (
+            "--env Pendulum-v1 --steps 1e6 --gin_files gin_configs/lerl/sac_pendulum.gin",
+            "budget is 1,000,000 steps, but Runner.num_iterations",
+        ),
         ("--env Pendulum-v1", "--env and --steps go together"),
     ],
 )
@@ -165,16 +187,13 @@ def scaled_thermostat():
     return gymnasium.wrappers.NormalizeObservation(choosy.Thermostat())
 
 
-ALONE = [
-    *("Evolution.single_agent=True", "Runner.num_iterations=1", "Runner.training_steps=128"),
-    "PPOAgent.hidden_units=8",
-]
+ALONE = ["Evolution.single_agent=True", "Runner.num_iterations=1", "PPOAgent.hidden_units=8"]
 
 
 @pytest.mark.usefixtures("only_training")
 def test_onnx_has_a_wrappers_normaliser_the_memory_and_the_actions_bounds(tmp_path):
     bindings = [*ALONE, "PPOAgent.recurrent=True", "PPOAgent.normalise_observations=False"]
-    policy = lerl.fit(scaled_thermostat, 10_000, tmp_path, gin_bindings=bindings)
+    policy = lerl.fit(scaled_thermostat, 6_000, tmp_path, gin_bindings=bindings)
     wrapper = policy.prepare(scaled_thermostat())
     model = onnxruntime.InferenceSession(lerl.export(tmp_path, tmp_path / "policy.onnx"))
     memory = np.zeros((2, 2, 8), np.float32)
@@ -182,6 +201,24 @@ def test_onnx_has_a_wrappers_normaliser_the_memory_and_the_actions_bounds(tmp_pa
         action, memory, _ = model.run(None, {"observation": seen, "memory": memory})
         assert_allclose(action, policy(wrapper.observation(seen)), rtol=2e-3)
     assert np.ptp(action[:, 0]) > 10
+
+
+@pytest.mark.usefixtures("only_training")
+def test_a_policy_brings_dopamines_preprocessing_to_a_bare_environment(tmp_path):
+    bindings = [*ALONE, "create_gym_environment.use_ppo_preprocessing=True"]
+    policy = lerl.fit("Pendulum-v1", 6_000, tmp_path, gin_bindings=bindings)
+    seen, _ = policy.prepare(gymnasium.make("Pendulum-v1")).reset(seed=0)
+    raw, _ = gymnasium.make("Pendulum-v1").reset(seed=0)
+    model = onnxruntime.InferenceSession(lerl.export(tmp_path, tmp_path / "policy.onnx"))
+    assert_allclose(policy(seen), model.run(None, {"observation": raw[None]})[0][0], atol=1e-4)
+
+
+@pytest.mark.usefixtures("only_training")
+def test_a_policy_of_short_rollouts_loads_and_takes_a_list_of_tuples(tmp_path):
+    bindings = [*ALONE[:2], "create_agent.agent_name='pqn'", "PQNAgent.num_steps=16"]
+    policy = lerl.fit("Blackjack-v1", 6_000, tmp_path, gin_bindings=bindings)
+    hands = [(12, 1, 0), (20, 10, 1), (5, 3, 0)]
+    assert_allclose(policy.values(hands), [policy.values(hand) for hand in hands], atol=1e-5)
 
 
 class Sorting(nn.Module):
@@ -196,7 +233,7 @@ class Sorting(nn.Module):
 @pytest.mark.usefixtures("only_training")
 def test_a_network_that_cannot_be_exported_is_named(tmp_path):
     own = [f"import {__name__}", f"PPOAgent.network=@{__name__}.Sorting"]
-    lerl.fit("CartPole-v1", 10_000, tmp_path, gin_bindings=[*ALONE, *own])
+    lerl.fit("CartPole-v1", 6_000, tmp_path, gin_bindings=[*ALONE, *own])
     with pytest.raises(lerl.InputError, match=r"`sort`.*Sorting"):
         lerl.export(tmp_path, tmp_path / "policy.onnx")
     assert not (tmp_path / "policy.onnx").exists()

@@ -174,6 +174,14 @@ def test_running_moments_are_those_of_all_the_batches():
     assert_allclose(moments["variance"], batches.var(axis=(0, 1)), rtol=1e-3)
 
 
+@pytest.mark.parametrize(
+    ("returns", "unit"), [([0, 100], 50), ([1000, 1100], 105), ([-1000, -1000], 100)]
+)
+def test_rewards_are_scaled_by_their_deviation_unless_their_mean_would_be_far_out(returns, unit):
+    moments = normalising.updated(normalising.first_moments(()), np.float32(returns))
+    assert normalising.unit(moments) == pytest.approx(unit)
+
+
 def test_a_replay_on_gymnasiums_own_task_is_hardly_larger_than_its_steps():
     with closing_environments():
         setup = set_up(load_gin(["gin_configs/lerl/sac_mujoco.gin"]).experiment)
@@ -193,8 +201,10 @@ def test_sac_learns_from_its_own_exported_replay_by_priority(tmp_path):
     offline = [f"Dataset.path='{path}'", "Runner.create_environment_fn=None"]
     offline += ["SACAgent.replay_scheme='prioritized'", "Runner.num_iterations=3"]
     lerl.run_gin(tmp_path / "offline", files, [*FOUR, *few, *offline, "Runner.training_steps=100"])
-    losses = Run.read(tmp_path / "offline").metrics["held_out_loss"][:, 0]
-    assert losses[-1] < losses[0]
+    assert np.isfinite(Run.read(tmp_path / "offline").metrics["held_out_loss"]).all()
+    # A step costs nothing upright, and π² when it hangs.
+    upright, hanging = lerl.load_policy(tmp_path / "offline").values([[1, 0, 0], [-1, 0, 0]])
+    assert hanging < upright - np.pi**2
 
 
 CONTINUOUS = """

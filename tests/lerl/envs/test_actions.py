@@ -183,6 +183,14 @@ def spec_of(actions, has_masks=True):
     return Spec("test", "vector", (3,), np.dtype(np.float32), actions, has_masks=has_masks)
 
 
+def test_an_action_stays_within_bounds_that_float32_cannot_hold():
+    space = spaces.Box(np.array([-0.1, 0.7]), np.array([0.1, np.inf]), dtype=np.float64)
+    actions = Actions(Spec("test", "vector", (1,), np.dtype(np.float32), space), (spaces.Box,))
+    given = np.float64(actions.for_environment(np.float32([[-1, -1], [1, 1e9]])))
+    assert all(map(space.contains, given))
+    assert_allclose(given, [[-0.1, 0.7], [0.1, 1e9]], rtol=1e-6)
+
+
 def test_a_combination_is_legal_if_all_of_its_parts_are():
     actions = Actions(spec_of(spaces.MultiDiscrete([3, 2])), (spaces.Discrete,))
     masks = actions.masks(jnp.array([[1, 0, 1, 0, 1], [1, 1, 1, 0, 0]], bool))

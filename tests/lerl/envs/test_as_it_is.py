@@ -199,6 +199,8 @@ def test_each_members_normaliser_is_stored_resumed_and_held_fixed_in_play(bindin
     assert lerl.evaluate(tmp_path / "long", episodes=20).estimate.value == 1
 
     policy = lerl.load_policy(tmp_path / "long", 1)
+    with pytest.raises(lerl.InputError, match=r"policy\.prepare"):
+        policy([5000])
     gauge = policy.prepare(ordinary.normalised_gauge())
     assert all(gauge.step(policy(gauge.reset(seed=seed)[0]))[1] == 1 for seed in range(10))
     assert gauge.obs_rms.mean == means[1]
