@@ -32,14 +32,13 @@ BINDINGS = {
     "single": ["Evolution.single_agent = True", "Evolution.hyperparameters = {}"],
 }
 # The methods of search among which `fit`'s own was chosen.
-_APART = [
-    *("Evolution.common_founder = False", "Evolution.average_all = False"),
-    "Evolution.score = 'iteration'",
-]
 METHODS = {
-    "copying": [*_APART, "Evolution.cycle = 2"],
-    "averaging": [],
-    "halving": [*_APART, "Evolution.cycle = None", "Evolution.halvings = (4, 8)"],
+    "copying": ["Evolution.cycle = 2"],
+    "averaging": [
+        *("Evolution.common_founder = True", "Evolution.average_all = True"),
+        *("Evolution.cycle = 1", "Evolution.score = 'rewards'"),
+    ],
+    "halving": [],
 }
 
 

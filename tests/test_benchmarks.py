@@ -52,7 +52,8 @@ ARGUMENTS = {
     "lerl_crossover": ["out"],
     "lerl_learning": ["out --only minatar"],
     "own_environment": [
-        "--tasks Pendulum-v1 --conditions fit --seeds 0 --seconds 999 --table t.csv"
+        "--tasks Pendulum-v1 --conditions fit --seeds 0 --seconds 999 --table t.csv",
+        "--tuning --tasks Acrobot-v1 --conditions averaging --seeds 0 --table t.csv",
     ],
 }
 # The sizes that are no settings, and the marks that a tiny run cannot reach.

@@ -26,17 +26,18 @@ from lerl.envs.spec import match_name
 from lerl.settings import Experiment
 
 _FIXED_CHOICES = "gin_configs/lerl/common/fit.gin"
-_LENGTH = "Runner.num_iterations"
+_LENGTH, _HALVINGS = "Runner.num_iterations", "Evolution.halvings"
 _ITERATIONS, _FEWEST_ROLLOUTS = 40, 10
+_FIRST_HALVING, _FEWEST_TO_HALVE = 4, 6  # In iterations.
 _ENVIRONMENTS = 8
 _ROLLOUTS, _MINIBATCHES = 100, 8  # For each member, and in each pass over a rollout.
 _SHORTEST, _LONGEST = 16, 256  # One environment's steps in a rollout.
 _PLAYOFF_SHARE, _PLAYOFF_EPISODES = 0.03, 30
 _OPTIMIZER = {"learning_rate": 1e-3, "eps": 1e-5, "anneal_learning_rate": True}
 _RANGES = {
-    "learning_rate": (2e-4, 3e-3),
-    "gamma": (0.95, 0.999),
-    "entropy_coefficient": (1e-4, 3e-2),
+    "learning_rate": (3e-4, 3e-3),
+    "gamma": (0.98, 0.999),
+    "entropy_coefficient": (1e-4, 1e-2),
 }
 _GROUPS = {
     *("create_agent", "create_runner", "create_optimizer", "Runner", "Evolution", "ReplayBuffer"),
@@ -137,7 +138,13 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
 
     # An episode for each member must fit, however long it is.
     one_round, playoff = members * (runner.max_steps_per_episode or spec.time_limit or 0), 0
-    if experiment.holds_playoff:
+    length = _ITERATIONS
+    if choices.is_bound(_LENGTH):
+        length = runner.num_iterations
+    elif choices.is_bound("Runner.training_steps"):
+        length = max(steps // members // runner.training_steps, 1)
+    halves = _may_halve(choices, experiment) and length >= _FEWEST_TO_HALVE
+    if experiment.holds_playoff and not halves:
         share = max(round(_PLAYOFF_SHARE * steps), one_round, 1)
         playoff = choices.choose("Runner.playoff_steps", share, runner.playoff_steps or 0)
         if not experiment.evolution.halvings:
@@ -145,8 +152,8 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
     each = (steps - playoff) // members
     num_envs = choices.choose("Runner.num_envs", _rounded_up(_ENVIRONMENTS, width), runner.num_envs)
     if isinstance(agent, PPO):
-        length = 2 ** round(math.log2(max(each / _ROLLOUTS / num_envs, 1)))
-        rollout = num_envs * min(max(length, _SHORTEST), _LONGEST)
+        horizon = 2 ** round(math.log2(max(each / _ROLLOUTS / num_envs, 1)))
+        rollout = num_envs * min(max(horizon, _SHORTEST), _LONGEST)
         sequence = agent.sequence_length if agent.recurrent else 1
         batch = agent.batch_size if choices.is_bound(names["batch_size"]) else 1
         rollout = _rounded_up(rollout, math.lcm(num_envs * sequence, batch))
@@ -161,13 +168,15 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
         for_agent("anneal_steps", each)
     if each < (fewest := _FEWEST_ROLLOUTS * max(rollout, num_envs * _SHORTEST)):
         least = members * fewest
-        least = math.ceil(max(least / (1 - _PLAYOFF_SHARE), least + one_round) / 1000) * 1000
+        least = (
+            max(math.ceil(least / (1 - _PLAYOFF_SHARE)), least + one_round) if playoff else least
+        )
         raise InputError(
-            f"{steps:,} steps are too few to learn {spec.name} in. Give at least {least:,}."
+            f"{steps:,} steps are too few to learn {spec.name} in. Give at least "
+            f"{_rounded_up(least, 1000):,}."
         )
 
-    iterations = runner.num_iterations if choices.is_bound(_LENGTH) else _ITERATIONS
-    training = max(each // iterations // rollout, 1) * rollout
+    training = max(each // length // rollout, 1) * rollout
     training = choices.choose("Runner.training_steps", training, runner.training_steps)
     training = _rounded_up(training, rollout)
     iterations = choices.choose(_LENGTH, max(each // training, 1), runner.num_iterations)
@@ -176,6 +185,9 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
             f"The budget is {steps:,} steps, but {_LENGTH} and Runner.training_steps come to "
             f"{members * iterations * training + playoff:,}. Leave them unbound, or change it."
         )
+    if halves:
+        first = min(max(iterations // 5, 1), _FIRST_HALVING)
+        choices.choose(_HALVINGS, (first, 2 * first))
     if "optimizer" in agent.run_settings:
         updates = math.ceil(iterations * training / steps_per_update)
         for field, value in (_OPTIMIZER | {"anneal_steps": updates}).items():
@@ -186,6 +198,14 @@ def _fit(choices: _Choices, experiment: Experiment, steps: int) -> None:
     names = {"learning_rate": table.OPTIMIZER["learning_rate"]} | names
     free = [n for n in _RANGES if n in agent.hyperparameters and not choices.is_bound(names[n])]
     choices.choose("Evolution.hyperparameters", {name: _RANGES[name] for name in free})
+
+
+def _may_halve(choices: _Choices, experiment: Experiment) -> bool:
+    """Tells whether the user's own bindings leave room for halvings."""
+    evolution, runner = experiment.evolution, experiment.runner
+    others = evolution.cycle, evolution.single_agent, evolution.shared_replay
+    is_apart = evolution.population_size > 1 and runner.member_mapping != "vmap"
+    return is_apart and not (any(others) or runner.playoff_episodes or choices.is_bound(_HALVINGS))
 
 
 def _rollout(agent: Algorithm, num_envs: int) -> int:

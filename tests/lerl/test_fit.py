@@ -67,15 +67,16 @@ def in_a_folder_with_a_shop(tmp_path, monkeypatch):
 @pytest.mark.usefixtures("in_a_folder_with_a_shop", "blank_figures")
 def test_one_command_learns_and_the_policy_plays_without_the_environments_module(monkeypatch):
     command = ["train", "--env", "my_shop:Shop-v0", "--base_dir", "run"]
-    command += ["--gin_bindings=Runner.training_steps=1000"]  # Whole rollouts make 1,024.
+    command += ["--gin_bindings=Runner.training_steps=500"]  # Whole rollouts make 512.
     assert main([*command, "--steps", "2e4"]) == 0
     first = Run.read("run")
-    assert main([*command, "--steps", "2.1e4"]) == 0
+    assert main([*command, "--steps", "2e4"]) == 0
     assert Run.read("run").num_iterations == first.num_iterations
     assert main([*command, "--steps", "2.6e4"]) == 0
     run = Run.read("run")
-    assert (first.num_iterations, run.num_iterations) == (4, 6)
-    assert_array_equal(run.metrics["train_return"][:4], first.metrics["train_return"])
+    assert (first.num_iterations, run.num_iterations) == (9, 12)
+    assert np.count_nonzero(run.metrics["steps"], axis=1).tolist() == [4, 2, *[1] * 10]
+    assert_array_equal(run.metrics["train_return"][:9], first.metrics["train_return"])
     assert first.total_steps <= 20_000 < run.total_steps <= 26_000
     assert run.evaluation.estimate.value > 1.8 * np.mean(run.random_returns) > 0
     report = Path("run/report.html").read_text()
@@ -121,16 +122,18 @@ def chosen(environment, steps, *bindings):
     "bindings",
     [
         [],
-        ["Runner.num_envs=3", "Evolution.num_general=0"],
+        ["Runner.num_envs=3", "Evolution.num_general=0", "Evolution.cycle=2"],
         ["PPOAgent.recurrent=True", "create_optimizer.learning_rate=1e-4"],
     ],
-    ids=["as it is", "other sizes", "memory and a rate"],
+    ids=["as it is", "other sizes and a cycle", "memory and a rate"],
 )
 def test_the_schedules_fill_the_budget_around_the_users_own_bindings(steps, bindings):
     experiment = chosen("Pendulum-v1", steps, *bindings)
     runner, agent, evolution = experiment.runner, experiment.agent, experiment.evolution
     each = runner.num_iterations * runner.training_steps
-    assert 0.9 * steps < each * evolution.population_size + runner.playoff_steps <= steps
+    assert 0.9 * steps < each * evolution.population_size + (runner.playoff_steps or 0) <= steps
+    assert experiment.holds_playoff == bool(runner.playoff_steps) == (not evolution.halvings)
+    assert bool(evolution.halvings) == (evolution.cycle is None)
     assert runner.training_steps % agent.update_period == agent.update_period % runner.num_envs == 0
     assert experiment.optimizer.anneal_steps == each * agent.num_epochs / agent.batch_size
     assert ("learning_rate" in evolution.hyperparameters) != agent.recurrent
@@ -138,7 +141,7 @@ def test_the_schedules_fill_the_budget_around_the_users_own_bindings(steps, bind
 
 def test_the_budget_holds_when_the_length_a_batch_or_a_rollout_is_bound():
     bound = chosen("Pendulum-v1", 1_000_000, "Runner.num_iterations=10", "PPOAgent.batch_size=100")
-    # Each of four members has 242,500 steps, and a rollout of 2,048 grows to a multiple of 200.
+    # Each of four members has 250,000 steps, and a rollout of 2,048 grows to a multiple of 200.
     assert (bound.agent.update_period, bound.runner.training_steps) == (2_200, 24_200)
     assert chosen("Pendulum-v1", 1_000_000, "PPOAgent.update_period=1000").agent.batch_size == 125
 
@@ -147,7 +150,7 @@ def test_dopamines_own_tasks_keep_their_rewards_and_limits_and_any_agent_can_be_
     experiment = chosen("LunarLander-v3", 400_000, "create_agent.agent_name='jax_dqn'")
     assert experiment.runner.clip_rewards is False
     assert experiment.create_environment().spec.time_limit == 1_000
-    assert experiment.agent.epsilon_decay_period == 97_000 // 4
+    assert experiment.agent.epsilon_decay_period == 100_000 // 4
     assert set(experiment.evolution.hyperparameters) == {"learning_rate", "gamma"}
 
 
