@@ -31,14 +31,19 @@ def create_runner(base_dir, gin_file, bindings):
     return runner
 
 
-def create_runner_without_tensorflow(gin_file, bindings):
-    """Returns Dopamine's runner where TensorFlow is absent. It needs that only for its files."""
+def stand_in_for_tensorflow():
+    """Lets Dopamine be imported where TensorFlow is absent. It needs that only for its files."""
+    sys.modules.update({name: mock.MagicMock() for name in BROKEN})
     tensorflow = mock.MagicMock(__spec__=None)
     tensorflow.keras.Model = tensorflow.keras.layers.Layer = object
     sys.modules["tensorflow"] = tensorflow
     sys.modules["flax.metrics.tensorboard"] = mock.MagicMock()
     if importlib.util.find_spec("gym") is None:  # Only its classic tasks need the real one.
         sys.modules["gym"] = mock.MagicMock()
+
+
+def create_runner_without_tensorflow(gin_file, bindings):
+    stand_in_for_tensorflow()
     unlogged = ["Runner.use_legacy_logger = False", "CollectorDispatcher.collectors = []"]
     checkpointer = "dopamine.discrete_domains.checkpointer.get_latest_checkpoint_number"
     with mock.patch(checkpointer, return_value=-1):

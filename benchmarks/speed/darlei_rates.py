@@ -9,7 +9,7 @@ from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
 STEPS = 1_000_000
 # MJX needs minutes for the million, so its rate is taken from this many.
 PEER_STEPS = 61_440
-_OUR_COMPILER_OPTION = {"XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type="}
+OUR_COMPILER_OPTION = {"XLA_FLAGS": "--xla_cpu_experimental_ynn_fusion_type="}
 COLD, RATE = "lifetimes an hour, compiling each", "steps a second"
 
 
@@ -50,7 +50,7 @@ def ours(backend: str, steps: int = STEPS) -> Figures:
     return _whole(found, steps)
 
 
-def brax_ppo() -> Figures:
+def brax_ppo(genotype=None, steps: int | None = None) -> Figures:
     """It has the same task, layers, batch and updates, and the physics of our `mjx` back end."""
     from brax.training.agents.ppo import networks
     from brax.training.agents.ppo import train as ppo
@@ -59,11 +59,11 @@ def brax_ppo() -> Figures:
 
     settings, marks = lifetime_config(["demo"]), []
     lifetime, layers, started = settings.lifetime, settings.ppo.hidden_sizes, time.process_time()
-    environment = darlei.brax_env(body(), physics=darlei.Physics("mjx"))
+    environment = darlei.brax_env(genotype or body(), physics=darlei.Physics("mjx"))
     minibatches = lifetime.batch_size // settings.ppo.minibatch_size
     ppo.train(
         environment,
-        num_timesteps=PEER_STEPS,
+        num_timesteps=steps or PEER_STEPS,
         episode_length=settings.task.episode_steps,
         num_envs=lifetime.num_envs,
         unroll_length=lifetime.horizon,
@@ -153,7 +153,7 @@ COMPARISONS = [
         {
             "darlei": Side(partial(ours, "mujoco"), cores=1),
             "darlei on mjx": Side(partial(ours, "mjx", PEER_STEPS), cores=1),
-            "brax": Side(brax_ppo, cores=1, environment=_OUR_COMPILER_OPTION),
+            "brax": Side(brax_ppo, cores=1, environment=OUR_COMPILER_OPTION),
             "physics": Side(bare_physics, cores=1, once=True),
         },
         [

@@ -16,7 +16,8 @@ from benchmarks.speed.meters import peak_megabytes
 
 PEERS = "/tmp/sb3"
 _INSTALL = (
-    f"python3 -m venv {PEERS} && {PEERS}/bin/pip install torch==2.13.0 stable-baselines3 sbx-rl"
+    f"python3 -m venv {PEERS} && {PEERS}/bin/pip install torch==2.13.0 stable-baselines3 sbx-rl "
+    "ale-py opencv-python-headless"
 )
 
 
@@ -57,7 +58,7 @@ def peer_on_pendulum(library: str, algorithm: str, warm_up: int, steps: int) -> 
     return {RATE: steps / (time.monotonic() - started), "peak MB": peak_megabytes()}
 
 
-def _peer(measure: Callable[..., Figures], *arguments: object) -> Side:
+def beside_baselines(measure: Callable[..., Figures], *arguments: object) -> Side:
     return Side(partial(measure, *arguments), 1, python=f"{PEERS}/bin/python", install=_INSTALL)
 
 
@@ -65,7 +66,7 @@ def _on_pendulum(algorithm: str, target: float, warm_up: int, steps: int) -> Com
     gin_file = GIN / f"pendulum_{algorithm.lower()}.gin"
     sides = {"lerl": Side(partial(ours, gin_file, []), cores=1)}
     for name, library in (("Stable-Baselines3", "stable_baselines3"), ("SBX", "sbx")):
-        sides[name] = _peer(peer_on_pendulum, library, algorithm, warm_up, steps)
+        sides[name] = beside_baselines(peer_on_pendulum, library, algorithm, warm_up, steps)
     return Comparison(
         f"lerl_pendulum_{algorithm.lower()}",
         f"One {algorithm} agent on Gymnasium's Pendulum, on one core",
@@ -91,8 +92,8 @@ COMPARISONS = [
         "DQN on Gymnasium's CartPole, on one core",
         {
             "lerl": Side(_QUICK, cores=1),
-            "Stable-Baselines3": _peer(peer, "stable_baselines3", 4_000),
-            "SBX": _peer(peer, "sbx", 4_000),
+            "Stable-Baselines3": beside_baselines(peer, "stable_baselines3", 4_000),
+            "SBX": beside_baselines(peer, "sbx", 4_000),
             "lerl, all cores": Side(_QUICK),
         },
         [

@@ -31,8 +31,8 @@ class Network(nn.Module):
         return nn.Dense(self.num_actions)(nn.relu(nn.LayerNorm()(nn.Dense(128)(x))))
 
 
-def steps_a_second(by_patches, rollouts):
-    game, params = gymnax.make("Breakout-MinAtar", use_minimal_action_set=False)
+def steps_a_second(by_patches, rollouts, name="Breakout"):
+    game, params = gymnax.make(f"{name}-MinAtar", use_minimal_action_set=False)
     network = Network(game.num_actions, by_patches)
     optimizer = optax.chain(optax.clip_by_global_norm(10), optax.radam(5e-4))
 

@@ -46,6 +46,11 @@ def quick_compilation_options() -> dict[str, Any]:
     return options if is_enabled() else {}
 
 
+def light_compilation_options() -> dict[str, Any]:
+    """Returns options for `jax.jit` that give the usual digits, for a program that runs once."""
+    return {"xla_backend_optimization_level": 1} if is_enabled() else {}
+
+
 def fast_network(network: Any) -> Any:
     """Returns the Flax module, with its small convolutions as matrix products.
 

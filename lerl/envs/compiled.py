@@ -1,4 +1,7 @@
-"""gymnax environments, which run inside the compiled loop."""
+"""gymnax environments, which run inside the compiled loop.
+
+gymnax is imported only for its own environments, since it loads seaborn and pandas.
+"""
 
 import dataclasses
 import functools
@@ -6,12 +9,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Literal, NamedTuple
 
 import gymnasium
-import gymnax
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnax.environments import spaces
-from gymnax.environments.environment import Environment
 
 from lerl.branching import where
 from lerl.common.errors import InputError, in_one_line, suggestion
@@ -77,6 +77,8 @@ class CompiledEnvironment:
 
     @classmethod
     def of(cls, environment: Any, params: Any = None, **options: Any) -> "CompiledEnvironment":
+        from gymnax.environments.environment import Environment
+
         params = environment.default_params if params is None else params
         actions = _action_space(environment.action_space(params), environment.name)
         name, is_bare = environment.name, isinstance(environment, Environment)
@@ -236,8 +238,9 @@ def create_gymnax_environment(
         environment_name: Such as `'Catch-bsuite'`.
         params: Values that replace its default parameters, by name.
     """
-    setting = "create_gymnax_environment.environment_name"
-    name = match_name(environment_name, gymnax.registered_envs, setting)
+    import gymnax
+
+    name = gymnax_name(environment_name)
     environment, defaults = gymnax.make(name)
     if not isinstance(params, Mapping | None):
         raise InputError(f"create_gymnax_environment.params must be a dictionary, not {params!r}.")
@@ -246,6 +249,13 @@ def create_gymnax_environment(
             hint = suggestion(str(key), vars(defaults))
             raise InputError(f"create_gymnax_environment.params: {name} has no {key!r}.{hint}")
     return CompiledEnvironment.of(environment, defaults.replace(**params or {}))
+
+
+def gymnax_name(given: Any) -> str:
+    """Returns the registry's spelling of an environment's name."""
+    import gymnax
+
+    return match_name(given, gymnax.registered_envs, "create_gymnax_environment.environment_name")
 
 
 def flattened(observation: Any) -> jax.Array:
@@ -269,7 +279,9 @@ def _numbers(info: Any) -> dict[str, Any]:
     }
 
 
-def _action_space(space: spaces.Space, name: str) -> gymnasium.Space:
+def _action_space(space: Any, name: str) -> gymnasium.Space:
+    from gymnax.environments import spaces
+
     if isinstance(space, spaces.Discrete):
         return gymnasium.spaces.Discrete(int(space.n))
     if isinstance(space, spaces.Box):

@@ -5,11 +5,10 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import gymnasium
-import gymnax
 
 from lerl.common.errors import InputError, suggestion
 from lerl.envs.atari import atari_game, create_atari_environment
-from lerl.envs.compiled import create_gymnax_environment
+from lerl.envs.compiled import create_gymnax_environment, gymnax_name
 from lerl.envs.gym import (
     CLASSIC,
     SUCCESSORS,
@@ -17,7 +16,7 @@ from lerl.envs.gym import (
     has_no_version,
     without_module,
 )
-from lerl.envs.minatar import create_minatar_env
+from lerl.envs.minatar import GYMNAX_NAMES, create_minatar_env
 from lerl.envs.spec import match_name
 
 _VERSION = re.compile(r"-(v\d+)\s*$", re.IGNORECASE)
@@ -35,11 +34,11 @@ def canonical_arguments(create: Callable[..., Any], arguments: Mapping[str, Any]
     if create is create_atari_environment:
         name = atari_game(_bare(name), setting)
     elif create is create_minatar_env:
-        name = match_name(_bare(name), _minatar_games(), setting)
+        name = match_name(_bare(name), GYMNAX_NAMES, setting)
         if not arguments.get("sticky_actions"):  # Then the probability makes no other run.
             arguments = {k: v for k, v in arguments.items() if k != "action_repeat_probability"}
     elif create is create_gymnax_environment:
-        name = match_name(name, gymnax.registered_envs, setting)
+        name = gymnax_name(name)
     elif create is create_gym_environment:
         spelt = {**arguments, **_gym_arguments(name, arguments.get("version", "v0"), setting)}
         if "time_limit" in spelt and spelt["time_limit"] is None:
@@ -80,11 +79,6 @@ def _gym_arguments(name: Any, version: Any, setting: str) -> dict[str, str]:
         name = f"{name}-v{str(version).lstrip('vV')}"
     name, _, version = match_name(name, [*gymnasium.registry, *SUCCESSORS], setting).rpartition("-")
     return {"environment_name": module + name, "version": version}
-
-
-def _minatar_games() -> list[str]:
-    games = (_bare(name) for name in gymnax.registered_envs if name.endswith("-MinAtar"))
-    return [re.sub(r"\B(?=[A-Z])", "_", game).lower() for game in games]
 
 
 def _bare(name: Any) -> Any:

@@ -126,7 +126,10 @@ class Trainer:
             online = agent.borrow(member.online, champions_weights(source), source)
             return agent.with_weights(member, online)
 
-        founders = jax.jit(jax.vmap(lambda seed: agent.init(jax.random.PRNGKey(seed))))
+        founders = jax.jit(
+            jax.vmap(lambda seed: agent.init(jax.random.PRNGKey(seed))),
+            compiler_options=cpu.light_compilation_options(),
+        )
         members = founders(self._seeds(Stream.MEMBERS, 0))
         members = members._replace(statistics=self._setup.first_statistics(self._size))
         if (origin := self._experiment.runner.init_from) is not None:

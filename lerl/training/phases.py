@@ -60,7 +60,9 @@ class Phases:
         self.running: np.ndarray | None = None
 
     def empty_replays(self, members: int) -> dict[int, Any]:
-        return {at.start: _empty_replays(self._setup, _size(at)) for at in self._groups(members)}
+        groups = self._groups(members)
+        create = _maker_of_replays(self._setup, _size(groups[0]))
+        return {at.start: create() for at in groups}
 
     def blank_envs(self, members: int) -> dict[int, Any]:
         return {at.start: self._training[0].blank_envs(_size(at)) for at in self._groups(members)}
@@ -231,15 +233,17 @@ def _with_all_infos(groups: Sequence[Metrics]) -> list[Metrics]:
     ]
 
 
-def _empty_replays(setup: Setup, size: int) -> Any:
+def _maker_of_replays(setup: Setup, size: int) -> Callable[[], Any]:
+    """Returns a function that makes one group's replays, and is compiled once for all groups."""
     algorithm, spec = setup.algorithm, setup.spec
     if setup.data:
-        return data_set_replays(setup, size)
+        return lambda: data_set_replays(setup, size)
     if not compresses_frames(setup):
-        return jax.jit(jax.vmap(algorithm.init_replay, axis_size=size))()
+        return jax.jit(jax.vmap(algorithm.init_replay, axis_size=size))
     layout = algorithm.buffer.num_frames, spec.frame_shape, spec.frame_dtype
-    store = CompressedFrames(size, *layout, threads=size * cores_per_member(setup))
-    return ReplayState(jax.jit(jax.vmap(algorithm.buffer.empty, axis_size=size))(), store)
+    empty = jax.jit(jax.vmap(algorithm.buffer.empty, axis_size=size))
+    threads = size * cores_per_member(setup)
+    return lambda: ReplayState(empty(), CompressedFrames(size, *layout, threads=threads))
 
 
 _sample_batch = jax.jit(ReplayBuffer.sample, static_argnums=(0, 3))

@@ -1,0 +1,1 @@
+"""The matrix of speed: each feature through each interface, beside its peer or its floor."""
