@@ -4,8 +4,9 @@
     python -m benchmarks.own_environment --tuning   # the methods of search, on four other tasks
 
 Each run has a fresh process on one core, and its time counts from the first import. `fit` gets the
-steps that a short trial shows to fit in the time, and in tuning all get the same few. Every policy
-is then scored by one loop, on Gymnasium's own environment. The table's rows are not run again.
+steps that a short trial shows to fit in the time, and where it takes longer, so does the peer. In
+tuning all get the same few steps. Every policy is then scored by one loop, on Gymnasium's own
+environment. The table's rows are not run again.
 """
 
 import argparse
@@ -171,6 +172,9 @@ def main():
                     continue
                 seconds = flags.seconds / 2 if condition == "fit_half" else flags.seconds
                 if condition == "sb3":
+                    fit = name | {"condition": "fit"}
+                    taken = [float(r["cpu_seconds"]) for r in rows if fit.items() <= r.items()]
+                    seconds = max([seconds, *taken])
                     side = Side(partial(peer, task, seed, seconds), python=PEER)
                 else:
                     steps = TUNING_STEPS if flags.tuning else steps_within(seconds, task, core[0])
