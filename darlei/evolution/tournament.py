@@ -67,7 +67,7 @@ def breed(
         winner = winner_at_shared_ages(contestants, population, settings)
     else:
         winner = max(contestants, key=niche.__getitem__)
-    parent = next(one for one in population if one.id == winner)
+    parent = next(one for one in reversed(population) if one.id == winner)  # Most are young.
 
     genotype, terrain = parent.genotype, parent.birth.terrain
     if terrain and parent.distance >= settings.min_travel and rng.random() < TERRAIN_SHARE:

@@ -169,11 +169,8 @@ def convolve_channels_last(
         across = (images.shape[2], kernel.shape[1], strides[1], *params["padding"][1])
         if spacings == (1, 1) and images.shape[3] < _VECTOR and not any(n % 2 for n in across):
             return _with_paired_columns(images, kernel, params)
-        fits = not any(
-            side % spacing for side, spacing in zip(kernel.shape, spacings, strict=False)
-        )
-        if spacings != (1, 1) and strides == (1, 1) and fits:
-            return _by_phases(images, kernel, params)
+        if spacings != (1, 1) and strides == (1, 1):
+            return _by_phases(images, *_in_whole_phases(kernel, params))
     return _plain(images, kernel, params)
 
 
@@ -192,6 +189,15 @@ def _with_paired_columns(images: jax.Array, kernel: jax.Array, params: dict[str,
     images = images.reshape(*images.shape[:2], images.shape[2] // 2, -1)
     kernel = kernel.reshape(len(kernel), kernel.shape[1] // 2, -1, kernel.shape[3])
     return _plain(images, kernel, params | halved)
+
+
+def _in_whole_phases(kernel: jax.Array, params: dict[str, Any]) -> tuple[jax.Array, dict[str, Any]]:
+    """Returns the same convolution, with zeros that make each side a multiple of the spacing."""
+    added = (-np.array(kernel.shape[:2]) % params["lhs_dilation"]).tolist()
+    sides = zip(params["padding"], added, strict=True)
+    padding = tuple((before, after + more) for (before, after), more in sides)
+    kernel = jnp.pad(kernel, [*((0, more) for more in added), (0, 0), (0, 0)])
+    return kernel, params | {"padding": padding}
 
 
 def _by_phases(images: jax.Array, kernel: jax.Array, params: dict[str, Any]) -> jax.Array:
