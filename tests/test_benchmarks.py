@@ -15,6 +15,8 @@ import pytest
 
 from benchmarks.gpu import __main__ as gpu
 from benchmarks.gpu.programs import PROGRAMS
+from benchmarks.matrix import __main__ as matrix
+from benchmarks.matrix.rows import Reading, Row
 from benchmarks.scores import __main__ as scores
 from benchmarks.speed import __main__ as speed
 from benchmarks.speed import lerl_rates, process
@@ -95,7 +97,7 @@ def run(monkeypatch):
 
 def test_every_package_of_benchmarks_has_a_test_here():
     packages = {path.parent.name for path in ROOT.glob("benchmarks/*/__main__.py")}
-    assert packages == {"gpu", "scores", "speed", "studies"}
+    assert packages == {"gpu", "matrix", "scores", "speed", "studies"}
 
 
 @pytest.mark.parametrize(
@@ -172,6 +174,41 @@ def first_core():
 def test_the_command_for_speed(run):
     run(speed, "lerl_cost_commands", "--repeats=1", "--cores=1", "--out=out")
     assert len(read_rows(Path("out/speed_lerl_cost_commands_1_cores.csv"))) == 3
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Rainbow, Gymnasium, Acrobot × 16",
+        "PQN, gymnax, Acrobot × 16",
+        "A data set",
+        "A video, Python, Acrobot",
+        "Search.ask",
+        "A lifetime, mujoco, Ant",
+    ],
+)
+def test_row_of_the_matrix(words, run):
+    """There is one of each kind that needs no peer of another environment."""
+    run(matrix, words, "--table=matrix.csv")
+    (row,) = read_rows(Path("matrix.csv"))
+    assert 0 < float(row["of_aim"]) < math.inf
+
+
+@pytest.mark.parametrize(
+    ("unit", "peers", "floor", "of_aim"),
+    [
+        ("steps a second", [20, 50], None, 1),
+        ("seconds", [50, 400], None, 0.25),
+        ("steps a second", [80], 160, 1.25),
+        ("steps a second", [125], 125, 0.8),
+    ],
+)
+def test_a_row_of_100_is_judged_by_its_quickest_peer_or_its_floor(unit, peers, floor, of_aim):
+    side, named = object(), {f"peer {n}": figure for n, figure in enumerate(peers)}
+    readings = {name: Reading(side, name) for name in named}
+    row = Row("", "", "", Reading(side, "ours"), unit, readings, floor and Reading(side, "floor"))
+    line = row.judged({id(side): named | {"ours": 100, "floor": floor, "peak MB": 1}})
+    assert line["of_aim"] == of_aim
 
 
 @pytest.mark.parametrize(
