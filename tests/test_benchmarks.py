@@ -185,6 +185,7 @@ def test_the_command_for_speed(run):
         "A video, Python, Acrobot",
         "Search.ask",
         "A lifetime, mujoco, Ant",
+        "Loops as one kernel, gymnax",
     ],
 )
 def test_row_of_the_matrix(words, run):

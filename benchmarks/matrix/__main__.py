@@ -12,14 +12,16 @@ import shutil
 import sys
 from pathlib import Path
 
-from benchmarks.matrix import agents, bodies, commands, growth, populations
+from benchmarks.matrix import agents, bodies, commands, growth, populations, rewrites
 from benchmarks.matrix.rows import Row
 from benchmarks.speed.comparison import Figures, Side
 from benchmarks.speed.process import ROOT, MeasurementError, measured
 from benchmarks.studies.study import read_rows
 from lerl.common import files
 
-ROWS = [*agents.ROWS, *populations.ROWS, *commands.ROWS, *growth.ROWS, *bodies.ROWS]
+ROWS = [
+    row for part in (agents, populations, commands, growth, bodies, rewrites) for row in part.ROWS
+]
 
 
 def main() -> int:

@@ -78,7 +78,7 @@ def agent_bindings(agent: str, given: Input, count: int = 1) -> list[str]:
     return [f"{name} = {value}" for name, value in settings.items()]
 
 
-def ours(gin_files: list[str], bindings: list[str]) -> Figures:
+def ours(gin_files: list[str], bindings: list[str], with_floor: bool = True) -> Figures:
     """Times the iterations alone. At their real length, a run's records cost next to nothing."""
     from lerl.config import load_gin
     from lerl.envs.opening import closing_environments
@@ -95,7 +95,8 @@ def ours(gin_files: list[str], bindings: list[str]) -> Figures:
             states.append(state)
             return int(iteration.training.steps.sum())
 
-        return {RATE: steady_rate(advance), PEAK: peak_megabytes(), FLOOR: floor(experiment)}
+        figures = {RATE: steady_rate(advance), PEAK: peak_megabytes()}
+        return figures | ({FLOOR: floor(experiment)} if with_floor else {})
 
 
 def plain_loop() -> Figures:

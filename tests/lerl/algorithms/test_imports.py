@@ -13,13 +13,14 @@ def test_nothing_loads_an_unused_dependency_ffmpeg_or_gymnax_and_nothing_hides_t
     listed = (Path(__file__).parents[3] / "unused-dependencies.txt").read_text().splitlines()
     modules = {"opencv-python": "cv2", "python-snappy": "snappy"}
     unused = [modules.get(name, name.replace("-", "_")) for name in listed if name[0] != "#"]
+    unused += ["baselines", "imageio_ffmpeg", "gymnax"]
     code = f"""
 import importlib.util, sys
 import darlei, lerl
 for system in darlei, lerl:
     for name in system.__all__:
         getattr(system, name)
-print([name for name in {[*unused, "baselines", "imageio_ffmpeg", "gymnax"]} if name in sys.modules])
+print([name for name in {unused} if name in sys.modules])
 print(importlib.util.find_spec('tensorflow').origin.endswith('__init__.py'))
 """
     assert run(code) == "[]\nTrue"
