@@ -55,7 +55,7 @@ def load_policy(
     with stored_algorithm(directory, experiment) as (algorithm, interface):
         online, statistics = online_from(algorithm, weights), records.split_weights(weights)[1]
         wraps = directory.describe()["settings"].get(_PPO_PREPROCESSING) == "True"
-        return Policy(algorithm, interface, *take((online, statistics), 0), wraps)
+        return Policy(algorithm, interface, take(online, 0), take(statistics, 0), wraps)
 
 
 def load_weights(
