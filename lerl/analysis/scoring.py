@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
@@ -35,6 +36,7 @@ from lerl.training.setup import Setup
 
 EPISODES_AT_ONCE = 10  # Each holds a copy of the weights.
 _SECONDS_IN_A_REPORT = 20
+_SECONDS_OF_DRAWING = 15  # Without a GPU, MuJoCo would take a minute to draw those.
 _FRAMES_PER_SECOND = {"atari": 60, "minatar": 10, "vector": 30}
 
 
@@ -129,7 +131,7 @@ def score_champion(setup: Setup, folder: Path, out: Path | None = None) -> None:
         setup, experiment=dataclasses.replace(setup.experiment, runner=runner)
     )
     try:
-        _record(short, player, seeds[:1], out / records.PLAYING)
+        _record(short, player, seeds[:1], out / records.PLAYING, _SECONDS_OF_DRAWING)
     except Exception as error:  # A renderer is anyone's code, and the run is whole without it.
         say(f"The report has no video. {in_one_line(error)}")
 
@@ -146,7 +148,9 @@ def _returns_within(
     return tuple(returns)
 
 
-def _record(setup: Setup, player: MemberState, seeds: np.ndarray, video: Path) -> None:
+def _record(
+    setup: Setup, player: MemberState, seeds: np.ndarray, video: Path, seconds: float = math.inf
+) -> None:
     with (
         without_a_screen(),
         closing_environments(),
@@ -159,7 +163,7 @@ def _record(setup: Setup, player: MemberState, seeds: np.ndarray, video: Path) -
                 show(picture)
             return
         assert setup.source is not None
-        create = functools.partial(RecordedEnvironment, setup.source.create, show)
+        create = functools.partial(RecordedEnvironment, setup.source.create, show, seconds)
         # A renderer's context belongs to one thread.
         source = dataclasses.replace(setup.source, create=create, stepping="thread")
         next(_play(Phases(dataclasses.replace(setup, source=source)), player, seeds))

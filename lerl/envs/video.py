@@ -2,8 +2,10 @@
 
 import dataclasses
 import inspect
+import math
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, closing
 from typing import Any, cast
@@ -73,11 +75,16 @@ class RecordedBatch(CompiledBatch):
 
 
 class RecordedEnvironment(HostEnvironment):
-    """Hands `show` a picture before each step of the episodes that it plays."""
+    """Hands `show` a picture before each step that it plays, until drawing has taken `seconds`."""
 
-    def __init__(self, create: Callable[[], Any], show: Callable[[np.ndarray], None]) -> None:
+    def __init__(
+        self,
+        create: Callable[[], Any],
+        show: Callable[[np.ndarray], None],
+        seconds: float = math.inf,
+    ) -> None:
         environment = _made_to_render(create)
-        self.spec, self._show = environment.spec, show
+        self.spec, self._show, self._seconds_left = environment.spec, show, seconds
         # The agent's frames are small and grey, so a second emulator plays along in colour.
         twins = [environment.in_colour()] if isinstance(environment, Atari) else []
         self._environments = [environment, *twins]
@@ -89,7 +96,11 @@ class RecordedEnvironment(HostEnvironment):
         return self._frames[0]
 
     def send(self, action: Any) -> None:
-        self._show(self._draw(self._frames[-1]))
+        if self._seconds_left > 0:
+            started = time.monotonic()
+            picture = self._draw(self._frames[-1])
+            self._seconds_left -= time.monotonic() - started
+            self._show(picture)
         for environment in self._environments:
             environment.send(action)
 

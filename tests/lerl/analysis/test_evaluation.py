@@ -1,6 +1,8 @@
+import itertools
 import json
 import shutil
 import sys
+from types import SimpleNamespace
 
 import imageio_ffmpeg
 import numpy as np
@@ -83,6 +85,19 @@ def test_the_colour_film_of_an_atari_game_stays_in_step_with_the_agents_frames()
         return np.corrcoef(small.ravel(), frame.ravel())[0, 1]
 
     assert np.argmax([likeness(picture) for picture in pictures]) == 200
+
+
+def test_a_slow_renderer_ends_the_film_and_the_episode_goes_on(monkeypatch):
+    clock = SimpleNamespace(monotonic=itertools.count(step=4).__next__)  # Four seconds a picture.
+    monkeypatch.setattr("lerl.envs.video.time", clock)
+    pictures, frames = [], set()
+    game = RecordedEnvironment(lambda: lerl.create_atari_environment("Pong"), pictures.append, 15)
+    game.reset(seed=5)
+    for _ in range(30):
+        game.send(0)
+        frames.add(game.receive().frame.tobytes())
+    assert len(pictures) == 4
+    assert len(frames) > 10
 
 
 def test_only_a_video_needs_ffmpeg(folder, capsys, monkeypatch):
