@@ -31,7 +31,9 @@ BINDINGS = {
     "fit": [],
     "fit_half": [],  # In half of the time.
     "single": ["Evolution.single_agent = True", "Evolution.hyperparameters = {}"],
+    "fixed_discount": ["PPOAgent.gamma = 0.99"],  # The search without the discount, on request.
 }
+CONDITIONS = ["fit", "fit_half", "single", "sb3"]
 # The methods of search among which `fit`'s own was chosen.
 METHODS = {
     "copying": ["Evolution.cycle = 2"],
@@ -138,9 +140,9 @@ def summarise(rows):
             own = [r for r in rows if (r["task"], r["condition"]) == (task, condition)]
             if scores := [float(row["score"]) for row in own]:
                 by_task.append((np.array(scores) - zero) / (one - zero))
-                print(f"{condition:12}{task:28}{mean_with_interval(scores)}")
+                print(f"{condition:16}{task:28}{mean_with_interval(scores)}")
         figures = ", ".join(f"{name} {value}" for name, value in aggregates(by_task).items())
-        print(f"{condition:12}scaled: {figures}\n")
+        print(f"{condition:16}scaled: {figures}\n")
     for ours, other in (("fit", "single"), ("fit", "sb3"), ("fit_half", "sb3")):
         if ours in scaled and other in scaled:
             print(f"{ours} over {other}, in the IQM: {iqm_gain(scaled[ours], scaled[other])}%")
@@ -162,7 +164,7 @@ def main():
     add("--table", type=Path)
     flags = parser.parse_args()
     table = flags.table or RESULTS / f"lerl_own_environment{'_tuning' * flags.tuning}.csv"
-    conditions = flags.conditions or ([*METHODS, "single"] if flags.tuning else [*BINDINGS, "sb3"])
+    conditions = flags.conditions or ([*METHODS, "single"] if flags.tuning else CONDITIONS)
     core, rows = machine.allowed_cores()[:1], read_rows(table)
     for seed in flags.seeds or (range(100, 103) if flags.tuning else range(5)):
         for task in flags.tasks or (TUNING_TASKS if flags.tuning else TASKS):
@@ -171,13 +173,17 @@ def main():
                 if any(name.items() <= row.items() for row in rows):
                     continue
                 seconds = flags.seconds / 2 if condition == "fit_half" else flags.seconds
+                fits = [row for row in rows if (name | {"condition": "fit"}).items() <= row.items()]
                 if condition == "sb3":
-                    fit = name | {"condition": "fit"}
-                    taken = [float(r["cpu_seconds"]) for r in rows if fit.items() <= r.items()]
-                    seconds = max([seconds, *taken])
+                    seconds = max([seconds, *(float(row["cpu_seconds"]) for row in fits)])
                     side = Side(partial(peer, task, seed, seconds), python=PEER)
                 else:
-                    steps = TUNING_STEPS if flags.tuning else steps_within(seconds, task, core[0])
+                    if flags.tuning:
+                        steps = TUNING_STEPS
+                    elif fits and condition != "fit_half":
+                        steps = int(fits[0]["steps"])
+                    else:
+                        steps = steps_within(seconds, task, core[0])
                     side = Side(partial(ours, task, (BINDINGS | METHODS)[condition], seed, steps))
                 figures = {key: round(value, 2) for key, value in measured(side, core).items()}
                 if flags.tuning:  # Such short runs mostly compile.
