@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space, iterate
 
+from lerl import cpu
 from lerl.algorithms import Algorithm
 from lerl.algorithms.base import push_frame
 from lerl.common.errors import InputError
@@ -106,7 +107,9 @@ class Policy:
 
     def __call__(self, observation: Any, action_mask: Any = None) -> Any:
         """Returns the action. It needs the `action_mask`, if the environment's `info` has one."""
-        is_batch, (self._keys, self._past, action) = self._play("action", observation, action_mask)
+        is_batch, (keys, past, action) = self._play("action", observation, action_mask)
+        # As NumPy's arrays, which a first step also has. Otherwise the second would compile again.
+        self._keys, self._past = jax.tree.map(np.asarray, (keys, past))
         space = self._interface.actions
         action = np.array(action, space.dtype)
         if is_batch:
@@ -129,7 +132,8 @@ class Policy:
             where: A flag for each row of a batch. Only the flagged rows' episodes are forgotten.
         """
         if seed is not None:
-            self._keys = jax.random.PRNGKey(checked_argument("seed", seed, Natural))[None]
+            key = jax.random.PRNGKey(checked_argument("seed", seed, Natural))
+            self._keys = np.asarray(key)[None]
         if where is None or not self._past:
             self._past = {}
             return
@@ -174,7 +178,7 @@ class Policy:
                 raise InputError(f"This {self._label} policy has no {name}.")
             return keys, past, outputs[name]
 
-        return jax.jit(step, static_argnums=0)
+        return jax.jit(step, static_argnums=0, compiler_options=cpu.light_compilation_options())
 
     def _reading(self, name: str, observation: Any, action_mask: Any) -> np.ndarray:
         is_batch, (_, _, reading) = self._play(name, observation, action_mask)
@@ -204,7 +208,9 @@ class Policy:
         past = self._past or {key: np.stack([one] * count) for key, one in self._blank.items()}
         if any(len(each) != count for each in past.values()):
             raise InputError("Call policy.reset() before a batch of another size.")
-        keys = self._keys if len(self._keys) == count else jax.random.split(self._keys[0], count)
+        keys = self._keys
+        if len(keys) != count:
+            keys = np.asarray(jax.random.split(keys[0], count))
         return rows is not None, self._step(name, self._weights, keys, past, frames, masks)
 
 

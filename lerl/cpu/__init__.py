@@ -47,7 +47,7 @@ def quick_compilation_options() -> dict[str, Any]:
 
 
 def light_compilation_options() -> dict[str, Any]:
-    """Returns options for `jax.jit` that give the usual digits, for a program that runs once."""
+    """Returns options for `jax.jit` that give the usual digits, for a program of little work."""
     return {"xla_backend_optimization_level": 1} if is_enabled() else {}
 
 

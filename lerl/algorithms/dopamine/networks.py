@@ -191,9 +191,8 @@ class ImageDQNNetwork(ImageNetwork):
     """
 
     @nn.compact
-    def __call__(self, state: jax.Array) -> Any:
-        features = self.features(state)
-        return atari_lib.DQNNetworkType(nn.Dense(self.num_actions)(features))
+    def __call__(self, x: jax.Array) -> Any:
+        return atari_lib.DQNNetworkType(nn.Dense(self.num_actions)(self.features(x)))
 
 
 class ImageRainbowNetwork(ImageNetwork):
@@ -202,8 +201,8 @@ class ImageRainbowNetwork(ImageNetwork):
     num_atoms: int
 
     @nn.compact
-    def __call__(self, state: jax.Array, support: jax.Array | None = None) -> Any:
-        features = self.features(state)
+    def __call__(self, x: jax.Array, support: jax.Array | None = None) -> Any:
+        features = self.features(x)
         logits = nn.Dense(self.num_actions * self.num_atoms)(features).reshape(-1, self.num_atoms)
         probabilities = nn.softmax(logits)
         q_values = logits.mean(axis=1) if support is None else (probabilities * support).sum(axis=1)

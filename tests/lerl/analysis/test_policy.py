@@ -17,6 +17,7 @@ from lerl.envs.interface import Interface
 from lerl.envs.translation import Translation
 from lerl.exporting import write_policy
 from tests.fixtures.make import FORMAT_1
+from tests.lerl.training.small_population import COMPILATION, counting
 
 
 class Echo(gymnasium.Env):
@@ -143,6 +144,17 @@ def test_onnx_has_the_values_and_actions_of_each_kind_of_agent(agent, sight, tmp
     assert_allclose(values, policy.values(seen), atol=1e-3, rtol=1e-3)
     if not isinstance(agent, lerl.ImplicitQuantile):  # It draws its quantiles.
         assert_array_equal(actions, policy(seen))
+
+
+def test_a_policy_compiles_only_for_its_first_action():
+    policy, seen = lerl.load_policy(FORMAT_1 / "lerl_compiled", 1), np.zeros(4)
+    with counting(COMPILATION) as at_first:
+        policy(seen)
+    with counting(COMPILATION) as later:
+        policy(seen)
+        policy.reset(seed=1)
+        policy(seen)
+    assert (len(at_first), len(later)) == (1, 0)
 
 
 def test_a_run_of_the_first_release_has_a_policy_but_no_best_weights():
