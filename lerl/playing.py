@@ -109,9 +109,10 @@ class Policy:
         """Returns the action. It needs the `action_mask`, if the environment's `info` has one."""
         is_batch, (keys, past, action) = self._play("action", observation, action_mask)
         # As NumPy's arrays, which a first step also has. Otherwise the second would compile again.
-        self._keys, self._past = jax.tree.map(np.asarray, (keys, past))
+        self._keys = np.asarray(keys)
+        self._past = {name: np.asarray(rows) for name, rows in past.items()}
         space = self._interface.actions
-        action = np.array(action, space.dtype)
+        action = np.asarray(action).astype(space.dtype)
         if is_batch:
             return action
         return action.item() if isinstance(space, spaces.Discrete) else action[0, ...]
@@ -193,7 +194,7 @@ class Policy:
             )
         try:
             rows = _rows_of(observation, self._interface)
-            frames = np.stack([_frame(row, self._interface) for row in rows or [observation]])
+            frames = np.array([_frame(row, self._interface) for row in rows or [observation]])
         except (LookupError, TypeError, ValueError) as error:
             raise InputError(f"That is not one observation of {spec.name}: {error}") from None
         count = len(frames)

@@ -27,6 +27,7 @@ DOPAMINES = {
     "DQN": ("jax_dqn", "JaxDQNAgent", "ClassicControlDQNNetwork"),
     "C51": ("jax_rainbow", "JaxRainbowAgent", "ClassicControlRainbowNetwork"),
     "Rainbow": ("jax_rainbow", "JaxRainbowAgent", "ClassicControlRainbowNetwork"),
+    "QR-DQN": ("jax_quantile", "JaxQuantileAgent", None),
     "IQN": (
         "jax_implicit_quantile",
         "JaxImplicitQuantileAgent",
@@ -138,6 +139,14 @@ def _pqn_on_minatar() -> Row:
     return Row("PQN", "gymnax", label, Reading(side), RATE, {"A loop": plain}, Reading(side, FLOOR))
 
 
+def _atari_laptop() -> Row:
+    bindings = [f"create_atari_environment.game_name = {ATARI.name!r}"]
+    bindings += ["Runner.training_steps = 1024", "Evolution.average_elite = False"]
+    side = Side(partial(ours, ["gin_configs/lerl/atari_laptop.gin"], bindings))
+    label = f"{ATARI.name} × 16"
+    return Row("atari_laptop.gin", "Atari", label, Reading(side), floor=Reading(side, FLOOR))
+
+
 _DISCRETE = ("gymnax", ACROBOT), ("Gymnasium", ACROBOT), ("Gymnasium", CHASE), ("Atari", ATARI)
 _CONTINUOUS = ("gymnax", MOUNTAIN_CAR), ("Gymnasium", MOUNTAIN_CAR)
 ROWS = [
@@ -145,7 +154,9 @@ ROWS = [
         _row(agent, through, given, count)
         for agent in (*DOPAMINES, "PPO", "SAC", "PQN")
         for through, given in (_CONTINUOUS if agent == "SAC" else _DISCRETE)
+        if (agent, given.kind) != ("QR-DQN", "vector")  # Dopamine has no network for that.
         for count in (1, MANY)
     ),
     _pqn_on_minatar(),
+    _atari_laptop(),
 ]

@@ -25,6 +25,7 @@ def dopamine(agent: str, given: Input) -> Figures:
     from dopamine.jax.agents.implicit_quantile.implicit_quantile_agent import (
         JaxImplicitQuantileAgent,
     )
+    from dopamine.jax.agents.quantile.quantile_agent import JaxQuantileAgent
     from dopamine.jax.agents.rainbow.rainbow_agent import JaxRainbowAgent
 
     from lerl.algorithms.dopamine import networks as ours
@@ -37,6 +38,7 @@ def dopamine(agent: str, given: Input) -> Figures:
         "DQN": JaxDQNAgent,
         "C51": partial(JaxRainbowAgent, replay_scheme="uniform"),
         "Rainbow": partial(JaxRainbowAgent, update_horizon=3),
+        "QR-DQN": JaxQuantileAgent,
         "IQN": JaxImplicitQuantileAgent,
     }[agent]
     if given.kind == "vector":

@@ -39,13 +39,14 @@ def _swap_convolution(
     weights = layer.variables["params"]
     if math.prod(weights["kernel"].shape[:-1]) > _LARGEST_PATCH:
         return method(*arguments, **options)
-    return _convolve(arguments[0], weights["kernel"], weights["bias"], layer.padding)
+    strides = tuple(np.broadcast_to(layer.strides or 1, 2).tolist())
+    return _convolve(arguments[0], weights["kernel"], weights["bias"], strides, layer.padding)
 
 
 def _is_plain(layer: nn.Module) -> bool:
     if type(layer) is not nn.Conv or np.shape(layer.kernel_size) != (2,):
         return False
-    spacings = (layer.strides, layer.input_dilation, layer.kernel_dilation)
+    spacings = (layer.input_dilation, layer.kernel_dilation)
     extras = (layer.mask, layer.dtype, layer.conv_general_dilated, layer.conv_general_dilated_cls)
     return (
         all(spacing in (None, 1, (1, 1)) for spacing in spacings)
@@ -56,22 +57,25 @@ def _is_plain(layer: nn.Module) -> bool:
     )
 
 
-def _convolve(images: jax.Array, kernel: jax.Array, bias: jax.Array, padding: str) -> jax.Array:
+def _convolve(
+    images: jax.Array, kernel: jax.Array, bias: jax.Array, strides: tuple[int, ...], padding: str
+) -> jax.Array:
     """Convolves images [..., row, column, channel] by a kernel [row, column, in, out]."""
     *batch, height, width, _ = images.shape
-    rows, columns, _, features = kernel.shape
-    above, beside = jax.lax.padtype_to_pads((height, width), (rows, columns), (1, 1), padding)
-    new_height, new_width = height + sum(above) - rows + 1, width + sum(beside) - columns + 1
-    if width <= columns + 1:
+    (rows, columns, _, features), (down, across) = kernel.shape, strides
+    above, beside = jax.lax.padtype_to_pads((height, width), (rows, columns), strides, padding)
+    new_height = (height + sum(above) - rows) // down + 1
+    new_width = (width + sum(beside) - columns) // across + 1
+    if width <= columns + 1 and across == 1:
         # One window covers almost a whole row, as in Dopamine's MinAtar networks. So take whole
         # rows, and a kernel made of its shifted copies: a wider product is a faster one.
-        parts = _neighbours(images.reshape(*batch, height, -1), rows, above, axis=-2)
+        parts = _neighbours(images.reshape(*batch, height, -1), rows, down, above, axis=-2)
         places = [np.eye(width, new_width, beside[0] - column) for column in range(columns)]
         kernel = jnp.einsum("kio,rkcf->ricof", jnp.asarray(np.stack(places), kernel.dtype), kernel)
         bias = jnp.tile(bias, new_width)
     else:
-        strips = jnp.concatenate(_neighbours(images, columns, beside, axis=-2), axis=-1)
-        parts = _neighbours(strips, rows, above, axis=-3)
+        strips = jnp.concatenate(_neighbours(images, columns, across, beside, axis=-2), axis=-1)
+        parts = _neighbours(strips, rows, down, above, axis=-3)
     # The bias is one more row of the product. Added afterwards, it costs more than the product.
     patches = jnp.concatenate([*parts, jnp.ones_like(parts[0][..., :1])], axis=-1)
     matrix = jnp.vstack([kernel.reshape(-1, len(bias)), bias])
@@ -79,11 +83,11 @@ def _convolve(images: jax.Array, kernel: jax.Array, bias: jax.Array, padding: st
 
 
 def _neighbours(
-    images: jax.Array, size: int, padding: tuple[int, int], axis: int
+    images: jax.Array, size: int, stride: int, padding: tuple[int, int], axis: int
 ) -> list[jax.Array]:
     """Returns `size` views of the padded images, each one place further along `axis`."""
     paddings = [(0, 0)] * images.ndim
     paddings[axis] = padding
     padded = jnp.pad(images, paddings)
     count = padded.shape[axis] - size + 1
-    return [jax.lax.slice_in_dim(padded, at, at + count, axis=axis) for at in range(size)]
+    return [jax.lax.slice_in_dim(padded, at, at + count, stride, axis) for at in range(size)]

@@ -88,9 +88,12 @@ def _contract_plainly(
     right_axes: Sequence[int],
     will_turn: bool,
 ) -> jax.Array:
-    """Does `jnp.tensordot` as a plain product. A large result that `will_turn` is made turned."""
+    """Does `jnp.tensordot` as a plain product.
+
+    A result that `will_turn` is made turned, if it is large or if that transposes less.
+    """
     (a, _, rows), (b, _, columns) = _as_matrix(left, left_axes), _as_matrix(right, right_axes)
-    if will_turn and math.prod(rows + columns) >= a.size:
+    if will_turn and (math.prod(rows + columns) >= a.size or b.size < a.size):
         return _as_it_is(_as_it_is(b.T) @ a).T.reshape(rows + columns)
     return _as_it_is(_as_it_is(a.T) @ b).reshape(rows + columns)
 

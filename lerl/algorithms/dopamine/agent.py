@@ -134,7 +134,8 @@ class Agent(OffPolicy):
         self, state: MemberState, batch: Batch, key: jax.Array
     ) -> tuple[MemberState, jax.Array]:
         """Makes Dopamine's update, at the member's own learning rate."""
-        step = cpu.fast_products(functools.partial(self.gradient_step, self.model))
+        plain = functools.partial(self.gradient_step, self.model)
+        step = cpu.fast_products(plain, self.has_large_batches)
         online, optimizer_state, loss = step(state, batch, key)
         if "learning_rate" in (state.hyperparameters or ()):
             # Each of Dopamine's optimisers takes a step that is proportional to its learning rate.

@@ -60,6 +60,10 @@ class Quantile(Agent):
     def is_prioritised(self) -> bool:
         return self.replay_scheme == "prioritized"
 
+    @property
+    def has_large_batches(self) -> bool:
+        return True  # Its loss has a term for each pair of quantiles.
+
     def gradient_step(
         self, model: Model, member: MemberState, batch: Batch, key: jax.Array
     ) -> Update:
@@ -106,6 +110,10 @@ class ImplicitQuantile(Agent):
     @property
     def label(self) -> str:
         return "IQN"
+
+    @property
+    def has_large_batches(self) -> bool:
+        return True  # Each quantile is a row of its own.
 
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state, num_quantiles=self.num_tau_samples, rng=key)

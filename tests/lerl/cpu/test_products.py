@@ -26,7 +26,11 @@ def noise(*shape):
         (nn.Conv(5, (2, 3), padding="VALID"), 7, True),
         (nn.Conv(5, (2, 3), padding="VALID"), 4, True),
         (nn.Conv(5, (3, 3), padding="CIRCULAR"), 4, False),
-        (nn.Conv(5, (3, 3), strides=2), 7, False),
+        (nn.Conv(5, (3, 3), strides=2), 7, True),
+        (nn.Conv(5, (3, 3), strides=2), 4, True),
+        (nn.Conv(5, (3, 3), strides=(2, 1)), 4, True),
+        (nn.Conv(5, (2, 3), strides=(1, 3), padding="VALID"), 8, True),
+        (nn.Conv(5, (3, 3), kernel_dilation=2), 7, False),
         (nn.Conv(4, (3, 3), feature_group_count=2), 7, False),
     ],
 )
