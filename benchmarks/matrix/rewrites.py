@@ -5,7 +5,7 @@ from pathlib import Path
 from unittest import mock
 
 from benchmarks.matrix.agents import agent_bindings, environment_bindings, ours
-from benchmarks.matrix.inputs import ACROBOT, ATARI, MOUNTAIN_CAR, Input
+from benchmarks.matrix.inputs import ACROBOT, ATARI, CHASE, MOUNTAIN_CAR, Input
 from benchmarks.matrix.rows import Reading, Row
 from benchmarks.speed.comparison import Figures, Side
 from benchmarks.speed.pqn_rates import MINATAR
@@ -37,6 +37,7 @@ _RUNS = {
     "DQN on Acrobot": _run("DQN", "gymnax", ACROBOT),
     "SAC on MountainCarContinuous": _run("SAC", "gymnax", MOUNTAIN_CAR),
     "DQN on Seaquest": _run("DQN", "Atari", ATARI),
+    "PPO on Chase": _run("PPO", "Gymnasium", CHASE),
     "DQN on MinAtar": ("gymnax", [_DOPAMINES_MINATAR], []),
     "PQN on MinAtar": ("gymnax", [MINATAR], ["Runner.training_steps = 16384"]),
 }
@@ -61,6 +62,7 @@ ROWS = [
     _row("Products", "DQN on Acrobot"),
     _row("Products", "SAC on MountainCarContinuous"),
     _row("Products", "DQN on Seaquest"),
+    _row("Products", "PPO on Chase"),
     _row("Paired columns", "DQN on Seaquest"),
     _row("Phases", "DQN on Seaquest"),
     _row("Folded rows", "DQN on MinAtar"),
