@@ -113,7 +113,9 @@ class ImplicitQuantile(Agent):
 
     @property
     def has_large_batches(self) -> bool:
-        return True  # Each quantile is a row of its own.
+        # Each quantile is a row of its own, but the layers for pictures are larger still.
+        spec = self.context.spec
+        return not (spec.kind == "atari" or spec.has_plain_images)
 
     def init_params(self, key: jax.Array, state: jax.Array) -> Params:
         return self.model.network.init(key, state, num_quantiles=self.num_tau_samples, rng=key)
