@@ -60,6 +60,7 @@ nav:
       - docs/lerl-results.md
       - docs/darlei-results.md
       - docs/performance.md
+      - docs/costs.md
   - Look something up:
       - docs/reference.md
       - docs/settings.md
