@@ -54,7 +54,7 @@ ARGUMENTS = {
     "lerl_crossover": ["out"],
     "lerl_learning": ["out --only minatar"],
     "own_environment": [
-        "--tasks Pendulum-v1 --conditions fit --seeds 0 --seconds 999 --table t.csv",
+        "--tasks Pendulum-v1 --conditions fit single --seeds 0 --seconds 20 --table t.csv",
         "--tuning --tasks Acrobot-v1 --conditions averaging --seeds 0 --table t.csv",
     ],
 }
