@@ -93,6 +93,8 @@ def _contract_plainly(
     A result that `will_turn` is made turned, if it is large or if that transposes less.
     """
     (a, _, rows), (b, _, columns) = _as_matrix(left, left_axes), _as_matrix(right, right_axes)
+    if 1 in (a.shape[1], b.shape[1]):  # XLA would work a vector out again for each transposed row.
+        return _contract(left, right, left_axes, right_axes, will_turn)
     if will_turn and (math.prod(rows + columns) >= a.size or b.size < a.size):
         return _as_it_is(_as_it_is(b.T) @ a).T.reshape(rows + columns)
     return _as_it_is(_as_it_is(a.T) @ b).reshape(rows + columns)
