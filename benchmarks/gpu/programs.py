@@ -62,13 +62,14 @@ def _host_call(_function: Any, shapes: Any, *arguments: Any) -> Any:
 
 def _first_carry(setup: Any, loop: Any, seed: jax.Array) -> Any:
     from lerl.host import Handle
+    from lerl.population import take
     from lerl.training.episodes import Metrics
     from lerl.training.loop import Carry
 
     member = setup.algorithm.init(jax.random.PRNGKey(seed))
     member = member._replace(replay=setup.algorithm.init_replay())
     envs = loop._start_episodes(setup.source and Handle(jnp.stack([seed, seed])), seed)
-    return Carry(member, envs, Metrics(*(row[0] for row in Metrics.zeros(1))), seed, seed, seed > 0)
+    return Carry(member, envs, take(Metrics.zeros(1), 0), seed, seed, seed > 0)
 
 
 def darlei(gin_file: str, backend: str, device: Any, learns: bool = False) -> Program:
