@@ -8,7 +8,7 @@ from benchmarks.gpu.checks import CHAMPION, LERL, lifetime_bindings, needs_of
 from benchmarks.speed import lerl_rates
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
 from benchmarks.speed.lerl_rates import RATE
-from benchmarks.speed.pqn_rates import EACH, emulators_alone, members
+from benchmarks.speed.pqn_rates import EACH, members
 
 PAPERS_RATE = 1.5e6  # On two A6000s.
 _VMAP, _SEPARATE = (f"Runner.member_mapping = '{name}'" for name in ("vmap", "separate"))
@@ -26,10 +26,20 @@ def population(gin_file: str, bindings: Sequence[str], size: int) -> Figures:
 
 def emulators(count: int) -> Figures:
     """Asterix with random actions on all cores, in one batch."""
+    import numpy as np
+
     from lerl import create_atari_environment
     from lerl.common.machine import available_cores
 
-    return {RATE: emulators_alone(create_atari_environment("Asterix"), count, available_cores())}
+    game = create_atari_environment("Asterix")
+    batch = game.widened(count, available_cores(), None)
+    batch.reset(list(range(count)), None)
+    actions = np.random.default_rng(0).integers(game.spec.num_actions, size=(100, count))
+    started = time.monotonic()
+    for row in actions.tolist():
+        batch.send(row)
+        batch.receive()
+    return {RATE: actions.size / (time.monotonic() - started)}
 
 
 def lifetime(bindings: Sequence[str]) -> Figures:

@@ -1,6 +1,5 @@
 """PQN's steps a second on MinAtar, beside a plain loop."""
 
-import time
 from functools import partial
 
 from benchmarks.speed.comparison import Comparison, Figures, Ratio, Side
@@ -26,20 +25,6 @@ def plain(by_patches: bool) -> Figures:
 
     rate = steps_a_second(by_patches, rollouts=16 if by_patches else 4)
     return {RATE: rate, EACH: rate}
-
-
-def emulators_alone(game, count: int, threads: int) -> float:
-    """Returns the steps a second of `count` emulators, with random actions."""
-    import numpy as np
-
-    emulators = game.widened(count, threads, None)
-    emulators.reset(list(range(count)), None)
-    actions = np.random.default_rng(0).integers(game.spec.num_actions, size=(100, count))
-    started = time.monotonic()
-    for row in actions.tolist():
-        emulators.send(row)
-        emulators.receive()
-    return actions.size / (time.monotonic() - started)
 
 
 COMPARISONS = [

@@ -56,8 +56,7 @@ def _run(program: ClosedJaxpr, arguments: Sequence[Any], large_batch: bool) -> l
         elif primitive is primitives.dot_general_p and _is_plain(equation):
             (left, right), axes = operands, params["dimension_numbers"][0]
             will_turn = any(name is equation.outvars[0] for name in turned)
-            contract = _contract_plainly if large_batch else _contract
-            results = [contract(left, right, axes[0], axes[1], will_turn)]
+            results = [_contract(left, right, axes[0], axes[1], will_turn, large_batch)]
         else:
             results = primitive.bind(*operands, **primitive.get_bind_params(params))
             results = results if primitive.multiple_results else [results]
@@ -81,25 +80,6 @@ def _convolve(images: jax.Array, kernel: jax.Array, **params: Any) -> jax.Array:
     return result.transpose(np.argsort((result_axes[0], *result_axes[2:], result_axes[1])))
 
 
-def _contract_plainly(
-    left: jax.Array,
-    right: jax.Array,
-    left_axes: Sequence[int],
-    right_axes: Sequence[int],
-    will_turn: bool,
-) -> jax.Array:
-    """Does `jnp.tensordot` as a plain product.
-
-    A result that `will_turn` is made turned, if it is large or if that transposes less.
-    """
-    (a, _, rows), (b, _, columns) = _as_matrix(left, left_axes), _as_matrix(right, right_axes)
-    if 1 in (a.shape[1], b.shape[1]):  # XLA would work a vector out again for each transposed row.
-        return _contract(left, right, left_axes, right_axes, will_turn)
-    if will_turn and (math.prod(rows + columns) >= a.size or b.size < a.size):
-        return _as_it_is(_as_it_is(b.T) @ a).T.reshape(rows + columns)
-    return _as_it_is(_as_it_is(a.T) @ b).reshape(rows + columns)
-
-
 def _is_plain(product: Any) -> bool:
     _, (batch_axes, _) = product.params["dimension_numbers"]
     types = {name.aval.dtype.name for name in product.invars + product.outvars}
@@ -113,14 +93,18 @@ def _contract(
     left_axes: Sequence[int],
     right_axes: Sequence[int],
     will_turn: bool,
+    large_batch: bool,
 ) -> jax.Array:
-    """Does `jnp.tensordot` so that the largest of the three arrays is never transposed."""
+    """Does `jnp.tensordot` plainly for a `large_batch`, or else never transposing the largest."""
     (a, a_is_turned, rows), (b, b_is_turned, columns) = (
         _as_matrix(left, left_axes),
         _as_matrix(right, right_axes),
     )
     is_result_largest = math.prod(rows + columns) > max(a.size, b.size)
-    if is_result_largest and will_turn:
+    # In a plain product, XLA would work a vector out again for each transposed row.
+    if large_batch and 1 not in (a.shape[1], b.shape[1]):
+        product = _plain_product(a, b, will_turn)
+    elif is_result_largest and will_turn:
         product = _as_it_is(_as_it_is(b.T) @ _as_it_is(a)).T
     elif is_result_largest:
         product = _as_it_is(a.T) @ _as_it_is(b)
@@ -129,6 +113,13 @@ def _contract(
     else:
         product = _times(b, a, a_is_turned).T
     return product.reshape(rows + columns)
+
+
+def _plain_product(a: jax.Array, b: jax.Array, will_turn: bool) -> jax.Array:
+    """Returns `a.T @ b`. One that `will_turn` is made turned, if it is large or `b` the smaller."""
+    if will_turn and (a.shape[1] * b.shape[1] >= a.size or b.size < a.size):
+        return _as_it_is(_as_it_is(b.T) @ a).T
+    return _as_it_is(_as_it_is(a.T) @ b)
 
 
 def _as_matrix(array: jax.Array, axes: Sequence[int]) -> tuple[jax.Array, bool, tuple[int, ...]]:

@@ -58,9 +58,11 @@ def test_convolutions_as_matrix_products_give_the_same_numbers(layer, width, is_
         ("bik,bkj->bij", (2, 3, 4), (2, 4, 5)),
     ],
 )
-def test_quick_products_give_the_same_numbers(sum_of, left, right):
+@pytest.mark.parametrize("large_batch", [False, True])
+def test_quick_products_give_the_same_numbers(sum_of, left, right, large_batch):
     operands = {"left": noise(*left), "right": noise(*right)}
-    quick = with_fast_products(jax.jit(lambda given: [jnp.einsum(sum_of, *given.values())]))
+    product = jax.jit(lambda given: [jnp.einsum(sum_of, *given.values())])
+    quick = with_fast_products(product, large_batch)
     assert_allclose(jax.jit(quick)(operands)[0], np.einsum(sum_of, *operands.values()), atol=1e-3)
 
 
